@@ -1,0 +1,1 @@
+"""One module per suite. Each has `run(repeats)`, which yields figures, and its method as its docstring."""

@@ -1,0 +1,1 @@
+"""Jobs that label clips: quality, captions, hands."""

@@ -1,0 +1,5 @@
+"""Format: MCAP summaries, chunks, indexes and recovery."""
+
+from daft_mcap.container.channel import Channel
+
+__all__ = ["Channel"]

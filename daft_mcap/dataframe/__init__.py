@@ -1,0 +1,1 @@
+"""Daft: the scan source and the batch UDFs. Arrow in, Arrow out."""

@@ -1,0 +1,70 @@
+"""What the package tells users when something is wrong."""
+
+from __future__ import annotations
+
+import importlib
+import threading
+import warnings
+from dataclasses import dataclass, field
+from types import ModuleType
+from uuid import uuid4
+
+
+class McapError(Exception):
+    """A recording, dataset or output folder cannot be used. The message names it, the cause and the way out."""
+
+
+class McapWarning(UserWarning):
+    """Something was left out or looks wrong. Given once per file and cause."""
+
+
+class MissingExtraError(McapError, ImportError):
+    """An optional dependency is not installed."""
+
+
+_REMEMBERED = 65_536
+_given: dict[tuple[str, str, str], None] = {}
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Warner:
+    """Gives the warnings of one call, once per file and cause in each process. Pickled copies count as the same."""
+
+    call: str = field(default_factory=lambda: uuid4().hex)
+
+    def first(self, path: str, cause: str) -> bool:
+        """True only the first time it is asked: for a message that is costly to word."""
+        key = (self.call, path, cause)
+        with _lock:
+            if key in _given:
+                return False
+            if len(_given) >= _REMEMBERED:
+                del _given[next(iter(_given))]
+            _given[key] = None
+        return True
+
+    def warn(self, path: str, cause: str, message: str) -> None:
+        if self.first(path, cause):
+            self.emit(path, message)
+
+    def emit(self, path: str, message: str) -> None:
+        warnings.warn(f"{path}: {message}", McapWarning, stacklevel=3)
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Imports an optional dependency, or says how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"{error.name} is not installed. In a checkout of daft-mcap, run: pip install '.[{extra}]'"
+        ) from error
+
+
+def format_bytes(count: float) -> str:
+    for unit in ("bytes", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{round(count, 1):g} {unit}"
+        count /= 1024
+    return f"{round(count, 1):g} TiB"

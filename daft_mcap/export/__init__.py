@@ -1,0 +1,1 @@
+"""Jobs that write clips out: mp4, shards, annotations."""

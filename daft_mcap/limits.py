@@ -1,0 +1,53 @@
+"""The largest input that is accepted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from numbers import Integral
+
+from daft_mcap.errors import McapError
+
+
+def check_count(name: str, value: object, minimum: int = 1) -> int:
+    """A whole-number argument, as a plain int."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    if int(value) < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {value!r}.")
+    return int(value)
+
+
+class LimitError(McapError):
+    """Input is past one of the `Limits`."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Bounds on what a file may ask for. Input past one is refused before anything is allocated for it.
+
+    Args:
+        max_record_bytes: One message, schema, attachment or other record.
+        max_chunk_bytes: One chunk, compressed or not.
+        max_summary_bytes: A file's summary section.
+        max_picture_pixels: Height times width of one picture.
+        max_schema_depth: Levels of messages inside messages.
+    """
+
+    max_record_bytes: int = 1 << 30
+    max_chunk_bytes: int = 2 << 30
+    max_summary_bytes: int = 1 << 30
+    max_picture_pixels: int = 1 << 27
+    max_schema_depth: int = 64
+
+    def __post_init__(self) -> None:
+        for limit in fields(self):
+            object.__setattr__(self, limit.name, check_count(limit.name, getattr(self, limit.name)))
+
+
+def enforce(limits: Limits, limit: str, value: int, what: str) -> None:
+    """Raises `LimitError` where `value` is over the named limit. `what` begins the message: the file and the thing."""
+    if value > getattr(limits, limit):
+        raise LimitError(
+            f"{what} is {value:,}, over {limit} ({getattr(limits, limit):,}). "
+            f"If the file is sound, pass limits=Limits({limit}={value})."
+        )

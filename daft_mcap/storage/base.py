@@ -1,0 +1,73 @@
+"""What every store offers. Failures are `McapError`s that name the path."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import ClassVar
+
+Buffer = bytes | memoryview
+
+
+class File(ABC):
+    """One version of one file. It holds no open handle, so it can be pickled, forked and shared by threads.
+
+    The version is pinned by the first look at the file. A read after the file was replaced is an error.
+    """
+
+    remote: ClassVar[bool]
+    path: str
+    """Absolute, and free of secrets: fit for rows and messages."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def version(self) -> str:
+        """Changes when the content does."""
+
+    @abstractmethod
+    def read(self, offset: int, length: int) -> Buffer:
+        """The bytes of a range; fewer only where the file ends."""
+
+    def tail(self, length: int) -> Buffer:
+        """The last bytes. On a remote store, this one request also learns `size` and `version`."""
+        return self.read(max(0, self.size - length), length)
+
+    def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> Generator[Buffer, None, None]:
+        """Each `(offset, length)` in turn. Remote stores join neighbours and fetch ahead, within a memory budget."""
+        for offset, length in ranges:
+            yield self.read(offset, length)
+
+
+class Folder(ABC):
+    """A place to keep named files, such as a job's output. Names are relative and use `/`. Picklable."""
+
+    remote: ClassVar[bool]
+    path: str
+
+    @abstractmethod
+    def file(self, name: str) -> File:
+        """Costs no I/O; the file need not exist."""
+
+    @abstractmethod
+    def get(self, name: str) -> bytes | None:
+        """The whole file, or None where there is none."""
+
+    @abstractmethod
+    def put(self, name: str, parts: Buffer | Iterable[Buffer]) -> None:
+        """Writes a file that appears whole or not at all, replacing any of that name."""
+
+    @abstractmethod
+    def put_new(self, name: str, data: Buffer) -> bool:
+        """As `put`, but only where the name is free. Of two racing writers, one gets True."""
+
+    @abstractmethod
+    def list(self, prefix: str = "") -> Iterator[tuple[str, int]]:
+        """The name and size of every file below the sub-folder `prefix`, in no set order."""
+
+    @abstractmethod
+    def delete(self, names: Iterable[str]) -> None:
+        """Removes those that exist."""

@@ -1,0 +1,1 @@
+"""Time: pure integer arithmetic on windows, slots, clusters, matches and task plans. No I/O."""

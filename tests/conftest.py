@@ -1,0 +1,29 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ.update(
+    DO_NOT_TRACK="1",
+    SCARF_NO_ANALYTICS="true",
+    DAFT_ANALYTICS_ENABLED="0",
+    DAFT_PROGRESS_BAR="0",
+    RAY_USAGE_STATS_ENABLED="0",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    AWS_EC2_METADATA_DISABLED="true",
+)
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of real recordings, footage and datasets, which is not part of the repository."""
+    folder = Path(os.environ.get("DAFT_MCAP_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip(f"real data is absent from {folder}; set DAFT_MCAP_DATA")
+    return folder

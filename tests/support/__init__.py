@@ -1,0 +1,1 @@
+"""Writers, servers and oracles for the tests. They share no code with the product."""
