@@ -1,0 +1,90 @@
+"""Moves pixels and numbers between NumPy and Daft's tensor and image columns without copying them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from daft import DataType, ImageMode, Series
+
+Shape = tuple[int, ...]
+
+
+def tensor_series(flat: np.ndarray, shapes: Sequence[Shape | None], name: str = "tensor") -> Series:
+    """A variable-shape tensor column over `flat`, which holds the rows end to end. A shape of None is a null row."""
+    axes = np.array([size for shape in shapes if shape is not None for size in shape], np.uint64)
+    children = {"data": _data(flat, shapes), "shape": _lists(axes, [len(shape or ()) for shape in shapes])}
+    return _series(children, shapes, DataType.tensor(DataType.from_numpy_dtype(flat.dtype)), name)
+
+
+def image_series(flat: np.ndarray, shapes: Sequence[Shape | None], name: str = "image") -> Series:
+    """An RGB image column over the uint8 `flat`. Each shape is `(height, width, 3)`, or None for a null row."""
+    height, width, channels = np.array([shape or (0, 0, 3) for shape in shapes], np.uint32).reshape(-1, 3).T
+    if flat.dtype != np.uint8 or (channels != 3).any():
+        raise ValueError(f"An image column takes uint8 pictures of 3 channels, not {flat.dtype} of {set(channels)}.")
+    children = {
+        "data": _data(flat, shapes),
+        "channel": pa.array(channels, pa.uint16()),
+        "height": pa.array(height),
+        "width": pa.array(width),
+        "mode": pa.array(np.full(len(shapes), int(ImageMode.RGB), np.uint8)),
+    }
+    return _series(children, shapes, DataType.image("RGB"), name)
+
+
+def flatten(arrays: Sequence[np.ndarray | None], dtype: np.typing.DTypeLike) -> tuple[np.ndarray, list[Shape | None]]:
+    """The first two arguments of `tensor_series` or `image_series`, for rows that are separate arrays. It may copy."""
+    parts = [np.asarray(array, dtype).reshape(-1) for array in arrays if array is not None]
+    flat = parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, dtype), *parts])
+    return flat, [None if array is None else array.shape for array in arrays]
+
+
+def array_views(series: Series) -> list[np.ndarray | None]:
+    """Each row of a tensor or image column as a read-only view, or None where it is null.
+
+    An image is `(height, width, channels)`. Booleans, which Arrow packs into bits, are the one type that is copied.
+    """
+    dtype = series.datatype()
+    if dtype.is_null():
+        return [None] * len(series)
+    if not (is_image(dtype) or is_tensor(dtype)):
+        raise TypeError(f"Column {series.name()!r} must hold tensors or images, not {dtype}.")
+    rows = series.to_arrow().storage
+    if dtype.is_tensor():
+        data, shapes = rows.field("data"), rows.field("shape").to_pylist()
+    elif dtype.is_image():
+        sizes = [rows.field(axis).to_pylist() for axis in ("height", "width", "channel")]
+        data, shapes = rows.field("data"), list(zip(*sizes, strict=True))
+    else:
+        data, shapes = rows, [dtype.shape if is_tensor(dtype) else (*dtype.shape, -1)] * len(rows)
+    return [
+        data[row].values.to_numpy(zero_copy_only=False).reshape(shapes[row]) if valid else None
+        for row, valid in enumerate(rows.is_valid().to_pylist())
+    ]
+
+
+def is_image(dtype: DataType) -> bool:
+    return dtype.is_image() or dtype.is_fixed_shape_image()
+
+
+def is_tensor(dtype: DataType) -> bool:
+    return dtype.is_tensor() or dtype.is_fixed_shape_tensor()
+
+
+def _data(flat: np.ndarray, shapes: Sequence[Shape | None]) -> pa.Array:
+    sizes = [0 if shape is None else math.prod(shape) for shape in shapes]
+    if sum(sizes) > flat.size:
+        raise ValueError(f"The shapes take {sum(sizes):,} values, and the array has {flat.size:,}.")
+    return _lists(flat.reshape(-1)[: sum(sizes)], sizes)
+
+
+def _lists(values: np.ndarray, sizes: Sequence[int]) -> pa.Array:
+    return pa.LargeListArray.from_arrays(np.cumsum([0, *sizes], dtype=np.int64), pa.array(values))
+
+
+def _series(children: dict[str, pa.Array], shapes: Sequence[Shape | None], dtype: DataType, name: str) -> Series:
+    nulls = pa.array([shape is None for shape in shapes], pa.bool_())
+    rows = pa.StructArray.from_arrays(list(children.values()), list(children), mask=nulls)
+    return Series.from_arrow(rows, name).cast(dtype)
