@@ -7,9 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-from daft import DataType, ImageMode, Series
+from daft import DataType, Series
 
 Shape = tuple[int, ...]
+
+_RGB = 3  # daft.ImageMode.RGB, as it is stored
 
 
 def tensor_series(flat: np.ndarray, shapes: Sequence[Shape | None], name: str = "tensor") -> Series:
@@ -29,7 +31,7 @@ def image_series(flat: np.ndarray, shapes: Sequence[Shape | None], name: str = "
         "channel": pa.array(channels, pa.uint16()),
         "height": pa.array(height),
         "width": pa.array(width),
-        "mode": pa.array(np.full(len(shapes), int(ImageMode.RGB), np.uint8)),
+        "mode": pa.array(np.full(len(shapes), _RGB, np.uint8)),
     }
     return _series(children, shapes, DataType.image("RGB"), name)
 

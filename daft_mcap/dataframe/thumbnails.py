@@ -1,0 +1,38 @@
+"""Shows a clip in a table as a strip of its frames."""
+
+from __future__ import annotations
+
+from typing import cast
+
+import daft
+import numpy as np
+from daft import DataType, Expression, Series
+
+from daft_mcap.dataframe.footage import Footage, footage_rows, visible_frames
+from daft_mcap.dataframe.tensors import flatten, image_series
+from daft_mcap.dataframe.udf_arguments import check_column
+from daft_mcap.limits import check_count
+
+
+def thumbnail(frames: Expression, count: int = 4) -> Expression:
+    """A strip of each clip's frames, which `df.show()` draws as a picture.
+
+    Args:
+        frames: A column of clips, images or mp4 bytes. Depth is drawn in grey.
+        count: How many frames, spread evenly from the first to the last. A shorter clip gives all that it has.
+
+    Returns:
+        An image column, null where the clip is null or has no frame.
+    """
+    return cast(Expression, _thumbnail(check_column("frames", frames), check_count("count", count)))
+
+
+def strip(footage: Footage, count: int) -> np.ndarray | None:
+    frames = visible_frames(footage, count)
+    return np.concatenate(list(frames), axis=1) if frames.size else None
+
+
+@daft.func.batch(return_dtype=DataType.image("RGB"))
+def _thumbnail(frames: Series, count: int) -> Series:
+    strips = [None if footage is None else strip(footage, count) for footage in footage_rows(frames)]
+    return image_series(*flatten(strips, np.uint8))
