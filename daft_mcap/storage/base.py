@@ -6,7 +6,29 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import ClassVar
 
+from daft_mcap.errors import McapError
+
 Buffer = bytes | memoryview
+
+
+class LocationError(McapError, ValueError):
+    """A path or URL is malformed."""
+
+
+class MissingFileError(McapError, FileNotFoundError):
+    """There is nothing at the path."""
+
+
+class UnavailableError(McapError):
+    """The store refused or failed the request. That says nothing about the file itself."""
+
+
+class FileChangedError(McapError):
+    """The file is no longer the version that was first seen."""
+
+    @classmethod
+    def of(cls, path: str) -> FileChangedError:
+        return cls(f"{path}: the file changed while it was being read. Run again once it is final.")
 
 
 class File(ABC):

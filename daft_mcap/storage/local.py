@@ -10,13 +10,9 @@ from functools import cached_property
 from uuid import uuid4
 
 from daft_mcap.errors import McapError
-from daft_mcap.storage.base import Buffer, File, Folder
+from daft_mcap.storage.base import Buffer, File, FileChangedError, Folder, MissingFileError
 
 _PARTIAL = ".partial"
-
-
-class MissingFileError(McapError, FileNotFoundError):
-    """There is nothing at the path."""
 
 
 @contextmanager
@@ -62,7 +58,7 @@ class LocalFile(File):
             stream.seek(offset)
             data = stream.read(length)
             if _identity(os.fstat(stream.fileno())) != self._pinned:
-                raise McapError(f"{self.path}: the file changed while it was being read. Run again once it is final.")
+                raise FileChangedError.of(self.path)
         return data
 
 

@@ -2,28 +2,97 @@
 
 from __future__ import annotations
 
+import glob
 import os
+import re
+from contextlib import suppress
+from dataclasses import replace
 from urllib.parse import unquote, urlparse
 
-from daft_mcap.storage.base import File, Folder
+from daft_mcap.storage.base import File, Folder, LocationError
+from daft_mcap.storage.bucket import Bucket
+from daft_mcap.storage.hub import HubDataset
 from daft_mcap.storage.local import LocalFile, LocalFolder, list_local
 from daft_mcap.storage.options import StorageOptions
+from daft_mcap.storage.patterns import expand
+from daft_mcap.storage.remote import RemoteFile, RemoteFolder, Store
+from daft_mcap.storage.site import Site
 
-
-def _local_path(location: str) -> str:
-    return unquote(urlparse(location).path) if location.startswith("file://") else os.path.expanduser(location)
+_URL = re.compile(r"\s*([a-z][a-z0-9+.-]+)://(.*?)\s*", re.I | re.S)
+_FILE_NAME = re.compile(r"\.(mcap|zstd?|bag|db3|jsonl?|ndjson|csv|tsv|parquet|ya?ml|toml|mp4|tar)$", re.I)
+"""Names that are taken for files unseen. Others may be folders, such as `run.left` or `v1.2`."""
 
 
 def open_file(location: str, options: StorageOptions) -> File:
     """Costs no I/O."""
-    return LocalFile(_local_path(location))
+    remote = _remote(location, options)
+    return LocalFile(_local_path(location)) if remote is None else RemoteFile(*remote)
 
 
 def open_folder(location: str, options: StorageOptions) -> Folder:
     """Costs no I/O."""
-    return LocalFolder(_local_path(location))
+    remote = _remote(location, options)
+    return LocalFolder(_local_path(location)) if remote is None else RemoteFolder(*remote)
 
 
 def list_files(location: str, options: StorageOptions) -> list[File] | None:
     """Every file below a folder or matching a glob, sorted by path. None where `location` names one file."""
-    return list_local(_local_path(location))
+    remote = _remote(location, options)
+    if remote is None:
+        return list_local(_local_path(location))
+    store, key = remote
+    folder = not key or key.endswith("/")
+    if isinstance(store, Site) and not folder and "*" not in key:
+        return None
+    if glob.has_magic(key):
+        found = expand(store, key)
+    elif _FILE_NAME.search(key):
+        return None
+    else:
+        found = store.list(key.rstrip("/"), deep=True).files
+        if not found and not folder:
+            return None
+    return [RemoteFile(store, name, stamp) for name, stamp in sorted(found.items())]
+
+
+def _local_path(location: str) -> str:
+    return unquote(urlparse(location).path) if location.lower().startswith("file://") else os.path.expanduser(location)
+
+
+def _remote(location: str, options: StorageOptions) -> tuple[Store, str] | None:
+    """The store and the key within it. Errors do not quote the location, which may hold a secret."""
+    url = _URL.fullmatch(location)
+    if url is None or url[1].lower() == "file":
+        return None
+    scheme, rest = url[1].lower(), url[2]
+    if scheme in ("http", "https"):
+        with suppress(ValueError):
+            if (parts := urlparse(f"{scheme}://{rest}")).hostname and parts.port != 0:
+                return Site.parse(f"{scheme}://{rest}", options.http)
+        raise LocationError(f"A URL has a malformed host or port. Write {scheme}://HOST[:PORT]/PATH.")
+    if scheme == "hf":
+        return HubDataset.parse(rest, options.hub, options.http.patience)
+    if scheme in ("az", "abfs", "abfss"):
+        return _azure(scheme, rest, options)
+    if scheme not in ("s3", "s3a", "gs", "gcs"):
+        raise LocationError(f"{scheme}:// is not supported. Use a path, s3://, gs://, az://, http(s):// or hf://.")
+    name, _, key = rest.partition("/")
+    if not re.fullmatch(r"[\w.-]+", name):
+        raise LocationError(f"A URL has no plain bucket name. Write {scheme}://BUCKET/KEY, with any keys in io_config.")
+    return Bucket(
+        f"{scheme}://{name}", name, options.s3 if scheme[0] == "s" else options.gcs, options.suffix_ranges
+    ), key
+
+
+def _azure(scheme: str, rest: str, options: StorageOptions) -> tuple[Store, str]:
+    azure = options.azure
+    unsigned, _, query = rest.rpartition("?")
+    if unsigned and re.search(r"(^|&)sig=", query):
+        rest, azure = unsigned, replace(azure, sas_token=query, key=None, token=None)
+    authority, _, key = rest.partition("/")
+    parts = re.fullmatch(r"([\w$-]+)(?:@([\w-]+)\.([\w.-]+))?", authority)
+    if parts is None:
+        raise LocationError(f"A URL has no plain container name. Write {scheme}://CONTAINER/KEY.")
+    if parts[2]:
+        azure = replace(azure, account=parts[2], fabric=azure.fabric or "fabric" in parts[3])
+    return Bucket(f"{scheme}://{authority}", parts[1], azure, suffix_ranges=False), key

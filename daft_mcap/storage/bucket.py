@@ -1,0 +1,264 @@
+"""A bucket on S3, Google Cloud Storage or Azure as a store."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from daft_mcap.errors import McapError
+from daft_mcap.storage.base import Buffer, FileChangedError, MissingFileError
+from daft_mcap.storage.faults import Fault, persist
+from daft_mcap.storage.options import AzureOptions, GcsOptions, S3Options
+from daft_mcap.storage.process import per_process
+from daft_mcap.storage.relay import fork_safe
+from daft_mcap.storage.remote import Listing, Stamp, Store, join
+
+if TYPE_CHECKING:
+    from daft_mcap.storage.clouds import Connection
+
+T = TypeVar("T")
+
+_PART_BYTES = 16 << 20
+_MOST_PARTS = 10_000
+_PAGE = 1000
+_CONNECTIONS_KEPT = 64
+
+
+class _Connections:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.open: dict[tuple[Bucket, bool], Connection] = {}
+        self.regions: dict[Bucket, str] = {}
+
+
+_connections = per_process(_Connections)
+
+
+@dataclass(frozen=True)
+class Bucket(Store):
+    root: str
+    """The bucket's URL."""
+    name: str
+    options: S3Options | GcsOptions | AzureOptions
+    suffix_ranges: bool
+
+    def path(self, key: str) -> str:
+        return join(self.root, key)
+
+    @fork_safe
+    def fetch(self, key: str, span: slice, known: Stamp | None = None) -> tuple[bytes, Stamp]:
+        def get(span: slice) -> tuple[bytes, Stamp]:
+            wanted = {"suffix": -span.start} if span.start and span.stop is None else (span.start, span.stop)
+            options = {} if span.start is None else {"range": wanted}
+
+            def request(client: Any) -> tuple[bytes, Stamp]:
+                result = client.get(key, options=options)
+                stamp, data = _stamp(result.meta), result.bytes().to_bytes()
+                if len(data) != len(range(stamp.size)[span]):
+                    raise Fault("the answer was cut short")
+                return data, stamp
+
+            return self._request(key, request)
+
+        if span.start is None or span.start >= 0:
+            return get(span)
+        if self.suffix_ranges:
+            try:
+                return get(span)
+            except (FileChangedError, _NoRangeError):
+                pass  # Stores have no one answer for the last bytes of an empty file.
+        stamp = self._request(key, lambda client: _stamp(client.head(key)))
+        data, seen = get(slice(max(0, stamp.size + span.start), stamp.size)) if stamp.size else (b"", stamp)
+        if seen != stamp:
+            raise FileChangedError.of(self.path(key))
+        return data, stamp
+
+    @fork_safe
+    def list(self, folder: str, *, deep: bool) -> Listing:
+        listing = Listing({}, [])
+        if deep:
+            while not self._request(folder, lambda client: _list_on(client, folder, listing.files)):
+                pass
+        else:
+            level = self._request(folder, lambda client: client.list_with_delimiter(folder or None), paged=True)
+            listing.files.update((meta["path"], _stamp(meta)) for meta in level["objects"])
+            listing.folders.extend(level["common_prefixes"])
+        # Consoles mark a folder with an empty object, which obstore lists without its closing slash.
+        for marker in {folder, *listing.folders, *(key.rpartition("/")[0] for key in listing.files)}:
+            if marker in listing.files and (marker == folder or not listing.files[marker].size):
+                del listing.files[marker]
+        return listing
+
+    def put(self, key: str, parts: Buffer | Iterable[Buffer]) -> None:
+        if isinstance(parts, bytes | memoryview):
+            return self._upload(key, bytes(parts))
+        # On disk first: parts that fail leave no upload open, a failed upload can be repeated, and the parts may
+        # themselves come from a bucket, which obstore cannot read from inside an upload.
+        with tempfile.TemporaryDirectory(prefix="daft-mcap-") as folder:
+            whole = Path(folder, "upload")
+            with whole.open("wb") as stream:
+                stream.writelines(parts)
+            return self._upload(key, whole)
+
+    def put_new(self, key: str, data: Buffer) -> bool:
+        return self._create(key, bytes(data))
+
+    @fork_safe
+    def delete(self, folder: str, keys: Sequence[str]) -> None:
+        for start in range(0, len(keys), _PAGE):
+            self._delete(folder, keys[start : start + _PAGE])
+
+    def _delete(self, folder: str, keys: Sequence[str]) -> None:
+        try:
+            self._request(folder, lambda client: client.delete(list(keys)))
+        except MissingFileError:  # Only S3 passes over a key that is not there.
+            if len(keys) > 1:
+                self._delete(folder, keys[: len(keys) // 2])
+                self._delete(folder, keys[len(keys) // 2 :])
+
+    @fork_safe
+    def _upload(self, key: str, content: bytes | Path) -> None:
+        size = len(content) if isinstance(content, bytes) else content.stat().st_size
+        part_bytes = max(_PART_BYTES, size // _MOST_PARTS + 1)
+        self._request(
+            key,
+            lambda client: client.put(key, content, chunk_size=part_bytes, max_concurrency=4),
+            paged=size > part_bytes,
+        )
+
+    @fork_safe
+    def _create(self, key: str, data: bytes) -> bool:
+        from obstore.exceptions import AlreadyExistsError, PreconditionError
+
+        sent = 0
+
+        def request(client: Any) -> bool:
+            nonlocal sent
+            sent += 1
+            try:
+                client.put(key, data, mode="create", use_multipart=False)
+            except (AlreadyExistsError, PreconditionError):
+                # An earlier try may have landed although its answer was lost.
+                return sent > 1 and client.get(key).bytes().to_bytes() == data
+            return True
+
+        return self._request(key, request)
+
+    def _request(self, key: str, request: Callable[[Any], T], *, paged: bool = False) -> T:
+        """`paged` is for work of many requests, each of which obstore must repeat by itself."""
+        from obstore.exceptions import BaseError
+
+        def attempt(redirected: bool = False) -> T:
+            connection = self._connect(paged)
+            try:
+                return request(connection.client)
+            except (BaseError, OSError, ValueError) as error:
+                text = str(error)
+                fault = _fault(error)
+            if "Range request not supported" in text or "Received non-partial response" in text:
+                raise _NoRangeError(f"{self.path(key)}: the store ignores Range. Read the file by its http(s):// URL.")
+            elsewhere = re.search("redirect without LOCATION|AuthorizationHeaderMalformed", text)
+            if elsewhere and not redirected and self._find_region():
+                return attempt(redirected=True)
+            if connection.keyless and fault.status in (401, 403):
+                self._disconnect()  # So that keys which appear later are found.
+                raise Fault(f"{fault.cause}; no credentials were found", fault.status)
+            raise fault
+
+        return persist(self.path(key), self.options.patience, attempt)
+
+    def _connect(self, paged: bool) -> Connection:
+        from obstore.exceptions import BaseError
+
+        from daft_mcap.storage.clouds import connect
+
+        connections = _connections()
+        with connections.lock:
+            if (connection := connections.open.get((self, paged))) is None:
+                options = self.options
+                if isinstance(options, S3Options):
+                    options = replace(options, region=connections.regions.get(self, options.region))
+                try:
+                    connection = connect(self.name, options, retries=options.patience.tries - 1 if paged else 0)
+                except (BaseError, OSError, ValueError) as error:
+                    missing = "Account must be specified" in str(error)
+                    cause = "no storage account is named" if missing else "the credentials or settings are malformed"
+                    raise Fault(cause, final=True) from None
+                if len(connections.open) >= _CONNECTIONS_KEPT:
+                    del connections.open[next(iter(connections.open))]
+                connections.open[self, paged] = connection
+            return connection
+
+    def _disconnect(self) -> None:
+        connections = _connections()
+        with connections.lock:
+            for paged in (False, True):
+                connections.open.pop((self, paged), None)
+
+    def _find_region(self) -> bool:
+        """Asks S3 where the bucket is. True where the request is worth making again."""
+        from daft_mcap.storage import clouds, web
+
+        if not isinstance(self.options, S3Options):
+            return False
+        url = f"{clouds.s3_endpoint(self.options) or 'https://s3.amazonaws.com'}/{self.name}"
+        with web.request("HEAD", url, {}, self.options.patience) as response:
+            region = response.headers.get("x-amz-bucket-region")
+        if region and _connections().regions.get(self) != region:
+            _connections().regions[self] = region
+            self._disconnect()
+        return bool(region)
+
+
+class _NoRangeError(McapError):
+    """The store answered a request for a range with the whole object."""
+
+
+def _stamp(meta: Any) -> Stamp:
+    return Stamp.of(meta["size"], meta["e_tag"] or str(int(meta["last_modified"].timestamp())))
+
+
+def _list_on(client: Any, folder: str, files: dict[str, Stamp]) -> bool:
+    """Adds the keys after the last in `files`. False where it broke off after adding some: tries then start anew."""
+    from obstore.exceptions import GenericError
+
+    before = len(files)
+    try:
+        for page in client.list(folder or None, offset=next(reversed(files), None), chunk_size=_PAGE):
+            files.update((meta["path"], _stamp(meta)) for meta in page)
+    except GenericError:
+        if len(files) == before:
+            raise
+        return False
+    return True
+
+
+def _fault(error: Exception) -> Fault:
+    """Takes only the status and the error code from obstore's text, which also quotes URLs and the store's answer."""
+    text = str(error)
+    spent = re.search(r"after \d+ retries", text) is not None
+    if status := re.search(r"status code: (\d{3})", text):
+        code = re.search(r"<Code>(\w+)</Code>", text)
+        cause = f"HTTP {status[1]} {code[1] if code else ''}".strip()
+        # S3 reports an upload that stalled as a bad request.
+        return Fault(cause, None if code and code[1] == "RequestTimeout" else int(status[1]), final=spent)
+    if isinstance(error, FileNotFoundError):
+        return Fault("HTTP 404", 404)
+    for pattern, cause, final in (
+        ("redirect without LOCATION", "the bucket is in another region", True),
+        ("External AWS credential provider|PyErr", "the credentials provider failed", True),
+        ("InvalidCertificate", "the server's certificate is not trusted", True),
+        ("Could not parse path|InvalidPath|empty path segment", "a key has an empty, '.' or '..' part", True),
+        ("[Tt]oken request|TokenRequest", "no credentials could be obtained; public data needs anonymous=True", False),
+        ("dns error", "the host name is unknown", False),
+        ("ConnectError|ConnectionRefused", "no connection could be made", False),
+        ("TimedOut|timed out", "the server fell silent", False),
+    ):
+        if re.search(pattern, text):
+            return Fault(cause, final=final or spent)
+    return Fault("the connection broke, or the answer was malformed", final=spent)

@@ -1,0 +1,20 @@
+"""State that a forked child must not inherit: threads, locks and open connections."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def per_process(make: Callable[[], T]) -> Callable[[], T]:
+    """`make()`, kept for the life of each process. A child leaves its parent's value untouched, not even freed."""
+    made: dict[int, T] = {}
+
+    def get() -> T:
+        pid = os.getpid()
+        return made[pid] if pid in made else made.setdefault(pid, make())
+
+    return get
