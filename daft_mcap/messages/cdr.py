@@ -1,0 +1,84 @@
+"""CDR, the encoding of ROS 2 and DDS."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from daft_mcap.container import Channel
+from daft_mcap.limits import Limits
+from daft_mcap.messages.arrays import gather, structs, unpack
+from daft_mcap.messages.cursor import Cursor
+from daft_mcap.messages.definitions import Struct
+from daft_mcap.messages.faults import Malformed
+from daft_mcap.messages.idl import parse_idl
+from daft_mcap.messages.packed import Dialect, Node, compile_node, read_messages
+from daft_mcap.messages.ros_msg import parse_msg
+from daft_mcap.messages.selection import Selection
+
+_HEADER_BYTES = 4
+# Representation identifiers, less the bit for byte order. DDS-XTypes and DDSI-RTPS number version 2 differently.
+_VERSION_1, _PLAIN_2, _DELIMITED_2 = (0x00,), (0x06, 0x10), (0x08, 0x14)
+# ROS's own tools part definitions with exactly 80 signs.
+_HANDMADE_SEPARATOR = re.compile(rb"^={3,79}\r?$", re.MULTILINE)
+
+
+class CdrCodec:
+    def __init__(self, root: Struct, ros: bool, handmade: bool = False) -> None:
+        self._root, self._ros, self._handmade = root, ros, handmade
+        self._nodes: dict[int, Node] = {}
+        self.type = self._node(1).type
+
+    def read(self, payloads: pa.LargeBinaryArray, selection: Selection) -> pa.Array:
+        data, starts, ends = unpack(payloads)
+        cursor = Cursor(data, starts + _HEADER_BYTES, ends - starts - _HEADER_BYTES)
+        if cursor.sizes.min() < 0:
+            raise Malformed("it is shorter than a CDR header")
+        kinds = gather(data, starts, np.dtype(">u2"))
+        if (kinds == kinds[0]).all():
+            return self._read(int(kinds[0]), cursor, selection)
+        groups = [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
+        parts = [self._read(int(kinds[rows[0]]), cursor.part(rows), selection) for rows in groups]
+        return pa.concat_arrays(parts).take(np.argsort(np.concatenate(groups)))
+
+    def _read(self, kind: int, cursor: Cursor, selection: Selection) -> pa.Array:
+        node = self._node(kind)
+        if not self._root.fields and cursor.sizes.max() <= 4:
+            # Writers differ on whether a message with no fields has its filler byte.
+            return structs({}, len(cursor))
+        try:
+            return read_messages(node, cursor, selection, max_padding=3)
+        except Malformed:
+            if not self._handmade:
+                raise
+        # Scripts that pack CDR by hand often count alignment from before the header. Only an exact fit is believed.
+        shifted = Cursor(cursor.data, cursor.origins - _HEADER_BYTES, cursor.sizes + _HEADER_BYTES, _HEADER_BYTES)
+        return read_messages(node, shifted, selection, max_padding=0)
+
+    def _node(self, kind: int) -> Node:
+        if kind not in self._nodes:
+            if kind & ~1 not in _VERSION_1 + _PLAIN_2 + _DELIMITED_2:
+                raise Malformed(f"it starts with {kind:#06x}, which is not the header of plain or delimited CDR")
+            xcdr2 = kind & ~1 not in _VERSION_1
+            dialect = Dialect(
+                order="<" if kind & 1 else ">",
+                max_alignment=4 if xcdr2 else 8,
+                terminator_bytes=1,
+                empty_struct_bytes=int(self._ros),
+                wide_char_bytes=4 if self._ros and not xcdr2 else 2,
+                xcdr2=xcdr2,
+                default_extensibility="appendable" if kind & ~1 in _DELIMITED_2 else "final",
+            )
+            self._nodes[kind] = compile_node(self._root, dialect)
+        return self._nodes[kind]
+
+
+def open_codec(channel: Channel, limits: Limits) -> CdrCodec:
+    if channel.schema_encoding == "ros2msg":
+        root = parse_msg(channel.schema_name, channel.schema_data, limits, ros1=False)
+        return CdrCodec(root, ros=True, handmade=bool(_HANDMADE_SEPARATOR.search(channel.schema_data)))
+    return CdrCodec(
+        parse_idl(channel.schema_name, channel.schema_data, limits), ros=channel.schema_encoding == "ros2idl"
+    )

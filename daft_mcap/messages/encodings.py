@@ -1,0 +1,79 @@
+"""The table of message encodings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+from importlib import import_module
+
+import pyarrow as pa
+
+from daft_mcap.container import Channel
+from daft_mcap.limits import LimitError, Limits
+from daft_mcap.messages.decoder import Codec, Decoder, describe
+from daft_mcap.messages.faults import Malformed, SchemaError
+
+
+@dataclass(frozen=True)
+class _Encoding:
+    """`module` has `open_codec(channel, limits)`. Where `sampled`, its codec also has `refined(sample)`."""
+
+    module: str
+    schema_encodings: tuple[str, ...]
+    sampled: bool = False
+
+
+# Names from the MCAP specification's registry of well-known encodings.
+_ENCODINGS = {
+    "cdr": _Encoding("cdr", ("ros2msg", "ros2idl", "omgidl")),
+    "ros1": _Encoding("ros1", ("ros1msg",)),
+    "protobuf": _Encoding("protobuf", ("protobuf",)),
+    "flatbuffer": _Encoding("flatbuffer", ("flatbuffer",)),
+    "json": _Encoding("json", ("jsonschema", ""), sampled=True),
+}
+
+
+def needs_sample(channel: Channel) -> bool:
+    """Whether some of the channel's types may show only in its payloads."""
+    return channel.message_encoding in _ENCODINGS and _ENCODINGS[channel.message_encoding].sampled
+
+
+def open_decoder(channel: Channel, limits: Limits, sample: pa.LargeBinaryArray | None = None) -> Decoder:
+    """The channel's decoder. Parsed schemas are cached by content, so a call per batch is cheap.
+
+    Args:
+        channel: Only its topic, encodings and schema count.
+        limits: For `max_schema_depth`.
+        sample: Payloads to take types from, where `needs_sample`. It is parsed at each call: keep the decoder,
+            which can be pickled for such a channel.
+
+    Raises:
+        SchemaError: The encoding is unknown, or the schema is absent or broken.
+        LimitError: The schema is too deep.
+    """
+    content = Channel(
+        0, "", channel.message_encoding, channel.schema_name, channel.schema_encoding, channel.schema_data
+    )
+    try:
+        codec = _open_codec(content, limits)
+        if sample is not None and needs_sample(channel):
+            codec = codec.refined(sample)  # type: ignore[attr-defined]
+    except (Malformed, RecursionError) as cause:
+        raise SchemaError(
+            f"{describe(channel)} has no typed form: {cause}. daft_mcap.read gives the topic's messages as bytes."
+        ) from None
+    except LimitError as cause:
+        raise LimitError(f"{describe(channel)}: {cause}") from None
+    return Decoder(channel, codec)
+
+
+@lru_cache(maxsize=256)
+def _open_codec(channel: Channel, limits: Limits) -> Codec:
+    encoding = _ENCODINGS.get(channel.message_encoding)
+    if encoding is None:
+        raise Malformed(f"the known message encodings are {', '.join(_ENCODINGS)}")
+    if channel.schema_encoding not in encoding.schema_encodings:
+        known = " or ".join(filter(None, encoding.schema_encodings))
+        raise Malformed(f"{channel.message_encoding} messages need a schema in {known}")
+    codec: Codec = import_module(f"{__package__}.{encoding.module}").open_codec(channel, limits)
+    return codec

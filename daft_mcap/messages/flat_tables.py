@@ -1,0 +1,240 @@
+"""Reads FlatBuffers tables, following one field at a time in all the messages of a batch."""
+
+from __future__ import annotations
+
+import base64
+import json
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from daft_mcap.limits import Limits
+from daft_mcap.messages import arrays
+from daft_mcap.messages.arrays import Bytes, Ints, Mask
+from daft_mcap.messages.faults import Malformed, check_depth, check_field_count
+from daft_mcap.messages.selection import Selection, wants, within
+
+_U16, _I32, _U32, _U8 = np.dtype("<u2"), np.dtype("<i4"), np.dtype("<u4"), np.dtype("u1")
+# Offsets may share a target, so a small message can describe a huge value.
+_MAX_EXPANSION = 256
+
+
+@dataclass(frozen=True)
+class String:
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Vector:
+    """With `count`, an array inside a struct."""
+
+    element: Kind
+    count: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Union:
+    """Its tag is the field in the slot before its own."""
+
+    members: dict[int, tuple[str, Kind]]
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """`offset` is the field's place in its table's vtable, or in its struct. An absent number is `default`."""
+
+    name: str
+    kind: Kind
+    offset: int
+    default: int | float | None = 0
+
+
+@dataclass(eq=False)
+class Table:
+    """With `struct_bytes`, a struct, which lies inline."""
+
+    fields: list[Field] = field(default_factory=list)
+    struct_bytes: int | None = None
+
+
+Kind: TypeAlias = np.dtype | String | Vector | Union | Table
+
+
+class TypeBuilder:
+    """Arrow has no recursive type, so a table inside one of its own type is JSON text."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits, self._field_count = limits, 0
+
+    def type(self, kind: Kind, parents: tuple[Table | Union, ...] = ()) -> pa.DataType:
+        if isinstance(kind, np.dtype):
+            return pa.from_numpy_dtype(kind)
+        if isinstance(kind, Vector):
+            return pa.large_binary() if _is_bytes(kind) else pa.large_list(self.type(kind.element, parents))
+        if isinstance(kind, String) or (isinstance(kind, Table) and kind in parents):
+            return pa.large_string()
+        members = [(one.name, one.kind) for one in kind.fields] if isinstance(kind, Table) else kind.members.values()
+        self._field_count += len(members)
+        check_field_count(self._field_count)
+        check_depth(len(parents) + 1, self._limits)
+        return arrays.struct_type({name: self.type(member, (*parents, kind)) for name, member in members})
+
+
+@dataclass(frozen=True)
+class _Places:
+    """Positions, each with the bounds of the message that it is in."""
+
+    at: Ints
+    starts: Ints
+    ends: Ints
+
+    def to(self, at: Ints) -> _Places:
+        return _Places(at, self.starts, self.ends)
+
+    def where(self, rows: Mask) -> _Places:
+        return self if rows.all() else _Places(self.at[rows], self.starts[rows], self.ends[rows])
+
+    def elements(self, counts: Ints, stride: int) -> _Places:
+        at = np.repeat(self.at, counts) + arrays.ranks(counts) * stride
+        return _Places(at, np.repeat(self.starts, counts), np.repeat(self.ends, counts))
+
+    def check(self, size: int | Ints) -> None:
+        if ((self.at < self.starts) | (self.at + size > self.ends)).any():
+            raise Malformed("an offset or a length in it points outside it")
+
+
+def read_tables(payloads: pa.LargeBinaryArray, root: Table, selection: Selection, limits: Limits) -> pa.Array:
+    data, starts, ends = arrays.unpack(payloads)
+    reader = _Reader(data, _MAX_EXPANSION * int(ends[-1] - starts[0]), limits)
+    return reader.value(root, _Places(starts, starts, ends), selection)
+
+
+class _Reader:
+    def __init__(self, data: Bytes, budget: int, limits: Limits) -> None:
+        self._data, self._budget, self._limits = data, budget, limits
+        self._parents: list[Table] = []
+        self._inside_json = False
+
+    def value(self, kind: Kind, places: _Places, selection: Selection, tags: np.ndarray | None = None) -> pa.Array:
+        """The values stored at `places`, or pointed to from there."""
+        if isinstance(kind, np.dtype):
+            return arrays.numbers(self._gather(places, kind))
+        if isinstance(kind, Table):
+            return self._object(kind, places if kind.struct_bytes else self._follow(places), selection)
+        if isinstance(kind, Union):
+            return self._union(kind, places, selection, tags)
+        element = _U8 if isinstance(kind, String) else kind.element
+        first, counts = self._vector(places, _stride(element), None if isinstance(kind, String) else kind.count)
+        if isinstance(kind, String) or _is_bytes(kind):
+            spans = arrays.gather_spans(self._data, first.at, counts)
+            return arrays.text(spans) if isinstance(kind, String) else spans
+        if isinstance(element, np.dtype):
+            return arrays.lists(counts, arrays.numbers(arrays.gather_runs(self._data, first.at, counts, element)))
+        return arrays.lists(counts, self.value(element, first.elements(counts, _stride(element)), selection, tags))
+
+    def _gather(self, places: _Places, dtype: np.dtype) -> np.ndarray:
+        places.check(dtype.itemsize)
+        return arrays.gather(self._data, places.at, dtype)
+
+    def _follow(self, places: _Places) -> _Places:
+        return places.to(places.at + self._gather(places, _U32))
+
+    def _vector(self, places: _Places, stride: int, count: int | None = None) -> tuple[_Places, Ints]:
+        """The first element of each vector, and its length."""
+        if count is None:
+            places = self._follow(places)
+            places, counts = places.to(places.at + 4), self._gather(places, _U32).astype(np.int64)
+        else:
+            counts = np.full(len(places.at), count, np.int64)
+        places.check(counts * stride)
+        self._spend(int(counts.sum()) * stride)
+        return places, counts
+
+    def _spend(self, size: int) -> None:
+        self._budget -= size
+        if self._budget < 0:
+            raise Malformed(f"its shared parts expand to over {_MAX_EXPANSION} times its size")
+
+    def _union(self, kind: Union, places: _Places, selection: Selection, tags: np.ndarray | None) -> pa.Array:
+        if tags is None or len(tags) != len(places.at):
+            raise Malformed("a union and its tags differ in number")
+        columns = {}
+        for tag, (name, member) in kind.members.items():
+            if wants(selection, name):
+                chosen = places.where(tags == tag)
+                # A struct in a union is the one struct that is pointed to.
+                chosen = self._follow(chosen) if isinstance(member, Table) and member.struct_bytes else chosen
+                columns[name] = arrays.spread(self.value(member, chosen, within(selection, name)), tags == tag)
+        return arrays.structs(columns, len(tags))
+
+    def _object(self, table: Table, places: _Places, selection: Selection) -> pa.Array:
+        recursive = table in self._parents
+        if recursive and not len(places.at):
+            return pa.array([], pa.large_string())
+        as_json = recursive and not self._inside_json
+        self._parents.append(table)
+        check_depth(len(self._parents), self._limits)
+        self._spend(len(places.at) * 4 + recursive * 64)
+        self._inside_json |= as_json
+        wanted = [one for one in table.fields if wants(selection, one.name)]
+        if table.struct_bytes:
+            columns = {
+                one.name: self.value(one.kind, places.to(places.at + one.offset), within(selection, one.name))
+                for one in wanted
+            }
+        else:
+            vtables = places.to(places.at - self._gather(places, _I32))
+            sizes = self._gather(vtables, _U16)
+            vtables.check(sizes.astype(np.int64))
+            if ((sizes < 4) | (sizes % 2 == 1)).any():
+                raise Malformed("a table in it has no valid vtable")
+            columns = {
+                one.name: self._field(one, places, vtables, sizes, within(selection, one.name)) for one in wanted
+            }
+        self._parents.pop()
+        self._inside_json &= not as_json
+        values = arrays.structs(columns, len(places.at))
+        if as_json:
+            return pa.array([json.dumps(row, default=_base64) for row in values.to_pylist()], pa.large_string())
+        return values
+
+    def _slot(self, offset: int, tables: _Places, vtables: _Places, sizes: np.ndarray) -> tuple[_Places, Mask]:
+        """Where each table keeps a field, and whether it has it."""
+        listed = sizes >= offset + 2
+        inside = arrays.gather(self._data, vtables.at + offset * listed, _U16) * listed
+        return tables.to(tables.at + inside), inside > 0
+
+    def _field(
+        self, one: Field, tables: _Places, vtables: _Places, sizes: np.ndarray, selection: Selection
+    ) -> pa.Array:
+        places, present = self._slot(one.offset, tables, vtables, sizes)
+        if isinstance(one.kind, np.dtype) and one.default is not None:
+            numbers = np.full(len(present), np.array(one.default).astype(one.kind))
+            numbers[present] = self._gather(places.where(present), one.kind)
+            return arrays.numbers(numbers)
+        tags = None
+        if isinstance(one.kind.element if isinstance(one.kind, Vector) else one.kind, Union):
+            tagged, has_tag = self._slot(max(one.offset - 2, 0), tables, vtables, sizes)
+            present &= has_tag
+            if isinstance(one.kind, Vector):
+                first, counts = self._vector(tagged.where(present), 1)
+                tags = arrays.gather_runs(self._data, first.at, counts, _U8)
+            else:
+                tags = self._gather(tagged.where(present), _U8)
+        return arrays.spread(self.value(one.kind, places.where(present), selection, tags), present)
+
+
+def _is_bytes(vector: Vector) -> bool:
+    return isinstance(vector.element, np.dtype) and vector.element == _U8
+
+
+def _stride(kind: Kind) -> int:
+    if isinstance(kind, np.dtype):
+        return kind.itemsize
+    return kind.struct_bytes if isinstance(kind, Table) and kind.struct_bytes else 4
+
+
+def _base64(value: bytes) -> str:
+    return base64.b64encode(value).decode()
