@@ -1,5 +1,27 @@
 """Format: MCAP summaries, chunks, indexes and recovery."""
 
+from daft_mcap.container.cache import Recent
 from daft_mcap.container.channel import Channel
+from daft_mcap.container.discovery import Location, locate, merge_splits
+from daft_mcap.container.extras import attachments, message_counts, metadata_records
+from daft_mcap.container.messages import Messages, offsets_of
+from daft_mcap.container.reader import Reader
+from daft_mcap.container.recording import Recording, open_recording
+from daft_mcap.container.settings import Settings
 
-__all__ = ["Channel"]
+__all__ = [
+    "Channel",
+    "Location",
+    "Messages",
+    "Reader",
+    "Recent",
+    "Recording",
+    "Settings",
+    "attachments",
+    "locate",
+    "merge_splits",
+    "message_counts",
+    "metadata_records",
+    "offsets_of",
+    "open_recording",
+]

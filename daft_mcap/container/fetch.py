@@ -1,0 +1,102 @@
+"""Brings chunks from storage and opens them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import groupby
+
+import numpy as np
+
+from daft_mcap.container.cache import Recent
+from daft_mcap.container.chunks import message_rows, open_chunk, unpack_payloads
+from daft_mcap.container.messages import Messages
+from daft_mcap.container.recording import Recording
+from daft_mcap.container.records import Malformed
+from daft_mcap.container.settings import DamageError
+from daft_mcap.limits import LimitError, enforce
+from daft_mcap.storage import Buffer
+from daft_mcap.work import count
+
+# Neighbouring tasks share the chunks at their edges: the end of a window, a lead-in. Only those are kept.
+_EDGE_CHUNKS = 3
+_edges: Recent[Messages] = Recent(64 << 20)
+
+
+def fetch_chunks(recording: Recording, numbers: Sequence[int]) -> Iterator[tuple[int, Messages | None]]:
+    """Each chunk's messages in file order, or None for a damaged chunk that `on_error` skips. In no set order."""
+    key, wanted = (recording.key, recording.settings.limits), []
+    for number in numbers:
+        if (messages := _edges.get((key, number))) is not None:
+            yield number, messages
+            continue
+        try:
+            size = max(int(recording.chunks[name][number]) for name in ("size", "length"))
+            enforce(
+                recording.settings.limits, "max_chunk_bytes", size, f"{_where(recording, number)}: its size in bytes"
+            )
+            wanted.append(number)
+        except LimitError as error:
+            _give_up(recording, number, error)
+            yield number, None
+
+    edges = {*numbers[:_EDGE_CHUNKS], *numbers[-_EDGE_CHUNKS:]}
+    for part, group in groupby(wanted, key=lambda number: recording.chunks["part"][number]):
+        members = list(group)
+        ranges = recording.chunks[["offset", "length"]][members].tolist()
+        with closing(recording.parts[part].index.file.read_ranges(ranges)) as fetched:
+            for number, data in zip(members, fetched, strict=True):
+                try:
+                    messages = _open(recording, number, data)
+                except (Malformed, LimitError) as error:
+                    _give_up(recording, number, error)
+                    messages = None
+                if messages is not None and number in edges:
+                    _edges.put((key, number), messages, len(messages.chunks[number]) + messages.rows.nbytes + 1024)
+                yield number, messages
+
+
+def _where(recording: Recording, number: int) -> str:
+    chunk = recording.chunks[number]
+    return f"{recording.parts[chunk['part']].index.file.path}: the chunk at offset {chunk['offset']}"
+
+
+def _give_up(recording: Recording, number: int, error: Exception) -> None:
+    chunk = recording.chunks[number]
+    failure = (
+        error if isinstance(error, LimitError) else DamageError(f"{_where(recording, number)} is damaged: {error}.")
+    )
+    outcome = f"Its messages, from log time {chunk['start']} to {chunk['last']}, are left out"
+    path = recording.parts[chunk["part"]].index.file.path
+    recording.settings.skip_or_raise(path, f"chunk {chunk['offset']}", failure, outcome)
+
+
+def _open(recording: Recording, number: int, data: Buffer) -> Messages:
+    start, last, _, _, size, position, channel_set, part_number, loose = recording.chunks[number].item()
+    part, limits, where = recording.parts[part_number], recording.settings.limits, _where(recording, number)
+    count("chunks")
+    content, indexes = (memoryview(data), memoryview(b"")) if loose else open_chunk(data, where, limits)
+    if len(content) != size:
+        raise Malformed(f"it holds {len(content):,} bytes, but the index says {size:,}")
+    listed = recording.channel_sets[channel_set] or ()
+    own_ids = [own for own, shared in part.channel_ids.items() if shared in listed]
+    rows = message_rows(content, indexes, own_ids, part.index.file.path)
+    if len(rows) and not start <= rows["log_time"].min() <= rows["log_time"].max() <= last:
+        raise Malformed("it holds log times outside the range that the index gives it; `mcap recover` mends that")
+
+    # One look-up table per property, indexed by the file's own channel id.
+    shared_ids = np.full(int(rows["channel_id"].max(initial=0)) + 1, -1, np.int32)
+    is_cdr = np.zeros(len(shared_ids), bool)
+    for own, shared in part.channel_ids.items():
+        if own < len(shared_ids):
+            shared_ids[own], is_cdr[own] = shared, part.index.channels[own].message_encoding == "cdr"
+    if (shared_ids[rows["channel_id"]] < 0).any():
+        if part.index.from_summary:
+            raise Malformed("a message uses a channel that the summary does not define; `mcap recover` mends that")
+        rows = rows[shared_ids[rows["channel_id"]] >= 0]
+    if is_cdr.any():
+        content = unpack_payloads(content, rows, is_cdr[rows["channel_id"]], where, limits)
+    enforce(limits, "max_record_bytes", int(rows["length"].max(initial=0)), f"{where}: the size in bytes of a message")
+    rows["channel_id"], rows["chunk"] = shared_ids[rows["channel_id"]], number
+    rows["position"] += position
+    return Messages(rows, {number: content})

@@ -1,0 +1,42 @@
+"""What is known of one file before its messages are read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from daft_mcap.container.channel import Channel
+from daft_mcap.storage import File
+
+Span = tuple[int, int]
+"""The offset and length of a record."""
+
+
+class ChunkEntry(NamedTuple):
+    """A chunk with its message indexes or, where `loose`, a run of records that the writer left outside any chunk."""
+
+    offset: int
+    length: int
+    size: int
+    start: int
+    last: int
+    channel_ids: frozenset[int] | None
+    """None where the file does not say."""
+    loose: bool = False
+
+
+@dataclass(frozen=True)
+class FileIndex:
+    """`counts`, `metadata` and `attachments` are None where the summary does not give them."""
+
+    file: File
+    digest: bytes
+    channels: Mapping[int, Channel]
+    chunks: list[ChunkEntry]
+    counts: Mapping[int, int] | None
+    metadata: list[Span] | None
+    attachments: list[Span] | None
+    from_summary: bool
+    cut_at: int | None = None
+    """The offset at which the readable part ends, in a file with no footer."""

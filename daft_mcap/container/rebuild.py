@@ -1,0 +1,179 @@
+"""Builds the index of a file that has no usable summary, in one pass and bounded memory."""
+
+from __future__ import annotations
+
+from collections import Counter
+from datetime import UTC, datetime
+
+import numpy as np
+
+from daft_mcap.container import records
+from daft_mcap.container.chunks import message_rows, open_chunk
+from daft_mcap.container.foreign import describe_foreign
+from daft_mcap.container.index import ChunkEntry, FileIndex, Span
+from daft_mcap.container.records import MAGIC, MESSAGE_HEAD, PREFIX, ChunkHead, Definitions, Fields, Malformed
+from daft_mcap.container.settings import DamageError, Settings
+from daft_mcap.errors import McapError
+from daft_mcap.limits import LimitError, enforce
+from daft_mcap.storage import File
+
+_LOOSE_RUN_BYTES = 1 << 20
+_CHUNK_HEAD_BYTES = 256
+
+
+class _Window:
+    """Serves small reads from one larger read."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self._start, self._data = file, 0, memoryview(b"")
+        self._step = 4 << 20 if file.remote else 64 << 10
+
+    def read(self, offset: int, length: int) -> memoryview:
+        if not self._start <= offset <= offset + length <= self._start + len(self._data):
+            self._start, self._data = offset, memoryview(self._file.read(offset, max(length, self._step)))
+        return self._data[offset - self._start : offset - self._start + length]
+
+
+class _Pass:
+    def __init__(self, file: File, settings: Settings) -> None:
+        self.file, self.settings, self.window = file, settings, _Window(file)
+        self.definitions = Definitions()
+        self.chunks: list[ChunkEntry] = []
+        self.counts: Counter[int] = Counter()
+        self.spans: dict[int, list[Span]] = {records.METADATA: [], records.ATTACHMENT: []}
+        self._chunk: tuple[int, ChunkHead] | None = None
+        self._indexed: Counter[int] = Counter()
+        self._run_start, self._run_end = 0, 0
+        self._run_times: list[int] = []
+        self._run_channels: list[int] = []
+
+    def add(self, opcode: int, offset: int, length: int) -> None:
+        body = offset + PREFIX.size
+        if opcode == records.MESSAGE_INDEX and self._chunk:
+            fields = Fields(self.window.read(body, min(length, 6)))
+            channel_id = fields.u16()
+            self._indexed[channel_id] += fields.u32() // 16
+            return
+        self.close_chunk(offset, trust_indexes=opcode == records.CHUNK)
+        if opcode == records.MESSAGE:
+            channel_id, _, time, _ = Fields(self.window.read(body, min(length, MESSAGE_HEAD.size))).unpack(MESSAGE_HEAD)
+            if not self._run_times or offset - self._run_start > _LOOSE_RUN_BYTES:
+                self.close_run()
+                self._run_start = offset
+            self._run_end = body + length
+            self._run_times.append(time)
+            self._run_channels.append(channel_id)
+        elif opcode in (records.SCHEMA, records.CHANNEL):
+            where = f"{self.file.path}: the size in bytes of the record at offset {offset}"
+            enforce(self.settings.limits, "max_record_bytes", length, where)
+            self.definitions.add(opcode, self.window.read(body, length))
+        elif opcode == records.CHUNK:
+            self.close_run()
+            self._chunk = offset, ChunkHead.parse(self.window.read(body, min(length, _CHUNK_HEAD_BYTES)))
+        elif opcode in self.spans:
+            self.spans[opcode].append((offset, PREFIX.size + length))
+
+    def close_run(self) -> None:
+        if self._run_times:
+            size, times = self._run_end - self._run_start, self._run_times
+            last = records.check_time(self.file.path, max(times))
+            channel_ids = frozenset(self._run_channels)
+            self.chunks.append(ChunkEntry(self._run_start, size, size, min(times), last, channel_ids, loose=True))
+            self.counts.update(self._run_channels)
+            self._run_times, self._run_channels = [], []
+
+    def close_chunk(self, end: int, trust_indexes: bool) -> None:
+        """Message indexes say what a chunk holds, so it is opened only where they are absent or may be cut short."""
+        if not self._chunk:
+            return
+        (offset, head), counts = self._chunk, +self._indexed
+        self._chunk, self._indexed = None, Counter()
+        start, last = head.start, head.last
+        where = f"{self.file.path}: the chunk at offset {offset}"
+        plausible = start <= last and head.size <= self.settings.limits.max_chunk_bytes
+        if not (trust_indexes and plausible and counts and all(channel in self.definitions for channel in counts)):
+            try:
+                enforce(self.settings.limits, "max_chunk_bytes", end - offset, f"{where}: its size in bytes")
+                content, _ = open_chunk(self.window.read(offset, end - offset), where, self.settings.limits)
+                for opcode, body_start, body_end in records.walk(content):
+                    if opcode in (records.SCHEMA, records.CHANNEL):
+                        self.definitions.add(opcode, content[body_start:body_end])
+                rows = message_rows(content, memoryview(b""), (), self.file.path)
+            except (Malformed, LimitError) as error:
+                failure = error if isinstance(error, LimitError) else DamageError(f"{where} is damaged: {error}.")
+                self.settings.skip_or_raise(self.file.path, f"chunk {offset}", failure, "Its messages are left out")
+                if start <= last < records.MAX_TIME:
+                    # It stays listed, so that readers know of the hole.
+                    self.chunks.append(ChunkEntry(offset, end - offset, end - offset, start, last, None))
+                return
+            if not len(rows):
+                return
+            channel_ids, numbers = np.unique(rows["channel_id"], return_counts=True)
+            counts = Counter(dict(zip(channel_ids.tolist(), numbers.tolist(), strict=True)))
+            start, last = int(rows["log_time"].min()), int(rows["log_time"].max())
+        records.check_time(self.file.path, last)
+        self.chunks.append(ChunkEntry(offset, end - offset, head.size, start, last, frozenset(counts)))
+        self.counts.update(counts)
+
+
+def rebuild_index(file: File, settings: Settings, closed: bool) -> FileIndex:
+    """`closed` says that the file has its footer, so a broken record is damage and not the place where it was cut."""
+    state = _Pass(file, settings)
+    if state.window.read(0, len(MAGIC)) != MAGIC:
+        raise McapError(f"{file.path}: {describe_foreign(bytes(state.window.read(0, 256)))}")
+    offset, broken = len(MAGIC), None
+    try:
+        while True:
+            opcode, length = Fields(state.window.read(offset, PREFIX.size)).unpack(PREFIX)
+            if opcode == records.FOOTER and closed and offset + PREFIX.size + length + len(MAGIC) == file.size:
+                break
+            if not opcode or offset + PREFIX.size + length > file.size:
+                raise Malformed(f"it claims {length:,} bytes, of a file of {file.size:,}")
+            if opcode == records.DATA_END and state.chunks and not state.definitions.lacks_schemas():
+                break
+            state.add(opcode, offset, length)
+            offset += PREFIX.size + length
+    except Malformed as error:
+        broken = error
+    state.close_chunk(offset, trust_indexes=False)
+    state.close_run()
+    try:
+        channels = state.definitions.channels()
+    except Malformed as error:
+        raise McapError(f"{file.path}: a schema or channel record is damaged: {error}. Copy the file again.") from None
+
+    if broken and offset == len(MAGIC):
+        raise McapError(f"{file.path}: it ends inside its header, so it holds no message. Copy or record it again.")
+    if broken and closed:
+        damage = DamageError(f"{file.path}: the record at offset {offset} is damaged: {broken}.")
+        settings.skip_or_raise(file.path, "record", damage, "The rest of the file is left out")
+    if orphans := sorted(state.counts.keys() - channels.keys()):
+        damage = DamageError(f"{file.path}: messages use channel {orphans[0]}, which no readable record defines.")
+        settings.skip_or_raise(file.path, "channel", damage, "They are left out")
+    if not closed:
+        settings.warner.warn(file.path, "cut short", _describe_cut(state.chunks, file.size - offset))
+    spans = state.spans
+    return FileIndex(
+        file,
+        b"",
+        channels,
+        state.chunks,
+        state.counts,
+        spans[records.METADATA],
+        spans[records.ATTACHMENT],
+        from_summary=False,
+        cut_at=None if closed else offset,
+    )
+
+
+def _describe_cut(chunks: list[ChunkEntry], unread: int) -> str:
+    last = max((chunk.last for chunk in chunks), default=None)
+    ending = (
+        "It holds no whole message"
+        if last is None
+        else f"It ends at log time {last} ({datetime.fromtimestamp(last // 10**9, UTC):%Y-%m-%d %H:%M:%S} UTC)"
+    )
+    return (
+        f"the file is cut short (truncated, with no footer), as when a recorder dies. {ending}, and its last "
+        f"{unread:,} bytes are not read. `mcap recover` writes a copy with an index."
+    )

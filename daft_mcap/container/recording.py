@@ -1,0 +1,150 @@
+"""One file, or a bag's splits, as one table of chunks."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from daft_mcap.container.cache import Recent
+from daft_mcap.container.channel import Channel
+from daft_mcap.container.discovery import Location, split_path
+from daft_mcap.container.index import FileIndex
+from daft_mcap.container.settings import Settings
+from daft_mcap.container.summary import read_index
+from daft_mcap.container.unpacked import UnpackedFile
+from daft_mcap.errors import McapError
+
+CHUNK = np.dtype(
+    [
+        ("start", "i8"),
+        ("last", "i8"),
+        ("offset", "i8"),
+        ("length", "i8"),
+        ("size", "i8"),
+        ("position", "i8"),
+        ("channel_set", "i4"),
+        ("part", "i4"),
+        ("loose", "?"),
+    ]
+)
+"""`start` and `last` are log times, both inclusive. `size` is uncompressed; `position` is the sum of those before."""
+
+_TRAVELS_WHOLE = 2048
+_reopened: Recent[Recording] = Recent(4_000_000)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A file of the recording. Its chunks are in the recording's table, and not in `index`."""
+
+    index: FileIndex
+    channel_ids: Mapping[int, int]
+    """From the file's ids to the recording's."""
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """Immutable, and cheap to pickle. `start_ns` is the first message's time, and `end_ns` one past the last's."""
+
+    path: str
+    digest: bytes
+    channels: Mapping[int, Channel]
+    parts: tuple[Part, ...]
+    chunks: np.ndarray
+    channel_sets: tuple[frozenset[int] | None, ...]
+    start_ns: int
+    end_ns: int
+    settings: Settings
+
+    @property
+    def name(self) -> str:
+        return split_path(self.path)[1]
+
+    @property
+    def key(self) -> tuple[str, bytes, str]:
+        """Tells this version of this recording from any other, in caches."""
+        return self.path, self.digest, self.parts[0].index.file.version
+
+    def channel_ids(self, topics: Collection[str]) -> frozenset[int]:
+        return frozenset(channel.id for channel in self.channels.values() if channel.topic in topics)
+
+    def chunks_with(self, channel_ids: Collection[int], start_ns: int, end_ns: int) -> np.ndarray:
+        """The numbers of the chunks that may hold a message of these channels in `[start_ns, end_ns)`."""
+        start_ns, end_ns = max(start_ns, self.start_ns), min(end_ns, self.end_ns)
+        if start_ns >= end_ns or not channel_ids:
+            return np.empty(0, np.intp)
+        holds = np.array([ids is None or not ids.isdisjoint(channel_ids) for ids in self.channel_sets])
+        chunks = self.chunks
+        return np.flatnonzero(holds[chunks["channel_set"]] & (chunks["start"] < end_ns) & (chunks["last"] >= start_ns))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A long recording has thousands of tasks. Each worker reads its summary once, so that no task carries it.
+        if len(self.chunks) > _TRAVELS_WHOLE and all(part.index.from_summary for part in self.parts):
+            return _reopen, (
+                Location(self.path, tuple(part.index.file for part in self.parts)),
+                self.key,
+                self.settings,
+            )
+        return Recording, tuple(vars(self).values())
+
+
+def _reopen(location: Location, key: tuple[str, bytes, str], settings: Settings) -> Recording:
+    if (recording := _reopened.get((key, settings))) is None:
+        recording = open_recording(location, settings)
+        _reopened.put((key, settings), recording, len(recording.chunks))
+    return recording
+
+
+def open_recording(location: Location, settings: Settings) -> Recording:
+    """Reads the summaries. A split that cannot be read is subject to `on_error`; a lone file raises."""
+    indexes = []
+    for file in location.files:
+        if file.path.lower().endswith((".zstd", ".zst")) and not isinstance(file, UnpackedFile):
+            file = UnpackedFile(file, settings.limits)
+        try:
+            indexes.append(read_index(file, settings))
+        except McapError as error:
+            if not settings.skip_errors or (file.path == location.files[-1].path and not indexes):
+                raise
+            settings.skip_or_raise(file.path, "file", error, "This split is left out")
+
+    channels: dict[int, Channel] = {}
+    known: dict[object, int] = {}
+    sets: dict[frozenset[int] | None, int] = {}
+    parts, rows, position = [], [], 0
+    for number, index in enumerate(indexes):
+        ids = _unify(index.channels, channels, known)
+        set_numbers = {
+            own: sets.setdefault(own and frozenset(ids[one] for one in own if one in ids), len(sets))
+            for own in dict.fromkeys(entry.channel_ids for entry in index.chunks)
+        }
+        for offset, length, size, start, last, own, loose in index.chunks:
+            rows.append((start, last, offset, length, size, position, set_numbers[own], number, loose))
+            position += size
+        parts.append(Part(replace(index, chunks=[]), ids))
+    digest = hashlib.sha256(b"".join(index.digest for index in indexes)).digest()
+    start_ns, end_ns = min((row[0] for row in rows), default=0), max((row[1] + 1 for row in rows), default=0)
+    table = np.array(rows, CHUNK)
+    return Recording(location.path, digest, channels, tuple(parts), table, tuple(sets), start_ns, end_ns, settings)
+
+
+def _unify(own: Mapping[int, Channel], channels: dict[int, Channel], known: dict[object, int]) -> dict[int, int]:
+    """Splits number their channels independently. The nth channel of a topic and schema is the same in each."""
+    ids = {}
+    seen: Counter[object] = Counter()
+    for channel in own.values():
+        kind = channel.topic, channel.message_encoding, channel.schema_name, channel.schema_data
+        seen[kind] += 1
+        if (kind, seen[kind]) not in known:
+            if channel.id in channels:
+                free = next(number for number in range(1, 1 << 16) if number not in channels and number not in own)
+                channels[free], known[kind, seen[kind]] = replace(channel, id=free), free
+            else:
+                channels[channel.id], known[kind, seen[kind]] = channel, channel.id
+        ids[channel.id] = known[kind, seen[kind]]
+    return ids

@@ -1,0 +1,30 @@
+"""The choices that apply to every read of one call."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from daft_mcap.errors import McapError, Warner
+from daft_mcap.limits import Limits
+from daft_mcap.storage import StorageOptions
+
+
+class DamageError(McapError):
+    """Part of a file is damaged. The rest can be read."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    storage: StorageOptions = field(default_factory=StorageOptions)
+    limits: Limits = field(default_factory=Limits)
+    skip_errors: bool = False
+    warner: Warner = field(default_factory=Warner)
+
+    def skip_or_raise(self, path: str, cause: str, error: McapError, outcome: str) -> None:
+        """Applies `on_error`. `outcome` says what skipping does, such as "The file is left out"."""
+        if self.skip_errors:
+            self.warner.warn(path, cause, f"{str(error).removeprefix(path + ': ')} {outcome}.")
+        elif isinstance(error, DamageError):
+            raise DamageError(f'{error} Copy the file again, or pass on_error="skip" to read the rest.') from None
+        else:
+            raise error

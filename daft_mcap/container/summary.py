@@ -1,0 +1,124 @@
+"""Reads a file's index from its summary section."""
+
+from __future__ import annotations
+
+import hashlib
+import struct
+from dataclasses import replace
+from functools import lru_cache
+
+from zlib_ng import zlib_ng
+
+from daft_mcap.container import records
+from daft_mcap.container.index import ChunkEntry, FileIndex, Span
+from daft_mcap.container.rebuild import rebuild_index
+from daft_mcap.container.records import MAGIC, PREFIX, Definitions, Fields, Malformed
+from daft_mcap.container.settings import DamageError, Settings
+from daft_mcap.limits import enforce
+from daft_mcap.storage import Buffer, File
+
+TAIL_BYTES = 32 << 10
+"""The first read of a file. It holds the whole summary of most short recordings."""
+
+_FOOTER = struct.Struct("<BQQQI8s")
+_CRC_AND_MAGIC = 12
+_CHUNK_PLACE = struct.Struct("<QQQQ")
+_SPAN = struct.Struct("<QQ")
+_TOTALS = struct.Struct("<QHIIIIQQ")
+_INDEX_RECORD_BYTES, _INDEX_ENTRY_BYTES = 15, 16
+# Part of `row_id`: these never change.
+_DIGEST_EDGE = 16 << 10
+
+
+def read_index(file: File, settings: Settings) -> FileIndex:
+    """From the summary where it describes every message, and otherwise from one pass over the file."""
+    tail = file.tail(TAIL_BYTES)
+    opcode, length, start, _, crc, magic = _FOOTER.unpack(bytes(tail[-_FOOTER.size :]).rjust(_FOOTER.size, b"\0"))
+    closed = (opcode, length, magic) == (records.FOOTER, _FOOTER.size - PREFIX.size - len(MAGIC), MAGIC)
+    if closed and start:
+        try:
+            summary = _summary_bytes(file, tail, start, crc, settings)
+            digest = _digest(file, summary)
+            return _parse(file, digest, start, memoryview(summary)[: -_FOOTER.size]) or replace(
+                rebuild_index(file, settings, closed), digest=digest
+            )
+        except Malformed as error:
+            damage = DamageError(f"{file.path}: the summary at offset {start} is damaged: {error}.")
+            settings.skip_or_raise(file.path, "summary", damage, "The index is rebuilt from the data")
+    index = rebuild_index(file, settings, closed)
+    return replace(index, digest=_digest(file, file.read(0, _DIGEST_EDGE), tail[-_DIGEST_EDGE:]))
+
+
+def _digest(file: File, *parts: Buffer) -> bytes:
+    digest = hashlib.sha256(file.size.to_bytes(8, "little"))
+    for part in parts:
+        digest.update(part)
+    return digest.digest()
+
+
+def _summary_bytes(file: File, tail: Buffer, start: int, crc: int, settings: Settings) -> Buffer:
+    length = file.size - start
+    if length < _FOOTER.size:
+        raise Malformed(f"it would begin past the end of the file's {file.size:,} bytes")
+    enforce(settings.limits, "max_summary_bytes", length, f"{file.path}: the size in bytes of the summary")
+    summary = tail[-length:] if length <= len(tail) else b"".join([file.read(start, length - len(tail)), tail])
+    if crc and zlib_ng.crc32(memoryview(summary)[:-_CRC_AND_MAGIC]) != crc:
+        raise Malformed("its CRC does not match")
+    return summary
+
+
+@lru_cache(maxsize=4096)
+def _shared(channel_ids: tuple[int, ...]) -> frozenset[int] | None:
+    return frozenset(channel_ids) or None
+
+
+def _parse(file: File, digest: bytes, data_end: int, summary: memoryview) -> FileIndex | None:
+    definitions = Definitions()
+    chunks: dict[int, ChunkEntry] = {}
+    spans: dict[int, list[Span]] = {records.METADATA_INDEX: [], records.ATTACHMENT_INDEX: []}
+    totals, counts, indexed_messages = None, None, 0
+    for opcode, begin, end in records.walk(summary):
+        fields = Fields(summary[begin:end])
+        if opcode == records.CHUNK_INDEX:
+            start, last, offset, length = fields.unpack(_CHUNK_PLACE)
+            channel_ids, index_length = tuple(fields.by_channel()), fields.u64()
+            fields.sized()
+            size = fields.unpack(_SPAN)[1]
+            if offset + length + index_length > data_end or start > last or size >> 48:
+                raise Malformed(f"its entry for the chunk at offset {offset} claims more than the file holds")
+            records.check_time(file.path, last)
+            indexed_messages += (index_length - _INDEX_RECORD_BYTES * len(channel_ids)) // _INDEX_ENTRY_BYTES
+            chunks[offset] = ChunkEntry(offset, length + index_length, size, start, last, _shared(channel_ids))
+        elif opcode in (records.SCHEMA, records.CHANNEL):
+            definitions.add(opcode, summary[begin:end])
+        elif opcode in spans:
+            offset, length = fields.unpack(_SPAN)
+            spans[opcode].append((offset, length))
+        elif opcode == records.STATISTICS:
+            totals, counts = fields.unpack(_TOTALS), fields.by_channel()
+
+    channels, entries = definitions.channels(), sorted(chunks.values())
+    listed = {entry.channel_ids for entry in entries}
+    if not entries or not channels or definitions.lacks_schemas():
+        return None
+    if any(ids and not ids <= channels.keys() for ids in listed) or not channels.keys() >= (counts or {}).keys():
+        return None
+    # Writers give a chunk without messages the times 0 and 0, and no message indexes.
+    blank = [entry for entry in entries if entry.channel_ids is None and entry.last == 0]
+    if listed != {None}:
+        entries = [entry for entry in entries if entry not in blank]
+        if totals and indexed_messages != totals[0] and all(entry.channel_ids for entry in entries):
+            return None
+    elif blank:
+        return None
+    metadata, attachments = spans[records.METADATA_INDEX], spans[records.ATTACHMENT_INDEX]
+    return FileIndex(
+        file,
+        digest,
+        channels,
+        entries,
+        counts if totals and counts and sum(counts.values()) == totals[0] else None,
+        metadata if totals and len(metadata) == totals[4] else None,
+        attachments if totals and len(attachments) == totals[3] else None,
+        from_summary=True,
+    )
