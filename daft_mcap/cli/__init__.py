@@ -1,0 +1,68 @@
+"""The `daft-mcap` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from daft_mcap import __version__
+from daft_mcap.errors import McapError, McapWarning
+
+# Each module has `add_arguments(parser)` and `run(arguments) -> int`. Only the chosen one is imported.
+_COMMANDS = {
+    "demo": ("demo", "write synthetic episodes and run the whole job on them"),
+    "info": ("info", "show what recordings hold, and what is wrong with them"),
+    "prepare": ("prepare", "turn recordings into labelled training shards; a rerun resumes"),
+    "to-lerobot": ("to_lerobot", "convert recordings to a LeRobot dataset"),
+    "from-lerobot": ("from_lerobot", "convert a LeRobot dataset to recordings"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="daft-mcap", description="Training data from MCAP robot recordings.")
+    parser.add_argument("--version", action="version", version=f"daft-mcap {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (module_name, summary) in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
+        if words[:1] == [name]:
+            module = import_module(f"{__name__}.{module_name}")
+            module.add_arguments(command)
+    arguments = parser.parse_args(words)
+
+    usual_format = warnings.formatwarning
+    warnings.formatwarning = lambda message, category, *rest: (  # type: ignore[assignment]
+        f"daft-mcap: warning: {message}\n" if category is McapWarning else usual_format(message, category, *rest)
+    )
+    try:
+        return int(module.run(arguments))
+    except KeyboardInterrupt:
+        print("daft-mcap: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except Exception as error:
+        if os.environ.get("DAFT_MCAP_TRACEBACK"):
+            raise
+        print(f"daft-mcap: {_describe(error)}", file=sys.stderr)
+        return 1
+    finally:
+        warnings.formatwarning = usual_format
+
+
+def _describe(error: BaseException) -> str:
+    """Daft and Ray wrap an error from a worker, so ours is looked for among the causes."""
+    link: BaseException | None = error
+    while link is not None:
+        inner = getattr(link, "cause", None)
+        if isinstance(link, McapError) and not isinstance(inner, BaseException):
+            return str(link)
+        link = inner if isinstance(inner, BaseException) else link.__cause__
+    if isinstance(error, ValueError | TypeError | OSError):
+        return str(error)
+    return f"{type(error).__name__}: {error} (set DAFT_MCAP_TRACEBACK=1 for the traceback)"

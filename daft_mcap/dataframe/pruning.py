@@ -1,0 +1,126 @@
+"""What a pushed-down filter says about the episodes and times that are worth reading."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from daft import Expression
+from daft.expressions import ExpressionsProjection, ExpressionVisitor
+from daft.io.pushdowns import Pushdowns
+from daft.recordbatch import RecordBatch
+
+from daft_mcap.scan.episodes import Episode
+from daft_mcap.timeline.spans import ALWAYS, Spans, intersection, union
+from daft_mcap.timeline.units import FOREVER
+
+_PLACE = "daft_mcap:place"
+
+
+@dataclass(frozen=True)
+class _Node:
+    name: str
+    arguments: Sequence[Any] = ()
+
+
+class _Peek(ExpressionVisitor[_Node]):
+    """An expression's outermost operation. What it does not know, it calls "other"."""
+
+    def visit_(self, name: str, args: list[Expression]) -> _Node:
+        return _Node(name, args)
+
+    def visit_col(self, name: str) -> _Node:
+        return _Node("col", [name])
+
+    def visit_lit(self, value: Any) -> _Node:
+        return _Node("lit", [value])
+
+    def visit_function(self, name: str, args: list[Expression]) -> _Node:
+        return _Node(name, args)
+
+    def _other(self, *_: Any) -> _Node:
+        return _Node("other")
+
+    visit_alias = visit_cast = visit_try_cast = visit_coalesce = _other  # type: ignore[assignment]
+
+    def __getattr__(self, name: str) -> Any:
+        return lambda *arguments: _Node(name.removeprefix("visit_"), arguments)
+
+
+def _peek(expression: Expression) -> _Node:
+    try:
+        return _Peek().visit(expression)
+    except ValueError:
+        return _Node("other")
+
+
+def _conjuncts(expression: Expression) -> list[Expression]:
+    node = _peek(expression)
+    return [part for side in node.arguments for part in _conjuncts(side)] if node.name == "and" else [expression]
+
+
+def matching_episodes(episodes: list[Episode], table: pa.Table | None, filters: Expression) -> list[Episode]:
+    """Applies the parts of a filter that need only `path` and the episode table's columns."""
+    known = {"path", *([] if table is None else table.column_names)}
+    usable = [part for part in _conjuncts(filters) if set() < Pushdowns(part).filter_required_column_names() <= known]
+    if not usable or not episodes:
+        return episodes
+    columns = {"path": pa.array([episode.recording.path for episode in episodes], pa.large_string())}
+    if table is not None:
+        columns.update(zip(table.column_names, table.take([one.row for one in episodes]).columns, strict=True))
+    places = pa.table({**columns, _PLACE: np.arange(len(episodes))})
+    kept = RecordBatch.from_arrow_table(places).filter(_expressions(usable)).to_arrow_table()[_PLACE]
+    return [episodes[place] for place in kept.to_pylist()]
+
+
+def _expressions(parts: list[Expression]) -> ExpressionsProjection:
+    return ExpressionsProjection([part.alias(str(number)) for number, part in enumerate(parts)])
+
+
+def keep_rows(batch: RecordBatch, filters: Expression) -> RecordBatch:
+    return batch.filter(_expressions([filters]))
+
+
+_MIRRORED = {"less_than": "greater_than", "less_than_or_equal": "greater_than_or_equal", "equal": "equal"}
+_MIRRORED |= {mirrored: name for name, mirrored in _MIRRORED.items()}
+
+
+def matching_times(filters: Expression, time_columns: Mapping[str, int]) -> Spans:
+    """The times outside which no row passes. `time_columns` gives each column's distance from the row's time."""
+    node = _peek(filters)
+    if node.name in ("and", "or"):
+        left, right = (matching_times(side, time_columns) for side in node.arguments)
+        return intersection(left, right) if node.name == "and" else union([*left, *right])
+    if node.name == "is_in":
+        column, items = node.arguments
+        return union(span for item in items for span in _compared("equal", column, item, time_columns))
+    if node.name == "between":
+        column, low, high = node.arguments
+        above = _compared("greater_than_or_equal", column, low, time_columns)
+        return intersection(above, _compared("less_than_or_equal", column, high, time_columns))
+    if node.name in _MIRRORED:
+        left, right = node.arguments
+        mirrored = _compared(_MIRRORED[node.name], right, left, time_columns)  # type: ignore[arg-type]
+        return intersection(_compared(node.name, left, right, time_columns), mirrored)  # type: ignore[arg-type]
+    return ALWAYS
+
+
+def _compared(how: str, left: Expression, right: Expression, time_columns: Mapping[str, int]) -> Spans:
+    column, literal = _peek(left), _peek(right)
+    if column.name != "col" or column.arguments[0] not in time_columns:
+        return ALWAYS
+    if literal.name != "lit" or type(literal.arguments[0]) is not int:
+        return ALWAYS
+    time = literal.arguments[0] - time_columns[column.arguments[0]]
+    return [
+        {
+            "equal": (time, time + 1),
+            "less_than": (-FOREVER, time),
+            "less_than_or_equal": (-FOREVER, time + 1),
+            "greater_than": (time + 1, FOREVER),
+            "greater_than_or_equal": (time, FOREVER),
+        }[how]
+    ]

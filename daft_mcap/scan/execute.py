@@ -1,0 +1,47 @@
+"""Reads the pieces of a task."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from daft_mcap.container import Reader
+from daft_mcap.scan.episodes import Catalog
+from daft_mcap.scan.rows import Batch, Piece, RowSource
+
+_LOOK_BACK_NS = 10**10
+
+
+def all_columns(source: RowSource, catalog: Catalog) -> dict[str, pa.DataType | None]:
+    """`path`, the source's columns, and the episode table's."""
+    columns: dict[str, pa.DataType | None] = {"path": pa.large_string(), **source.columns}
+    for field in [] if catalog.columns is None else catalog.columns.schema:
+        if field.name in columns:
+            raise ValueError(
+                f"The table of episodes has a column {field.name!r}, and so have the rows read from it. "
+                "Rename or drop that column of the table."
+            )
+        columns[field.name] = field.type
+    return columns
+
+
+def read_pieces(
+    source: RowSource, pieces: Iterable[Piece], columns: Collection[str], table: pa.Table | None, first_row: int = 0
+) -> Iterator[Batch]:
+    """`table` holds the episode table's columns from its row `first_row` on."""
+    reader = None
+    for piece in pieces:
+        recording = piece.episode.recording
+        if reader is None or reader.recording is not recording:
+            reader = Reader(recording)
+        reader.keep_only(max(piece.start_ns, piece.episode.start_ns) - _LOOK_BACK_NS, piece.episode.end_ns)
+        for batch in source.read(piece, reader, columns):
+            added = {}
+            if "path" in columns:
+                added["path"] = pa.repeat(pa.scalar(recording.path, pa.large_string()), batch.length)
+            for name in [] if table is None else table.column_names:
+                if table is not None and name in columns:
+                    added[name] = table[name].chunk(0).take(np.full(batch.length, piece.episode.row - first_row))
+            yield Batch(batch.length, {**batch.columns, **added})

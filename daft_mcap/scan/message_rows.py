@@ -1,0 +1,102 @@
+"""A row per message."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daft_mcap.container import Messages, Reader, Recording
+from daft_mcap.scan.episodes import Episode
+from daft_mcap.scan.ids import content_hash
+from daft_mcap.scan.rows import Batch, Piece, RowSource
+
+_GUESSED_MESSAGE_BYTES = 1024
+
+
+class PerMessage(RowSource):
+    """The planning that all sources with a row per message share."""
+
+    def __init__(self, topics: Sequence[str]) -> None:
+        self.topics = frozenset(topics)
+        self.time_columns = {"log_time": 0}
+
+    def describe(self) -> str:
+        return f"a row per message of {len(self.topics)} topics"
+
+    def channel_ids(self, recording: Recording) -> Collection[int]:
+        return recording.channel_ids(self.topics)
+
+    def estimate_rows(self, episode: Episode) -> float:
+        recording, ids = episode.recording, self.channel_ids(episode.recording)
+        if any(part.index.counts is None for part in recording.parts):
+            return float(recording.chunks["size"].sum()) / _GUESSED_MESSAGE_BYTES
+        counts = (
+            (part.channel_ids.get(own), n) for part in recording.parts for own, n in (part.index.counts or {}).items()
+        )
+        return sum(n for channel_id, n in counts if channel_id in ids) * share_read(episode)
+
+    def span(self, piece: Piece) -> tuple[int, int]:
+        return max(piece.start_ns, piece.episode.start_ns), min(piece.end_ns, piece.episode.end_ns)
+
+    def messages(self, piece: Piece, reader: Reader) -> Messages:
+        return reader.between(self.channel_ids(reader.recording), *self.span(piece))
+
+
+def share_read(episode: Episode) -> float:
+    recording = episode.recording
+    return (episode.end_ns - episode.start_ns) / max(recording.end_ns - recording.start_ns, 1)
+
+
+def message_column(name: str, messages: Messages, recording: Recording) -> pa.Array:
+    """`topic`, `data`, or one of the numbers in a message's header."""
+    if name == "data":
+        return messages.payloads()
+    if name == "topic":
+        places = np.zeros(max(recording.channels, default=0) + 1, np.int32)
+        places[list(recording.channels)] = np.arange(len(recording.channels))
+        topics = pa.array([channel.topic for channel in recording.channels.values()], pa.large_string())
+        return topics.take(places[messages.channel_id])
+    return pa.array(np.ascontiguousarray(messages.rows[name]))
+
+
+MESSAGE_COLUMNS = {
+    "topic": pa.large_string(),
+    "log_time": pa.int64(),
+    "publish_time": pa.int64(),
+    "sequence": pa.uint32(),
+    "channel_id": pa.uint16(),
+    "data": pa.large_binary(),
+}
+
+
+class MessageRows(PerMessage):
+    """Messages, still encoded."""
+
+    def __init__(self, topics: Sequence[str]) -> None:
+        super().__init__(topics)
+        self.columns = {name: kind for name, kind in MESSAGE_COLUMNS.items() if name != "channel_id"}
+        self.columns["row_id"] = pa.large_string()
+        self.identity: dict[str, object] = {"rows": "messages"}
+
+    def read(self, piece: Piece, reader: Reader, columns: Collection[str]) -> Iterator[Batch]:
+        if len(messages := self.messages(piece, reader)):
+            yield Batch(len(messages), self.arrays(messages, piece.episode, columns))
+
+    def arrays(self, messages: Messages, episode: Episode, columns: Collection[str]) -> dict[str, pa.Array]:
+        recording = episode.recording
+        arrays = {
+            name: message_column(name, messages, recording)
+            for name in MESSAGE_COLUMNS
+            if name in columns and name in self.columns
+        }
+        if "row_id" in columns:
+            name, digest, nothing = (
+                pa.scalar(text, pa.large_string())
+                for text in (f"{recording.name}#", f"@{content_hash(episode, self.identity)}", "")
+            )
+            positions = pa.array(np.ascontiguousarray(messages.position)).cast(pa.large_string())
+            arrays["row_id"] = pc.binary_join_element_wise(name, positions, digest, nothing)
+        return arrays

@@ -1,0 +1,24 @@
+"""Sets of times, as sorted lists of `[start, end)` that do not touch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from daft_mcap.timeline.units import FOREVER
+
+Spans = Sequence[tuple[int, int]]
+ALWAYS: Spans = ((-FOREVER, FOREVER),)
+
+
+def union(spans: Iterable[tuple[int, int]]) -> Spans:
+    merged: list[tuple[int, int]] = []
+    for start, end in sorted(spans):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(merged[-1][1], end)
+        elif start < end:
+            merged.append((start, end))
+    return merged
+
+
+def intersection(left: Spans, right: Spans) -> Spans:
+    return union((max(a, c), min(b, d)) for a, b in left for c, d in right if a < d and c < b)
