@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(words)
 
     usual_format = warnings.formatwarning
-    warnings.formatwarning = lambda message, category, *rest: (  # type: ignore[assignment]
+    warnings.formatwarning = lambda message, category, *rest: (
         f"daft-mcap: warning: {message}\n" if category is McapWarning else usual_format(message, category, *rest)
     )
     try:

@@ -18,7 +18,7 @@ def inflate_zstd(data: Buffer, at_most: int) -> bytes:
     """Up to `at_most` bytes. Memory grows with what really comes out."""
     parts = []
     try:
-        with zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True) as stream:  # type: ignore[arg-type]
+        with zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True) as stream:
             while at_most and (part := stream.read(min(at_most, _STEP, len(data) * _BEST_RATIO))):
                 parts.append(part)
                 at_most -= len(part)

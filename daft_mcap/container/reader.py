@@ -102,8 +102,8 @@ class Reader:
             elif len(messages):
                 times = np.sort(messages.log_time)
                 breaks = np.sort(np.argsort(np.diff(times))[-4:])
-                spans = zip(times[np.r_[0, breaks + 1]].tolist(), times[np.r_[breaks, -1]].tolist(), strict=True)
-                _occupied.put((key, number), list(spans))
+                busy = zip(times[np.r_[0, breaks + 1]].tolist(), times[np.r_[breaks, -1]].tolist(), strict=True)
+                _occupied.put((key, number), list(busy))
                 parts.append(_within(messages, channel_ids, start_ns, end_ns).detached())
         return parts
 

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 from daft import Expression
 from daft.expressions import ExpressionsProjection, ExpressionVisitor
-from daft.io.pushdowns import Pushdowns
 from daft.recordbatch import RecordBatch
 
 from daft_mcap.scan.episodes import Episode
@@ -27,7 +26,7 @@ class _Node:
 
 
 class _Peek(ExpressionVisitor[_Node]):
-    """An expression's outermost operation. What it does not know, it calls "other"."""
+    """An expression's outermost operation."""
 
     def visit_(self, name: str, args: list[Expression]) -> _Node:
         return _Node(name, args)
@@ -41,10 +40,10 @@ class _Peek(ExpressionVisitor[_Node]):
     def visit_function(self, name: str, args: list[Expression]) -> _Node:
         return _Node(name, args)
 
-    def _other(self, *_: Any) -> _Node:
-        return _Node("other")
+    def _wrapper(self, inner: Any, *_: Any) -> _Node:
+        return _Node("wrapper", [inner])
 
-    visit_alias = visit_cast = visit_try_cast = visit_coalesce = _other  # type: ignore[assignment]
+    visit_alias = visit_cast = visit_try_cast = visit_coalesce = _wrapper  # type: ignore[assignment]
 
     def __getattr__(self, name: str) -> Any:
         return lambda *arguments: _Node(name.removeprefix("visit_"), arguments)
@@ -54,7 +53,24 @@ def _peek(expression: Expression) -> _Node:
     try:
         return _Peek().visit(expression)
     except ValueError:
-        return _Node("other")
+        return _Node("unknown")
+
+
+def columns_of(expression: Expression) -> set[str] | None:
+    """None where Daft cannot say. Daft's own `filter_required_column_names` fails on `is_in`."""
+    found, pending = set(), [expression]
+    while pending:
+        if isinstance(item := pending.pop(), list):
+            pending += item
+        elif isinstance(item, Expression):
+            node = _peek(item)
+            if node.name == "unknown":
+                return None
+            if node.name == "col":
+                found.add(node.arguments[0])
+            elif node.name != "lit":
+                pending += node.arguments
+    return found
 
 
 def _conjuncts(expression: Expression) -> list[Expression]:
@@ -65,7 +81,7 @@ def _conjuncts(expression: Expression) -> list[Expression]:
 def matching_episodes(episodes: list[Episode], table: pa.Table | None, filters: Expression) -> list[Episode]:
     """Applies the parts of a filter that need only `path` and the episode table's columns."""
     known = {"path", *([] if table is None else table.column_names)}
-    usable = [part for part in _conjuncts(filters) if set() < Pushdowns(part).filter_required_column_names() <= known]
+    usable = [part for part in _conjuncts(filters) if set() < (columns_of(part) or set()) <= known]
     if not usable or not episodes:
         return episodes
     columns = {"path": pa.array([episode.recording.path for episode in episodes], pa.large_string())}

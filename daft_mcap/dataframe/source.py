@@ -13,7 +13,7 @@ from daft.io import DataSource, DataSourceTask
 from daft.io.pushdowns import Pushdowns
 from daft.recordbatch import RecordBatch
 
-from daft_mcap.dataframe.pruning import keep_rows, matching_episodes, matching_times
+from daft_mcap.dataframe.pruning import columns_of, keep_rows, matching_episodes, matching_times
 from daft_mcap.errors import format_bytes
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.execute import all_columns, read_pieces
@@ -67,7 +67,8 @@ class _Scan(DataSource):
 
         # Daft leaves the filter's own columns out of the projection, but still needs them.
         wanted = {*(self._columns if pushdowns.columns is None else pushdowns.columns)}
-        wanted |= pushdowns.filter_required_column_names()
+        if pushdowns.filters is not None:
+            wanted.update(columns_of(pushdowns.filters) or self._columns)
         columns = {name: kind for name, kind in self._columns.items() if name in wanted} or {"path": pa.large_string()}
         return [
             _Task(self._source, pieces, columns, *_rows_of(table, pieces), pushdowns.filters, pushdowns.limit)

@@ -22,7 +22,7 @@ def topic_list(name: str, topics: object) -> list[str]:
     listed = list(topics) if isinstance(topics, Iterable) and not isinstance(topics, str | bytes) else [topics]
     if not all(isinstance(topic, str) for topic in listed):
         raise TypeError(f"{name} must be a topic name or a list of them, not {topics!r}.")
-    return listed
+    return [str(topic) for topic in listed]
 
 
 def match_topics(patterns: Sequence[str] | None, recordings: Sequence[Recording]) -> list[str]:

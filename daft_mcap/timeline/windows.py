@@ -56,7 +56,7 @@ class Grid:
         return range(start_ns + (self.origin - start_ns) % self.stride, end_ns, self.stride)
 
     def holding(self, times: np.ndarray, among: range) -> np.ndarray:
-        """The starts, among some, of the windows that hold one of the ascending `times`. Empty stretches cost nothing."""
+        """The starts, among some, of the windows that hold one of the ascending `times`. Silence costs nothing."""
         if not among or not len(times):
             return np.empty(0, np.int64)
         since = times - among[0]
