@@ -242,6 +242,8 @@ def _fault(error: Exception) -> Fault:
     """Takes only the status and the error code from obstore's text, which also quotes URLs and the store's answer."""
     text = str(error)
     spent = re.search(r"after \d+ retries", text) is not None
+    if raised := re.search(r"PyErr \{\s*type: <class '([\w.]+)'", text):
+        return Fault(f"the credentials provider failed: {raised[1]}", final=True)
     if status := re.search(r"status code: (\d{3})", text):
         code = re.search(r"<Code>(\w+)</Code>", text)
         cause = f"HTTP {status[1]} {code[1] if code else ''}".strip()
@@ -251,7 +253,6 @@ def _fault(error: Exception) -> Fault:
         return Fault("HTTP 404", 404)
     for pattern, cause, final in (
         ("redirect without LOCATION", "the bucket is in another region", True),
-        ("External AWS credential provider|PyErr", "the credentials provider failed", True),
         ("InvalidCertificate", "the server's certificate is not trusted", True),
         ("Could not parse path|InvalidPath|empty path segment", "a key has an empty, '.' or '..' part", True),
         ("[Tt]oken request|TokenRequest", "no credentials could be obtained; public data needs anonymous=True", False),

@@ -57,7 +57,8 @@ def s3_endpoint(options: S3Options) -> str | None:
 
 
 def _s3(bucket: str, options: S3Options, common: dict[str, Any]) -> Connection:
-    provider, profile = options.provider, {}
+    provider = options.provider
+    profile: dict[str, str] = {}
     if provider is None and not options.anonymous:
         provider, profile = _s3_keys(options)
     endpoint = s3_endpoint(options) or profile.get("endpoint_url")

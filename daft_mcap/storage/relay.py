@@ -83,7 +83,8 @@ class _Relay:
                 with far:
                     # Not multiprocessing, which forbids a daemon to have children and would import __main__ again.
                     code = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
-                    self._process = subprocess.Popen([sys.executable, "-c", code, *map(str, sys.path)], stdin=far)
+                    command = [sys.executable, "-c", code, *map(str, sys.path)]
+                    self._process = subprocess.Popen(command, stdin=far.fileno())
             near, far = socket.socketpair()
             with far:
                 socket.send_fds(self._door, [b"+"], [far.fileno()])
@@ -109,6 +110,7 @@ def _answer(connection: Connection) -> None:
     with connection, suppress(EOFError, OSError):
         while True:
             message = connection.recv_bytes()
+            answer: tuple[Exception | None, object]
             try:
                 function, args, kwargs = pickle.loads(message)
                 answer = (None, function(*args, **kwargs))

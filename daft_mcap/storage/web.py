@@ -229,7 +229,8 @@ def _receive_range(span: slice, response: urllib3.BaseHTTPResponse, tag: str) ->
 def _receive_copy(resource: Resource, span: slice, response: urllib3.BaseHTTPResponse, tag: str) -> tuple[bytes, Stamp]:
     client = _client()
     with client.lock:
-        copy = client.copies[resource.url, tag] = client.copies.pop((resource.url, tag), None) or _Copy()
+        copy = client.copies.setdefault((resource.url, tag), _Copy())
+        client.copies.move_to_end((resource.url, tag))
         while (
             len(client.copies) > _COPIES or sum(old.size for old in client.copies.values()) - copy.size > _COPIES_BYTES
         ):

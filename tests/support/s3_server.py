@@ -19,6 +19,7 @@ import time
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
+from urllib.request import urlopen
 from uuid import uuid4
 
 KEY_ID = "TESTKEYID4LOOPBACK"
@@ -69,6 +70,7 @@ class S3Server:
         identity = {"name": "test", "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET}], "actions": ["Admin"]}
         (self._folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
         names = [f"{part}.port{grpc}" for part in ("s3", "master", "volume", "filer") for grpc in ("", ".grpc")]
+        self._master_port = others[1]
         return [
             *("weed", "server", "-s3", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.config=s3.json"),
             *("-master.telemetry=false", "-s3.port.iceberg=0", "-master.peers=none"),
@@ -85,13 +87,16 @@ class S3Server:
             try:
                 self.client.put_object(Bucket=self.new_bucket().removeprefix("s3://"), Key="ready", Body=b"yes")
                 return
-            except (BotoCoreError, ClientError):
+            except (BotoCoreError, ClientError, OSError):
                 time.sleep(0.2)
         raise RuntimeError(f"{self.kind} did not start:\n{(self._folder / 'log').read_text()[-3000:]}")
 
     def new_bucket(self, folder=None):
         name = f"bucket-{uuid4().hex[:12]}"
         self.client.create_bucket(Bucket=name)
+        if self.kind == "seaweedfs":
+            # One volume, made now, where the first upload would wait for seven.
+            urlopen(f"http://127.0.0.1:{self._master_port}/vol/grow?collection={name}&count=1", timeout=60).close()
         for path in Path(folder).rglob("*") if folder else ():
             if path.is_file():
                 self.put(f"s3://{name}/{path.relative_to(folder).as_posix()}", path.read_bytes())

@@ -139,7 +139,7 @@ class WebServer(ThreadingHTTPServer):
         tag = "NextMarker" if azure else "NextContinuationToken"
         more = f"<{tag}>{escape(page[-1])}</{tag}>" if len(keys) > len(page) else ""
         if azure:
-            text = f"<EnumerationResults><Prefix>{escape(prefix)}</Prefix><Blobs>{items}</Blobs>{more}</EnumerationResults>"
+            text = f"<EnumerationResults><Blobs>{items}</Blobs>{more}</EnumerationResults>"
         else:
             text = f"<ListBucketResult>{items}{more}</ListBucketResult>"
         return 200, {}, text.encode()

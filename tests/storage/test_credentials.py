@@ -1,0 +1,117 @@
+import pickle
+import re
+from datetime import UTC, datetime, timedelta
+
+import daft
+import pytest
+from daft.io import AzureConfig, GCSConfig, HTTPConfig, HuggingFaceConfig, IOConfig, S3Config, S3Credentials
+
+from daft_mcap.io_config import storage_options
+from daft_mcap.storage import StorageOptions, UnavailableError, open_file
+from daft_mcap.storage.options import AzureOptions, GcsOptions, HttpOptions, HubOptions, Patience
+from tests.support.web_server import WebServer
+
+
+@pytest.fixture
+def server(folder):
+    with WebServer(folder.parent) as server:
+        yield server
+
+
+def read(server, **settings):
+    options = storage_options(IOConfig(s3=S3Config(**{"endpoint_url": server.url, "num_tries": 2, **settings})))
+    open_file("s3://fleet/a.mcap", pickle.loads(pickle.dumps(options))).read(0, 1)
+    return server.requests[-1].headers
+
+
+def signer(headers):
+    """The key id and region that a request was signed with."""
+    return re.search(r"Credential=(\w+)/\d+/([\w-]+)/", headers["Authorization"]).groups()
+
+
+def test_every_setting_of_an_io_config_arrives():
+    options = storage_options(
+        IOConfig(
+            gcs=GCSConfig(credentials="{}", token="g", num_tries=2),
+            azure=AzureConfig("lab", "k", endpoint_url="127.0.0.1:1/", use_ssl=False),
+            http=HTTPConfig(bearer_token="é", retry_initial_backoff_ms=5, connect_timeout_ms=60, read_timeout_ms=700),
+            hf=HuggingFaceConfig(token="h"),
+            disable_suffix_range=True,
+        )
+    )
+    assert options == StorageOptions(
+        gcs=GcsOptions("{}", "g", patience=Patience(tries=2)),
+        azure=AzureOptions("lab", "http://127.0.0.1:1", "k"),
+        http=HttpOptions("é", Patience(first_backoff_s=0.005, connect_timeout_s=0.06, read_timeout_s=0.7)),
+        hub=HubOptions("h"),
+        suffix_ranges=False,
+    )
+    assert storage_options(IOConfig(http=HTTPConfig(num_tries=3))).http == HttpOptions(None, Patience(tries=3))
+
+
+def test_none_is_dafts_default(server):
+    assert storage_options(None) == StorageOptions()
+    with daft.planning_config_ctx(default_io_config=server.io_config()):
+        assert storage_options(None) == storage_options(server.io_config()) != StorageOptions()
+
+
+def test_a_wrong_type_is_refused_without_showing_it():
+    with pytest.raises(TypeError, match=r"^io_config must be a daft.io.IOConfig or None, not a dict.$"):
+        storage_options({"secret": "hidden"})
+
+
+def test_the_environment_serves_where_io_config_is_silent(server, monkeypatch):
+    for name, value in {"ACCESS_KEY_ID": "ENV", "SECRET_ACCESS_KEY": "s", "SESSION_TOKEN": "t"}.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-2")
+    headers = read(server)
+    assert (signer(headers), headers["x-amz-security-token"]) == (("ENV", "eu-west-2"), "t")
+    headers = read(server, key_id="GIVEN", access_key="s", region_name="us-west-1")
+    assert (signer(headers), headers["x-amz-security-token"]) == (("GIVEN", "us-west-1"), None)
+    assert "Authorization" not in read(server, anonymous=True)
+
+
+def test_profiles_are_read(server, tmp_path):
+    keys = "[{}]\naws_access_key_id={}\naws_secret_access_key=s\n"
+    (tmp_path / "aws-credentials").write_text(keys.format("default", "USUAL") + keys.format("lab", "LAB"))
+    (tmp_path / "aws-config").write_text("[profile lab]\nregion=eu-north-1\n")
+    assert signer(read(server)) == ("USUAL", "us-east-1")
+    assert signer(read(server, profile_name="lab")) == ("LAB", "eu-north-1")
+    with pytest.raises(UnavailableError, match="ProfileNotFound"):
+        read(server, profile_name="nope")
+
+
+def test_with_no_credentials_a_public_bucket_reads_and_a_private_one_says_why_not(server):
+    assert "Authorization" not in read(server)
+    server.fault = lambda request: 403
+    with pytest.raises(UnavailableError, match="no credentials were found"):
+        read(server)
+
+
+def test_a_provider_is_asked_again_when_its_keys_expire(server, tmp_path):
+    (current := tmp_path / "key").write_text("OLD")
+
+    def provider():
+        return S3Credentials(current.read_text(), "s", expiry=datetime.now(UTC) - timedelta(seconds=1))
+
+    assert signer(read(server, credentials_provider=provider))[0] == "OLD"
+    current.write_text("NEW")
+    assert signer(read(server, credentials_provider=provider))[0] == "NEW"
+    current.unlink()
+    with pytest.raises(UnavailableError, match=r"credentials provider failed: FileNotFoundError"):
+        read(server, credentials_provider=provider)
+
+
+def test_a_bucket_in_another_region_is_found(server):
+    answer = server.answer
+
+    def regional(request):
+        at_home = "/ap-south-1/" in request.headers.get("Authorization", "")
+        return answer(request) if at_home else (301, {"x-amz-bucket-region": "ap-south-1"}, b"")
+
+    server.answer = regional
+    assert signer(read(server, key_id="K", access_key="s")) == ("K", "ap-south-1")
+
+
+def test_requester_pays_is_declared(server):
+    assert read(server, key_id="K", access_key="s", requester_pays=True)["x-amz-request-payer"] == "requester"

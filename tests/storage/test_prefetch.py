@@ -1,0 +1,78 @@
+import threading
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from daft_mcap.storage import prefetch
+from daft_mcap.storage.faults import Fault, persist
+from daft_mcap.storage.options import Patience
+from daft_mcap.storage.prefetch import fetch_ahead, join_neighbours
+
+MIB = 1 << 20
+CONTENT = bytes(range(251)) * 40
+
+
+def settle():
+    deadline = time.monotonic() + 30
+    while prefetch._fetcher().held_bytes and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return prefetch._fetcher().held_bytes
+
+
+@given(st.lists(st.tuples(st.integers(0, 11_000), st.integers(0, 3000))))
+def test_any_ranges_come_back_in_their_order(ranges):
+    fetched = fetch_ahead(lambda offset, length: CONTENT[offset : offset + length], ranges)
+    assert list(fetched) == [CONTENT[offset : offset + length] for offset, length in ranges]
+
+
+def test_neighbours_share_a_request_and_what_lies_between_others_is_not_fetched():
+    touching = [(index * MIB // 2, MIB // 2) for index in range(30)]
+    assert [request.length // MIB for request in join_neighbours(touching)] == [1, 2, 4, 4, 4]
+    apart = [(index * 110_000, 100_000) for index in range(5)]
+    assert [(request.start, request.length) for request in join_neighbours(apart)] == apart
+
+
+def test_requests_are_in_flight_together():
+    together = threading.Barrier(8, timeout=30)
+    assert len(list(fetch_ahead(lambda *_: bytes(together.wait()), [(index * MIB, 10) for index in range(8)]))) == 8
+
+
+def test_a_reader_that_stops_early_wastes_little_and_frees_the_budget():
+    asked = []
+    reader = fetch_ahead(lambda _, length: asked.append(length) or bytes(length), [(i * MIB, MIB) for i in range(999)])
+    next(reader)
+    reader.close()
+    assert settle() == 0
+    assert sum(asked) <= 12 * MIB
+
+
+def test_all_readers_share_one_budget_and_none_is_starved(monkeypatch):
+    monkeypatch.setattr(prefetch, "BUDGET_BYTES", 5000)
+    readers = [fetch_ahead(lambda _, length: bytes(length), [(i * MIB, 1000) for i in range(20)]) for _ in range(10)]
+    held = [prefetch._fetcher().held_bytes for _ in range(20) for reader in readers if next(reader)]
+    assert (len(held), max(held), settle()) == (200, 5000, 0)
+
+
+def test_closing_ends_the_retries_of_requests_made_ahead():
+    failed = threading.Event()
+
+    def fail():
+        failed.set()
+        raise Fault("HTTP 503", 503)
+
+    patience = Patience(tries=1000, first_backoff_s=10)
+    reader = fetch_ahead(lambda offset, _: persist("f", patience, fail) if offset else b"x", [(0, 1), (MIB, 1)])
+    next(reader)
+    assert failed.wait(30)
+    reader.close()
+    assert settle() == 0
+
+
+def test_an_error_comes_in_its_turn():
+    reader = fetch_ahead(lambda offset, _: bytes(1 // (MIB - offset) + 1), [(0, 1), (MIB, 1), (MIB // 2, 1)])
+    assert next(reader) == b"\0"
+    with pytest.raises(ZeroDivisionError):
+        next(reader)
+    assert settle() == 0
