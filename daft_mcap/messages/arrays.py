@@ -15,6 +15,9 @@ Ints: TypeAlias = npt.NDArray[np.int64]
 Bytes: TypeAlias = npt.NDArray[np.uint8]
 Mask: TypeAlias = npt.NDArray[np.bool_]
 
+# With fewer messages than this left to step through, a Python loop costs less than NumPy's calls.
+FEW = 24
+
 
 def unpack(payloads: pa.LargeBinaryArray) -> tuple[Bytes, Ints, Ints]:
     """The bytes behind `payloads`, with the start and the end of each in them."""

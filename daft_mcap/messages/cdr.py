@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -49,13 +50,19 @@ class CdrCodec:
             # Writers differ on whether a message with no fields has its filler byte.
             return structs({}, len(cursor))
         try:
-            return read_messages(node, cursor, selection, max_padding=3)
+            return read_messages(node, replace(cursor), selection, max_padding=3)
         except Malformed:
             if not self._handmade:
                 raise
         # Scripts that pack CDR by hand often count alignment from before the header. Only an exact fit is believed.
         shifted = Cursor(cursor.data, cursor.origins - _HEADER_BYTES, cursor.sizes + _HEADER_BYTES, _HEADER_BYTES)
-        return read_messages(node, shifted, selection, max_padding=0)
+        try:
+            return read_messages(node, shifted, selection, max_padding=0)
+        except Malformed:
+            if len(cursor) == 1:
+                raise
+        halves = np.array_split(np.arange(len(cursor)), 2)
+        return pa.concat_arrays([self._read(kind, cursor.part(rows), selection) for rows in halves])
 
     def _node(self, kind: int) -> Node:
         if kind not in self._nodes:

@@ -7,9 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from daft_mcap.messages.arrays import Bytes, Ints, Mask, gather
-from daft_mcap.messages.faults import Malformed
-
-OVERRUN = "it ends before the fields and lengths that it states"
+from daft_mcap.messages.faults import OVERRUN, Malformed
 
 
 @dataclass(slots=True)

@@ -40,7 +40,7 @@ class Decoder:
 
     @property
     def schema(self) -> pa.Schema:
-        return pa.schema(self.codec.type if pa.types.is_struct(self.codec.type) else [])
+        return pa.schema(list(self.codec.type) if pa.types.is_struct(self.codec.type) else [])
 
     @property
     def stamp_field(self) -> FieldPath | None:

@@ -8,6 +8,8 @@ from daft_mcap.limits import Limits, enforce
 # Types that each name the next twice make 2^depth columns from a few lines of text.
 MAX_FIELDS = 20_000
 
+OVERRUN = "it ends before the fields and lengths that it states"
+
 
 class SchemaError(McapError):
     """A channel's messages cannot be given types."""

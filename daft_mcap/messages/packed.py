@@ -12,13 +12,11 @@ import pyarrow as pa
 
 from daft_mcap.messages import arrays
 from daft_mcap.messages.arrays import Ints
-from daft_mcap.messages.cursor import OVERRUN, Cursor
+from daft_mcap.messages.cursor import Cursor
 from daft_mcap.messages.definitions import Definition, Optional, Repeated, Scalar, Struct, Text
-from daft_mcap.messages.faults import Malformed
+from daft_mcap.messages.faults import OVERRUN, Malformed
 from daft_mcap.messages.selection import Selection, wants, within
 
-# With fewer lists than this left to step through, a Python loop costs less than NumPy's calls.
-_FEW = 24
 _LARGEST = 2**31
 
 
@@ -197,7 +195,7 @@ class _List(Node):
         bounds = arrays.offsets_of(counts)
         starts = np.empty(bounds[-1], np.int64)
         rows, part, rank = np.arange(len(cursor)), cursor, 0
-        while len(rows) >= _FEW:
+        while len(rows) >= arrays.FEW:
             slots, shortest = bounds[rows], int(counts[rows].min())
             for place in range(rank, shortest):
                 starts[slots + place] = part.offset

@@ -1,50 +1,51 @@
-"""Protocol Buffers, parsed by their own library with a descriptor pool for each schema."""
+"""Protocol Buffers, typed by a descriptor pool of each schema's own."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 from importlib import import_module
-from itertools import chain, compress
-from operator import attrgetter, methodcaller
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
-from google.protobuf.descriptor import Descriptor, FieldDescriptor
-from google.protobuf.message import DecodeError, Message
-from google.protobuf.unknown_fields import UnknownFieldSet
+from google.protobuf.descriptor import Descriptor, OneofDescriptor
+from google.protobuf.descriptor import FieldDescriptor as Field
+from google.protobuf.message import DecodeError
 
 from daft_mcap.container import Channel
 from daft_mcap.limits import Limits
 from daft_mcap.messages import arrays
-from daft_mcap.messages.faults import Malformed, check_depth, check_field_count
+from daft_mcap.messages.arrays import Bytes, Ints
+from daft_mcap.messages.faults import OVERRUN, Malformed, check_depth, check_field_count
+from daft_mcap.messages.protobuf_wire import FIXED32, FIXED64, GROUP, LENGTH, VARINT, Spans, join, read_varints, split
 from daft_mcap.messages.selection import Selection, wants, within
 
 _NUMBERS = {
-    FieldDescriptor.CPPTYPE_BOOL: pa.bool_(),
-    FieldDescriptor.CPPTYPE_ENUM: pa.int32(),
-    FieldDescriptor.CPPTYPE_INT32: pa.int32(),
-    FieldDescriptor.CPPTYPE_INT64: pa.int64(),
-    FieldDescriptor.CPPTYPE_UINT32: pa.uint32(),
-    FieldDescriptor.CPPTYPE_UINT64: pa.uint64(),
-    FieldDescriptor.CPPTYPE_FLOAT: pa.float32(),
-    FieldDescriptor.CPPTYPE_DOUBLE: pa.float64(),
+    Field.TYPE_BOOL: (VARINT, "?"),
+    Field.TYPE_ENUM: (VARINT, "i4"),
+    Field.TYPE_INT32: (VARINT, "i4"),
+    Field.TYPE_INT64: (VARINT, "i8"),
+    Field.TYPE_SINT32: (VARINT, "i4"),
+    Field.TYPE_SINT64: (VARINT, "i8"),
+    Field.TYPE_UINT32: (VARINT, "u4"),
+    Field.TYPE_UINT64: (VARINT, "u8"),
+    Field.TYPE_FIXED32: (FIXED32, "<u4"),
+    Field.TYPE_SFIXED32: (FIXED32, "<i4"),
+    Field.TYPE_FLOAT: (FIXED32, "<f4"),
+    Field.TYPE_FIXED64: (FIXED64, "<u8"),
+    Field.TYPE_SFIXED64: (FIXED64, "<i8"),
+    Field.TYPE_DOUBLE: (FIXED64, "<f8"),
 }
 _WELL_KNOWN = {
     f"google/protobuf/{name}.proto": f"google.protobuf.{name}_pb2"
     for name in ("any", "descriptor", "duration", "empty", "field_mask", "struct", "timestamp", "wrappers")
 }
-# Few enough that the parsed messages are still in the processor's cache when their fields are read.
-_MESSAGES_AT_ONCE = 2048
 
 
 class ProtobufCodec:
     def __init__(self, descriptor: Descriptor, limits: Limits) -> None:
-        self._class = message_factory.GetMessageClass(descriptor)
-        self._limits, self._field_count = limits, 0
+        self._descriptor, self._limits, self._field_count = descriptor, limits, 0
         self.type = self._message_type(descriptor, ())
 
     def _message_type(self, descriptor: Descriptor, parents: tuple[str, ...]) -> pa.DataType:
@@ -58,101 +59,142 @@ class ProtobufCodec:
         for field in descriptor.fields:
             if field.message_type:
                 kind = self._message_type(field.message_type, parents)
+            elif field.type in _NUMBERS:
+                kind = pa.from_numpy_dtype(np.dtype(_NUMBERS[field.type][1]))
             else:
-                kind = _NUMBERS.get(
-                    field.cpp_type, pa.large_binary() if field.type == field.TYPE_BYTES else pa.large_string()
-                )
+                kind = pa.large_binary() if field.type == Field.TYPE_BYTES else pa.large_string()
+            if field.has_default_value:
+                pa.scalar(field.default_value, kind).validate(full=True)
             fields[field.name] = pa.large_list(kind) if field.is_repeated else kind
         return arrays.struct_type(fields)
 
     def read(self, payloads: pa.LargeBinaryArray, selection: Selection) -> pa.Array:
-        parts = []
-        for start in range(0, len(payloads), _MESSAGES_AT_ONCE):
-            encoded = payloads.slice(start, _MESSAGES_AT_ONCE).to_numpy(zero_copy_only=False)
-            try:
-                messages = list(map(self._class.FromString, encoded))
-                for message in compress(messages, map(UnknownFieldSet, messages)):
-                    _check_unknown_fields(message)
-                parts.append(_column(messages, self._class.DESCRIPTOR, self.type, selection))
-            except (DecodeError, UnicodeDecodeError) as error:
-                raise Malformed(f"it is not that Protobuf message ({error})") from None
-        return pa.concat_arrays(parts)
+        data, starts, ends = arrays.unpack(payloads)
+        spans = Spans(np.arange(len(payloads)), starts, ends)
+        return _messages(data, spans, len(payloads), self._descriptor, self.type, selection)
 
 
-def _check_unknown_fields(message: Message) -> None:
-    """The library takes a field of the wrong wire type as unknown, and would give its default as the value."""
-    for unknown in UnknownFieldSet(message):
-        field = message.DESCRIPTOR.fields_by_number.get(unknown.field_number)
-        if field and not (field.enum_type and unknown.wire_type == 0):
-            raise Malformed(f"its field {field.name!r} has another type than the schema's")
+def _wire_type(field: Field) -> int:
+    return _NUMBERS[field.type][0] if field.type in _NUMBERS else GROUP if field.type == Field.TYPE_GROUP else LENGTH
 
 
-def _column(values: Sequence[Any], descriptor: Descriptor | None, kind: pa.DataType, selection: Selection) -> pa.Array:
-    if descriptor is None:
-        if kind == pa.large_string():
-            # proto2 does not check that its strings are UTF-8.
-            return arrays.text(pa.array(values, pa.large_binary()))
-        if kind == pa.large_binary():
-            return pa.array(values, kind)
-        return pa.array(np.fromiter(values, kind.to_pandas_dtype(), len(values)))
+def _messages(
+    data: Bytes, spans: Spans, count: int, descriptor: Descriptor, kind: pa.DataType, selection: Selection
+) -> pa.Array:
+    """`count` messages. A message with several spans is their merger, as the encoding guide defines it."""
     if kind == pa.large_string():
-        return pa.array(map(_as_json, values), kind, size=len(values))
-    columns = {
-        field.name: _field(values, field, kind.field(field.name).type, within(selection, field.name))
-        for field in descriptor.fields
-        if wants(selection, field.name)
-    }
-    return arrays.structs(columns, len(values))
+        return _as_json(data, spans, count, descriptor)
+    parts: dict[str, list[Spans]] = {field.name: [] for field in descriptor.fields}
+    for tag, values in split(data, spans).items():
+        if field := descriptor.fields_by_number.get(tag >> 3):
+            # The library would take this as an unknown field, and give the default as its value.
+            if tag & 7 != _wire_type(field) and not (
+                field.is_repeated and field.type in _NUMBERS and tag & 7 == LENGTH
+            ):
+                raise Malformed(f"its field {field.name!r} has another type than the schema's")
+            parts[field.name] += values
+    for oneof in descriptor.oneofs:
+        _keep_last_member(parts, oneof, count)
+    columns = {}
+    for field in descriptor.fields:
+        if wants(selection, field.name):
+            read = _repeated if field.is_repeated else _single
+            inner = kind.field(field.name).type
+            columns[field.name] = read(
+                data, join(parts[field.name]), count, field, inner, within(selection, field.name)
+            )
+    return arrays.structs(columns, count)
 
 
-def _field(messages: Sequence[Any], field: FieldDescriptor, kind: pa.DataType, selection: Selection) -> pa.Array:
-    get = attrgetter(field.name)
-    if messages and hasattr(Message, field.name):
-        # A name such as `Clear` is the library's own method.
-        default = [] if field.is_repeated else None if field.message_type else field.default_value
-        get = lambda message: dict(message.ListFields()).get(field, default)  # type: ignore[assignment]  # noqa: E731
-    if field.is_repeated:
-        groups = list(map(get, messages))
-        counts = np.fromiter(map(len, groups), np.int64, len(groups))
-        if field.message_type and field.message_type.GetOptions().map_entry:
-            return arrays.lists(counts, _entries(groups, field.message_type, kind.value_type, selection))
-        # A slice is copied in one call, where iteration makes a call for each element.
-        values = list(chain.from_iterable([group[:] for group in groups]))
-        return arrays.lists(counts, _column(values, field.message_type, kind.value_type, selection))
-    if not field.has_presence or (field.has_default_value and not field.containing_oneof):
-        return _column(list(map(get, messages)), field.message_type, kind, selection)
-    present = list(map(methodcaller("HasField", field.name), messages))
-    column = _column(list(map(get, compress(messages, present))), field.message_type, kind, selection)
-    return arrays.spread(column, np.array(present, np.bool_))
+def _keep_last_member(parts: dict[str, list[Spans]], oneof: OneofDescriptor, count: int) -> None:
+    """Setting a member of a oneof clears the others."""
+    members = {field.name: join(parts[field.name]) for field in oneof.fields if parts[field.name]}
+    if len(members) > 1:
+        last = np.full((len(members), count), -1)
+        for places, spans in zip(last, members.values(), strict=True):
+            np.maximum.at(places, spans.rows, spans.starts)
+        cleared, latest = np.sort(last, axis=0)[-2:]
+        for places, (name, spans) in zip(last, members.items(), strict=True):
+            parts[name] = [spans.where((places == latest)[spans.rows] & (spans.starts > cleared[spans.rows]))]
 
 
-def _entries(maps: Sequence[Any], entry: Descriptor, kind: pa.DataType, selection: Selection) -> pa.Array:
-    """Sorted by key, since the library's own order differs from run to run."""
-    pairs = [
-        (key, group[key]) for group in maps for key in sorted(group, key=lambda key: (isinstance(key, bytes), key))
-    ]
-    columns = {
-        field.name: _column(
-            [pair[place] for pair in pairs],
-            field.message_type,
-            kind.field(field.name).type,
-            within(selection, field.name),
+def _single(data: Bytes, spans: Spans, count: int, field: Field, kind: pa.DataType, selection: Selection) -> pa.Array:
+    present = np.zeros(count, np.bool_)
+    present[spans.rows] = True
+    found = int(np.count_nonzero(present))
+    if field.message_type:
+        spans = (
+            spans
+            if len(spans) == found == count
+            else Spans(np.cumsum(present)[spans.rows] - 1, spans.starts, spans.ends)
         )
-        for place, field in enumerate(entry.fields)
-        if wants(selection, field.name)
-    }
-    return arrays.structs(columns, len(pairs))
+        return arrays.spread(_messages(data, spans, found, field.message_type, kind, selection), present)
+    last = spans if len(spans) == found else spans.where(np.diff(spans.rows, append=count) > 0)
+    values = arrays.spread(_scalars(data, last, field), present)
+    if found == count or (field.has_presence and (field.containing_oneof or not field.has_default_value)):
+        return values
+    return values.fill_null(pa.scalar(field.default_value, kind))
 
 
-def _as_json(message: Message) -> str:
+def _repeated(data: Bytes, spans: Spans, count: int, field: Field, kind: pa.DataType, selection: Selection) -> pa.Array:
+    sizes = None
+    if field.message_type:
+        each = Spans(np.arange(len(spans)), spans.starts, spans.ends)
+        values = _messages(data, each, len(spans), field.message_type, kind.value_type, selection)
+    elif field.type in _NUMBERS:
+        sizes, values = _packed(data, spans, field)
+    else:
+        values = _scalars(data, spans, field)
+    return arrays.lists(np.bincount(spans.rows, sizes, count).astype(np.int64), values)
+
+
+def _scalars(data: Bytes, spans: Spans, field: Field) -> pa.Array:
+    if field.type not in _NUMBERS:
+        values = arrays.gather_spans(data, spans.starts, spans.ends - spans.starts)
+        return values if field.type == Field.TYPE_BYTES else arrays.text(values)
+    wire_type, dtype = _NUMBERS[field.type]
+    if wire_type == VARINT:
+        return _varints(data, spans.starts, field)
+    return arrays.numbers(arrays.gather(data, spans.starts, np.dtype(dtype)))
+
+
+def _packed(data: Bytes, spans: Spans, field: Field) -> tuple[Ints, pa.Array]:
+    """The count in each span, and the numbers. One that was not packed is a packed run of one."""
+    wire_type, dtype = _NUMBERS[field.type]
+    lengths = spans.ends - spans.starts
+    if wire_type != VARINT:
+        counts, partial = np.divmod(lengths, np.dtype(dtype).itemsize)
+        if partial.any():
+            raise Malformed(OVERRUN)
+        return counts, arrays.numbers(arrays.gather_runs(data, spans.starts, counts, np.dtype(dtype)))
+    if (data[spans.ends[lengths > 0] - 1] > 0x7F).any():
+        raise Malformed(OVERRUN)
+    joined = arrays.gather_runs(data, spans.starts, lengths, np.dtype("u1"))
+    bounds = np.concatenate([[0], np.flatnonzero(joined < 0x80) + 1])
+    return np.diff(np.searchsorted(bounds, arrays.offsets_of(lengths))), _varints(joined, bounds[:-1], field)
+
+
+def _varints(data: Bytes, at: Ints, field: Field) -> pa.Array:
+    values = read_varints(data, at)[0].astype(_NUMBERS[field.type][1], copy=False)
+    if field.type in (Field.TYPE_SINT32, Field.TYPE_SINT64):
+        values = (values >> 1 & np.iinfo(values.dtype).max) ^ -(values & 1)
+    return arrays.numbers(values)
+
+
+def _as_json(data: Bytes, spans: Spans, count: int, descriptor: Descriptor) -> pa.Array:
     """Arrow has no recursive type, so a message inside one of its own type is JSON text."""
+    kind = message_factory.GetMessageClass(descriptor)
+    messages = [kind() for _ in range(count)]
     try:
-        tree = json_format.MessageToDict(
-            message, preserving_proto_field_name=True, descriptor_pool=message.DESCRIPTOR.file.pool
-        )
-        return json.dumps(tree, sort_keys=True)
-    except (json_format.Error, ValueError, TypeError, AttributeError) as error:
-        raise Malformed(f"its recursive field has no JSON form ({error})") from None
+        for row, start, end in zip(spans.rows, spans.starts, spans.ends, strict=True):
+            messages[row].MergeFromString(data[start:end].tobytes())
+        trees = [
+            json_format.MessageToDict(message, preserving_proto_field_name=True, descriptor_pool=descriptor.file.pool)
+            for message in messages
+        ]
+        return pa.array([json.dumps(tree, sort_keys=True) for tree in trees], pa.large_string())
+    except (DecodeError, json_format.Error, ValueError, TypeError, AttributeError) as error:
+        raise Malformed(f"its {descriptor.full_name} cannot be read ({error})") from None
 
 
 def open_codec(channel: Channel, limits: Limits) -> ProtobufCodec:

@@ -42,7 +42,7 @@ def unite(topic: str, schemas: Iterable[tuple[str, pa.Schema]]) -> pa.Schema:
                 f"{_name(found.new)} in {where}, and no type holds both. Read them separately."
             ) from None
         seen[kind] = path
-    return pa.schema(united)
+    return pa.schema(list(united))
 
 
 def _clash(old: pa.DataType, new: pa.DataType) -> _Clash | None:
