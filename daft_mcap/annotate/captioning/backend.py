@@ -1,0 +1,31 @@
+"""What a captioning back end is given, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from PIL.Image import Image
+
+Message = Sequence[str | Image]
+"""One turn of a chat: text and pictures, in order."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why one message got no answer, from a back end that still works."""
+
+    reason: str
+
+
+def cut_short(max_tokens: int) -> Failure:
+    return Failure(f"The answer was cut short at {max_tokens} tokens. Raise max_tokens.")
+
+
+class Backend(Protocol):
+    """Hashable and picklable: a worker loads what it needs on first use, and keeps it."""
+
+    def answer(self, messages: Sequence[Message], schema: str, max_tokens: int) -> list[str | Failure]:
+        """JSON text for each message. Raises `McapError` where no message could be answered."""
+        ...

@@ -1,0 +1,55 @@
+"""Words the question about one clip."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from daft_mcap.annotate.captioning.backend import Message
+
+_QUESTION = "What do the frames show? Describe only what you see, which may differ from the task."
+_DEFAULT_FIELDS = """You label short clips from a robot's cameras. Answer with a JSON object with these keys.
+summary: one sentence on what happens in the clip.
+action: the main action, as a short verb phrase.
+objects: the objects that are handled or matter to the task.
+outcome: success or failure if the task visibly ends in the clip, in_progress if it goes on, or else unclear.
+quality_problems: any of blurred, dark, overexposed, occluded and out_of_view that spoil the clip. Usually empty."""
+
+_LONGEST_SIDE = 768
+_CONTROL_TOKEN = re.compile(r"<(?=[^\s<>]+>)")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """The user's own question and schema, where they gave them."""
+
+    question: str | None = None
+    schema: str | None = None
+
+    def message(self, cameras: Mapping[str, np.ndarray], task: str | None) -> Message:
+        # Constrained decoding does not show the model its schema. The description comes first, where a server
+        # can cache it, and the question last, since a small model copies whatever it has just read.
+        fields = _DEFAULT_FIELDS if self.schema is None else f"Answer in JSON that fits this schema: {self.schema}"
+        parts: list[str | Image.Image] = [f"{fields}\n"]
+        for name, frames in cameras.items():
+            parts.append(f'Camera "{name}", in time order:')
+            parts.extend(_picture(frame) for frame in frames)
+        if task:
+            parts.append(f"Task: {task}\n")
+        parts.append(self.question or _QUESTION)
+        return [_as_text(part) if isinstance(part, str) else part for part in parts]
+
+
+def _picture(frame: np.ndarray) -> Image.Image:
+    picture = Image.fromarray(frame)
+    picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    return picture
+
+
+def _as_text(text: str) -> str:
+    """Puts a space into what a tokenizer would take for a control token, such as `<image>` or `<|im_end|>`."""
+    return _CONTROL_TOKEN.sub("< ", text)

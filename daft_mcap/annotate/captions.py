@@ -1,0 +1,142 @@
+"""Captions as a Daft expression."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from os import PathLike, fspath
+from typing import Any
+
+import daft
+import pyarrow as pa
+from daft import DataType, Expression, Series
+
+from daft_mcap.annotate.captioning.backend import Backend
+from daft_mcap.annotate.captioning.captioner import Captioner, Clip
+from daft_mcap.annotate.captioning.local import DEFAULT_MODEL, LocalBackend
+from daft_mcap.annotate.captioning.prompt import Prompt
+from daft_mcap.annotate.captioning.schema import DEFAULT_SCHEMA, answer_schema
+from daft_mcap.annotate.captioning.server import ServerBackend
+from daft_mcap.dataframe.footage import footage_rows
+from daft_mcap.dataframe.udf_arguments import check_column, check_number
+from daft_mcap.errors import import_extra
+from daft_mcap.limits import check_count
+
+
+def caption(
+    cameras: Mapping[str, Expression],
+    task: str | Expression | None = None,
+    *,
+    model: str | PathLike[str] | None = None,
+    base_url: str | None = None,
+    frames_per_camera: int = 4,
+    prompt: str | None = None,
+    schema: Mapping[str, Any] | None = None,
+    max_tokens: int = 512,
+    gpus: float = 0,
+    concurrency: int | None = None,
+    batch_size: int = 8,
+    timeout_s: float = 120,
+    max_retries: int = 3,
+    api_key_env: str = "OPENAI_API_KEY",
+) -> Expression:
+    """Asks a vision-language model about each clip, and holds its answer to a JSON schema.
+
+    Args:
+        cameras: Each camera's name, which the model sees, and its column of clips, images or mp4 bytes.
+        task: What the robot was asked to do: text, or a column of it.
+        model: The server's name for its model. Without `base_url`, a Hub name or a folder, by default
+            `Qwen/Qwen3-VL-4B-Instruct`.
+        base_url: An OpenAI-compatible server, such as `"http://localhost:8000/v1"`. Without it the model runs in
+            the process, on a GPU where there is one, which needs the `caption` extra.
+        frames_per_camera: How many frames the model sees, spread from the first to the last.
+        prompt: Your own question. It follows a description of the fields, the frames and the task.
+        schema: Your own JSON schema of an object. Its properties become the fields of the result.
+        max_tokens: The longest answer.
+        gpus: In the process: gives the model workers of its own, each with this share of one GPU.
+        concurrency: In the process: how many such workers. With a server: how many requests each of Daft's workers
+            keeps in flight; rows then come in the order of their answers.
+        batch_size: In the process: the most clips that the model takes at once.
+        timeout_s: How long to wait for the server's answer to one request.
+        max_retries: How often a request is repeated after a timeout, a lost connection or a busy server.
+        api_key_env: The environment variable that holds the server's key, on each worker.
+
+    Returns:
+        A struct of `summary`, `action`, `objects`, `outcome` and `quality_problems`, or of your schema's properties,
+        and `error`. Where a clip failed, `error` says why and the rest is null. A server that is down, or a model
+        that cannot be loaded, raises `McapError` instead.
+    """
+    if not isinstance(cameras, Mapping) or not cameras:
+        raise TypeError("cameras must map at least one name to a column, as in {'front': daft.col('front')}.")
+    columns = [check_column(f"cameras[{name!r}]", column) for name, column in cameras.items()]
+    if not isinstance(task, str | Expression | None):
+        raise TypeError(f"task must be text or a column, not {task!r}.")
+    for name, text in {"base_url": base_url, "prompt": prompt, "api_key_env": api_key_env}.items():
+        if not isinstance(text, str | None):
+            raise TypeError(f"{name} must be text, not {type(text).__name__}.")
+    if not isinstance(schema, Mapping | None):
+        raise TypeError(f"schema must be a JSON schema as a dict, not {type(schema).__name__}.")
+    schema_text = json.dumps(dict(DEFAULT_SCHEMA if schema is None else schema), ensure_ascii=False)
+    dtype = DataType.from_arrow_type(answer_schema(schema_text).dtype)
+    gpus, batch_size = check_number("gpus", gpus, 0, 1), check_count("batch_size", batch_size)
+    concurrency = None if concurrency is None else check_count("concurrency", concurrency)
+
+    backend: Backend
+    if base_url is None:
+        for module in ("torch", "transformers", "llguidance"):
+            import_extra(module, "caption")
+        backend = LocalBackend(DEFAULT_MODEL if model is None else fspath(model), batch_size)
+    elif model is None or gpus:
+        raise ValueError("With base_url, pass the server's name for its model as model, and no gpus.")
+    else:
+        patience = check_number("timeout_s", timeout_s, 0.001, 86_400), check_count("max_retries", max_retries, 0)
+        backend = ServerBackend(base_url, fspath(model), api_key_env, *patience)
+    captioner = Captioner(
+        backend,
+        Prompt(prompt, None if schema is None else schema_text),
+        schema_text,
+        check_count("frames_per_camera", frames_per_camera),
+        check_count("max_tokens", max_tokens),
+    )
+
+    udf: Any
+    if base_url is not None and concurrency is not None:
+        # The limit of an async UDF counts coroutines. It starts no workers, so Ray still fuses the pipeline.
+        udf = daft.func.batch(return_dtype=dtype, batch_size=1, max_concurrency=concurrency)(_caption_async)
+    elif gpus or concurrency is not None:
+        udf = _own_workers(dtype, gpus, concurrency or 1, batch_size)
+    else:
+        udf = daft.func.batch(return_dtype=dtype, batch_size=batch_size if base_url is None else 16)(_caption)
+    return udf(captioner, tuple(cameras), *columns, task=task)
+
+
+def _caption(captioner: Captioner, names: tuple[str, ...], *cameras: Series, task: Series | str | None) -> pa.Array:
+    tasks = task.to_pylist() if isinstance(task, Series) else [task]
+    if len(tasks) == 1:
+        tasks *= len(cameras[0])
+    clips = [
+        Clip(dict(zip(names, footage, strict=True)), None if text is None else str(text))
+        for text, *footage in zip(tasks, *map(footage_rows, cameras), strict=True)
+    ]
+    return pa.array(captioner.caption(clips), answer_schema(captioner.schema).dtype)
+
+
+async def _caption_async(*arguments: Any, task: Series | str | None) -> pa.Array:
+    # The loop's own executor has only a few threads, which the scan needs.
+    thread = ThreadPoolExecutor(1)
+    try:
+        return await asyncio.wrap_future(thread.submit(_caption, *arguments, task=task))
+    finally:
+        thread.shutdown(wait=False)
+
+
+def _own_workers(dtype: DataType, gpus: float, workers: int, batch_size: int) -> Any:
+    @daft.cls(gpus=gpus, max_concurrency=workers)
+    class CaptionWorker:
+        @daft.method.batch(return_dtype=dtype, batch_size=batch_size)
+        def caption(self, *arguments: Any, task: Series | str | None) -> pa.Array:
+            return _caption(*arguments, task=task)
+
+    return CaptionWorker().caption

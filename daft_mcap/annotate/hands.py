@@ -1,0 +1,69 @@
+"""Hand poses as a Daft expression."""
+
+from __future__ import annotations
+
+from os import PathLike
+from pathlib import Path
+
+import daft
+import pyarrow as pa
+from daft import DataType, Expression, Series
+
+from daft_mcap.annotate.hand_poses import HandOptions, find_hands, import_mediapipe
+from daft_mcap.dataframe.footage import footage_rows
+from daft_mcap.dataframe.udf_arguments import check_column, check_number
+from daft_mcap.limits import check_count
+
+_HAND = pa.struct(
+    {
+        "handedness": pa.large_string(),
+        "confidence": pa.float32(),
+        "kp2d": pa.list_(pa.list_(pa.float32(), 2), 21),
+        "kp3d": pa.list_(pa.list_(pa.float32(), 3), 21),
+    }
+)
+_FRAMES = pa.large_list(pa.large_list(_HAND))
+
+
+def track_hands(
+    image_or_frames: Expression,
+    model_path: str | PathLike[str] | None = None,
+    max_hands: int = 2,
+    min_confidence: float = 0.5,
+) -> Expression:
+    """Finds the human hands in each frame, with MediaPipe. It needs the `hands` extra.
+
+    MediaPipe sends usage metrics, but no pictures, to Google.
+
+    Args:
+        image_or_frames: A column of images, clips or mp4 bytes.
+        model_path: A `hand_landmarker.task`, at the same path on every worker. By default it is taken from the
+            cache, or downloaded from its makers and checked by hash.
+        max_hands: The most hands in one frame.
+        min_confidence: How sure the model must be that it sees a hand, from 0 to 1.
+
+    Returns:
+        A list with an entry for each frame, so one entry for an image; null where the input is null. An entry is a
+        list of hands: `handedness` (`"left"` or `"right"`, the person's own, in a picture that is not mirrored),
+        `confidence` (in that side), `kp2d` (21 × 2, x and y in pixels) and `kp3d` (21 × 3, in metres from the
+        hand's centre).
+    """
+    frames = check_column("image_or_frames", image_or_frames)
+    if model_path is not None and not Path(model_path).expanduser().is_file():
+        raise ValueError(f"model_path must be a hand_landmarker.task file, and there is no file {str(model_path)!r}.")
+    options = HandOptions(
+        None if model_path is None else str(Path(model_path).expanduser().absolute()),
+        check_count("max_hands", max_hands),
+        check_number("min_confidence", min_confidence, 0, 1),
+    )
+    import_mediapipe()
+    return _track_hands(frames, options)
+
+
+@daft.func.batch(return_dtype=DataType.from_arrow_type(_FRAMES))
+def _track_hands(frames: Series, options: HandOptions) -> pa.Array:
+    rows = [
+        None if footage is None else [[vars(hand) for hand in hands] for hands in find_hands(footage, options)]
+        for footage in footage_rows(frames)
+    ]
+    return pa.array(rows, _FRAMES)
