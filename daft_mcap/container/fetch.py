@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from concurrent.futures import Future, wait
 from contextlib import closing
 from itertools import groupby
 
@@ -16,31 +17,81 @@ from daft_mcap.container.records import Malformed
 from daft_mcap.container.settings import DamageError
 from daft_mcap.limits import LimitError, enforce
 from daft_mcap.storage import Buffer
+from daft_mcap.storage.process import per_process
 from daft_mcap.work import count
 
-# Neighbouring tasks share the chunks at their edges: the end of a window, a lead-in. Only those are kept.
+# Neighbouring tasks share the chunks at their edges: the end of a window, a lead-in. Only those are kept, and more of
+# them where a second read would cross the network.
 _EDGE_CHUNKS = 3
+_REMOTE_EDGE_BYTES = 12 << 20
 _edges: Recent[Messages] = Recent(64 << 20)
+_remote_edges: Recent[Messages] = Recent(128 << 20)
+
+# Neighbouring tasks also start together, before either has anything to share.
+_on_the_way: Callable[[], dict[Hashable, Future[Messages | None]]] = per_process(dict)
+_LONGEST_WAIT_S = 60
 
 
 def fetch_chunks(recording: Recording, numbers: Sequence[int]) -> Iterator[tuple[int, Messages | None]]:
     """Each chunk's messages in file order, or None for a damaged chunk that `on_error` skips. In no set order."""
-    key, wanted = (recording.key, recording.settings.limits), []
+    if not numbers:
+        return
+    remote = recording.parts[0].index.file.remote
+    key, kept = (recording.key, recording.settings.limits), _remote_edges if remote else _edges
+    edges = _edge_numbers(recording, numbers, _REMOTE_EDGE_BYTES if remote else 0)
+    on_the_way = _on_the_way() if remote else {}
+    held: dict[int, Messages] = {}
+    mine: dict[int, Future[Messages | None]] = {}
+    theirs: dict[int, Future[Messages | None]] = {}
+
+    def settle(number: int, messages: Messages | None) -> None:
+        del on_the_way[key, number]
+        mine.pop(number).set_result(messages)
+
+    try:
+        for number in numbers:
+            own: Future[Messages | None] = Future()
+            claim = on_the_way.setdefault((key, number), own)
+            (mine if claim is own else theirs)[number] = claim
+            if claim is own and (messages := kept.get((key, number))) is not None:
+                held[number] = messages
+                settle(number, messages)
+        yield from held.items()
+        with closing(_read(recording, list(mine))) as opened:
+            for number, messages in opened:
+                if messages is not None and number in edges:
+                    kept.put((key, number), messages, len(messages.chunks[number]) + messages.rows.nbytes + 1024)
+                settle(number, messages)
+                yield number, messages
+    finally:
+        for number in list(mine):
+            settle(number, None)
+    # Waiting comes last, when nobody waits for this reader. What the other did not get is tried here.
+    wait(theirs.values(), _LONGEST_WAIT_S)
+    given = {number: claim.result() if claim.done() else None for number, claim in theirs.items()}
+    yield from ((number, messages) for number, messages in given.items() if messages is not None)
+    yield from _read(recording, [number for number, messages in given.items() if messages is None])
+
+
+def _edge_numbers(recording: Recording, numbers: Sequence[int], edge_bytes: int) -> set[int]:
+    edges = {*numbers[:_EDGE_CHUNKS], *numbers[-_EDGE_CHUNKS:]}
+    if edge_bytes:
+        ends = np.cumsum(recording.chunks["size"][numbers])
+        edges.update(np.asarray(numbers)[(ends <= edge_bytes) | (ends > ends[-1] - edge_bytes)].tolist())
+    return edges
+
+
+def _read(recording: Recording, numbers: Sequence[int]) -> Generator[tuple[int, Messages | None], None, None]:
+    wanted, limits = [], recording.settings.limits
     for number in numbers:
-        if (messages := _edges.get((key, number))) is not None:
-            yield number, messages
-            continue
         try:
             size = max(int(recording.chunks[name][number]) for name in ("size", "length"))
-            enforce(
-                recording.settings.limits, "max_chunk_bytes", size, f"{_where(recording, number)}: its size in bytes"
-            )
+            enforce(limits, "max_chunk_bytes", size, f"{_where(recording, number)}: its size in bytes")
             wanted.append(number)
         except LimitError as error:
             _give_up(recording, number, error)
             yield number, None
 
-    edges = {*numbers[:_EDGE_CHUNKS], *numbers[-_EDGE_CHUNKS:]}
     for part, group in groupby(wanted, key=lambda number: recording.chunks["part"][number]):
         members = list(group)
         ranges = recording.chunks[["offset", "length"]][members].tolist()
@@ -51,8 +102,6 @@ def fetch_chunks(recording: Recording, numbers: Sequence[int]) -> Iterator[tuple
                 except (Malformed, LimitError) as error:
                     _give_up(recording, number, error)
                     messages = None
-                if messages is not None and number in edges:
-                    _edges.put((key, number), messages, len(messages.chunks[number]) + messages.rows.nbytes + 1024)
                 yield number, messages
 
 

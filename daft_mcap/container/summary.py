@@ -10,6 +10,7 @@ from functools import lru_cache
 from zlib_ng import zlib_ng
 
 from daft_mcap.container import records
+from daft_mcap.container.cache import Recent
 from daft_mcap.container.index import ChunkEntry, FileIndex, Span
 from daft_mcap.container.rebuild import rebuild_index
 from daft_mcap.container.records import MAGIC, PREFIX, Definitions, Fields, Malformed
@@ -20,6 +21,8 @@ from daft_mcap.storage import Buffer, File
 TAIL_BYTES = 32 << 10
 """The first read of a file. It holds the whole summary of most short recordings."""
 
+_LONGEST_TAIL_BYTES = 1 << 20
+_tail_guesses: Recent[int] = Recent(256)
 _FOOTER = struct.Struct("<BQQQI8s")
 _CRC_AND_MAGIC = 12
 _CHUNK_PLACE = struct.Struct("<QQQQ")
@@ -32,12 +35,14 @@ _DIGEST_EDGE = 16 << 10
 
 def read_index(file: File, settings: Settings) -> FileIndex:
     """From the summary where it describes every message, and otherwise from one pass over the file."""
-    tail = file.tail(TAIL_BYTES)
+    tail = file.tail(_tail_guesses.get(settings.warner.call) or TAIL_BYTES if file.remote else TAIL_BYTES)
     opcode, length, start, _, crc, magic = _FOOTER.unpack(bytes(tail[-_FOOTER.size :]).rjust(_FOOTER.size, b"\0"))
     closed = (opcode, length, magic) == (records.FOOTER, _FOOTER.size - PREFIX.size - len(MAGIC), MAGIC)
     if closed and start:
         try:
             summary = _summary_bytes(file, tail, start, crc, settings)
+            if file.remote:
+                _tail_guesses.put(settings.warner.call, _next_guess(len(summary)))
             digest = _digest(file, summary)
             return _parse(file, digest, start, memoryview(summary)[: -_FOOTER.size]) or replace(
                 rebuild_index(file, settings, closed), digest=digest
@@ -47,6 +52,11 @@ def read_index(file: File, settings: Settings) -> FileIndex:
             settings.skip_or_raise(file.path, "summary", damage, "The index is rebuilt from the data")
     index = rebuild_index(file, settings, closed)
     return replace(index, digest=_digest(file, file.read(0, _DIGEST_EDGE), tail[-_DIGEST_EDGE:]))
+
+
+def _next_guess(summary_bytes: int) -> int:
+    """A fleet's files are alike, so the next summary of a call is likely to fit in a little more than the last."""
+    return min(max(TAIL_BYTES, summary_bytes * 5 // 4), _LONGEST_TAIL_BYTES)
 
 
 def _digest(file: File, *parts: Buffer) -> bytes:

@@ -9,11 +9,12 @@ from typing import TypeVar
 
 from daft_mcap.container import Location, Recording, Settings, open_recording
 from daft_mcap.errors import McapError
+from daft_mcap.scan.cluster import open_on_cluster
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_THREADS = 64
+_THREADS = 128
 _BLOCK = 16
 
 
@@ -35,7 +36,10 @@ def overlapped(work: Callable[[T], R], items: Sequence[T], remote: bool) -> list
 
 def open_all(locations: Sequence[Location], settings: Settings) -> list[Recording | None]:
     """None stands for a recording that `on_error` skips."""
+    return open_on_cluster(_open_here, locations, settings)
 
+
+def _open_here(locations: Sequence[Location], settings: Settings) -> list[Recording | None]:
     def attempt(location: Location) -> Recording | None:
         try:
             return open_recording(location, settings)

@@ -5,13 +5,33 @@ from __future__ import annotations
 import re
 from base64 import b64encode
 from dataclasses import dataclass, field
+from hashlib import sha256
 from urllib.parse import quote, unquote, urlsplit
 
 from daft_mcap.storage.options import HttpOptions
 from daft_mcap.storage.remote import Stamp, Store
 
-_NAMING_PARAMETER = re.compile(r"(id|file|filename|name|path|ref|version_?id|generation|snapshot|alt|raw)=", re.I)
-"""Parameters that choose a file. Any other may be a secret, since servers have countless names for theirs."""
+_NAMING = re.compile(r"id|file|filename|name|path|ref|version_?id|generation|snapshot|alt|raw|dl|download", re.I)
+_SIGNING = re.compile(
+    r"x-(amz|goog|oss|tos|xet)-.*|response-.*|x-id|.*signature|.*token|.*accesskeyid|googleaccessid|api_?key|auth|jwt"
+    r"|expires|policy|key-pair-id|sig|s[eiprstv]|spr|srt|sip|sdd|ses|sk[a-z]+|rsc[cdelt]",
+    re.I,
+)
+
+
+def _public_query(query: str) -> str:
+    """Parameters that choose a file stay, and those of known signatures go.
+
+    Any other might be either. A digest of it keeps two files apart, and gives no secret away.
+    """
+    kept = []
+    for parameter in filter(None, query.split("&")):
+        name = parameter.partition("=")[0]
+        if _NAMING.fullmatch(name):
+            kept.append(parameter)
+        elif not _SIGNING.fullmatch(name):
+            kept.append(f"~{sha256(parameter.encode()).hexdigest()[:12]}")
+    return "&".join(kept)
 
 
 @dataclass(frozen=True)
@@ -32,7 +52,7 @@ class Site(Store):
         return cls(f"{parts.scheme}://{host}", key, parts.query, login, options), key
 
     def path(self, key: str) -> str:
-        return self._url(key, "&".join(filter(_NAMING_PARAMETER.match, self.query.split("&"))))
+        return self._url(key, _public_query(self.query))
 
     def fetch(self, key: str, span: slice, known: Stamp | None = None) -> tuple[bytes, Stamp]:
         from daft_mcap.storage import web

@@ -134,10 +134,17 @@ def test_a_server_that_ignores_range_sends_each_file_once(store, content):
 
 @only_http
 def test_a_signed_url_is_sent_whole_but_shown_bare(store, content):
-    file = opened(store, "a.mcap?X-Amz-Signature=s%2Fg&versionId=7&t=hidden#part")
+    file = opened(store, "a.mcap?X-Amz-Signature=s%2Fg&versionId=7&token=hidden#part")
     assert (file.path, file.read(0, 4)) == (f"{store.url}/a.mcap?versionId=7", content[:4])
-    assert store.server.requests[0].query == {"X-Amz-Signature": "s/g", "versionId": "7", "t": "hidden"}
+    assert store.server.requests[0].query == {"X-Amz-Signature": "s/g", "versionId": "7", "token": "hidden"}
     assert "Authorization" not in store.server.requests[0].headers
+
+
+@only_http
+def test_an_unknown_parameter_keeps_files_apart_without_being_shown(store):
+    paths = [opened(store, f"get?doc={name}&sig={sig}").path for name, sig in ("x1", "x2", "y1")]
+    assert paths[0] == paths[1] != paths[2]
+    assert "doc=" not in paths[0]
 
 
 @only_http
