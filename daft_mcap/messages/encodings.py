@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib import import_module
@@ -38,6 +40,11 @@ def needs_sample(channel: Channel) -> bool:
     return channel.message_encoding in _ENCODINGS and _ENCODINGS[channel.message_encoding].sampled
 
 
+def schema_of(channel: Channel) -> Channel:
+    """Only what decides a channel's types: equal for channels that one decoder reads."""
+    return Channel(0, "", channel.message_encoding, channel.schema_name, channel.schema_encoding, channel.schema_data)
+
+
 def open_decoder(channel: Channel, limits: Limits, sample: pa.LargeBinaryArray | None = None) -> Decoder:
     """The channel's decoder. Parsed schemas are cached by content, so a call per batch is cheap.
 
@@ -51,20 +58,27 @@ def open_decoder(channel: Channel, limits: Limits, sample: pa.LargeBinaryArray |
         SchemaError: The encoding is unknown, or the schema is absent or broken.
         LimitError: The schema is too deep.
     """
-    content = Channel(
-        0, "", channel.message_encoding, channel.schema_name, channel.schema_encoding, channel.schema_data
-    )
+    with _naming(channel):
+        decoder = Decoder(channel, _open_codec(schema_of(channel), limits))
+    return refine(decoder, sample) if sample is not None and needs_sample(channel) else decoder
+
+
+def refine(decoder: Decoder, sample: pa.LargeBinaryArray) -> Decoder:
+    """A decoder whose types also hold `sample`. Only for a channel that `needs_sample`."""
+    with _naming(decoder.channel):
+        return Decoder(decoder.channel, decoder.codec.refined(sample))  # type: ignore[attr-defined]
+
+
+@contextmanager
+def _naming(channel: Channel) -> Iterator[None]:
     try:
-        codec = _open_codec(content, limits)
-        if sample is not None and needs_sample(channel):
-            codec = codec.refined(sample)  # type: ignore[attr-defined]
+        yield
     except (Malformed, RecursionError) as cause:
         raise SchemaError(
             f"{describe(channel)} has no typed form: {cause}. daft_mcap.read gives the topic's messages as bytes."
         ) from None
     except LimitError as cause:
         raise LimitError(f"{describe(channel)}: {cause}") from None
-    return Decoder(channel, codec)
 
 
 @lru_cache(maxsize=256)

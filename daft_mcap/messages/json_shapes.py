@@ -95,11 +95,15 @@ def observe(values: list[Any], declared: Shape, limits: Limits, depth: int = 1) 
         inner = depth + any(isinstance(element, list) for element in elements)
         check_depth(inner - 1, limits)
         return Shape("array", {ELEMENT: observe(elements, declared.children.get(ELEMENT, Shape()), limits, inner)})
-    if kinds <= {"integer", "number"} and declared.kind == "integer" and all(value % 1 == 0 for value in values):
+    if kinds <= {"integer", "number"} and declared.kind == "integer" and all(map(_is_whole, values)):
         kinds = {"integer"}
     if kinds == {"integer"} and values and not -(2**63) <= min(values) <= max(values) < 2**63:
         kinds = {"unsigned" if min(values) >= 0 and max(values) < 2**64 else "mixed"}
     return reduce(merge, map(Shape, kinds), declared)
+
+
+def _is_whole(number: float) -> bool:
+    return isinstance(number, int) or (number % 1 == 0 and abs(number) <= 2**53)
 
 
 def is_name(key: str) -> bool:

@@ -25,7 +25,8 @@ def test_two_schemas_may_define_one_name_differently():
 
 
 def test_an_unset_proto2_field_is_its_stated_default_or_null():
-    fields = 'field { name: "a" number: 1 type: TYPE_INT32 default_value: "4" } field { name: "b" number: 2 type: TYPE_INT32 }'
+    fields = 'field { name: "a" number: 1 type: TYPE_INT32 default_value: "4" }'
+    fields += 'field { name: "b" number: 2 type: TYPE_INT32 }'
     assert decode(proto_channel(one_message(fields, "proto2"), "T"), [b""]) == [{"a": 4, "b": None}]
 
 
@@ -48,9 +49,23 @@ def test_a_missing_import_or_message_is_named():
         open_decoder(proto_channel(PROTO_FILES, "pkg.Gone"), Limits())
 
 
-KINDS = (
-    "BOOL INT32 INT64 SINT32 SINT64 UINT32 UINT64 FIXED32 SFIXED32 FLOAT FIXED64 SFIXED64 DOUBLE STRING BYTES".split()
-)  # noqa: SIM905
+KINDS = [
+    "BOOL",
+    "INT32",
+    "INT64",
+    "SINT32",
+    "SINT64",
+    "UINT32",
+    "UINT64",
+    "FIXED32",
+    "SFIXED32",
+    "FLOAT",
+    "FIXED64",
+    "SFIXED64",
+    "DOUBLE",
+    "STRING",
+    "BYTES",
+]
 
 
 def every_kind(syntax):

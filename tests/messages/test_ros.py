@@ -157,7 +157,9 @@ def test_ros2idl_may_use_a_type_before_its_section():
           typedef double double__2[2];
           module Top_Constants {{ const uint8 ON = 1; const double GAIN = 1.5e-3; }};
           @verbatim (language="comment", text="a \\" ) b" "\\n" "c")
-          struct Top {{ other::msg::Nothing nothing; @default (value="(1, 2)") double__2 pair; sequence<uint8, 4> data; }};
+          struct Top {{
+            other::msg::Nothing nothing; @default (value="(1, 2)") double__2 pair; sequence<uint8, 4> data;
+          }};
         }}; }};\n{SEPARATOR}\nIDL: other/msg/Nothing
         module other {{ module msg {{ struct Nothing {{ uint8 structure_needs_at_least_one_member; }}; }}; }};"""
     rows = decode(channel("ros2idl", schema), [bytes(Packer().put("BddIB", 0, 1, 2, 1, 7))])

@@ -77,7 +77,9 @@ module geo { // a comment with struct { in it
   /* forward */ struct Top;
   @final struct Stamp { long sec; unsigned long nanosec; };
   @final struct Base { Stamp timestamp; };
-  @final union Choice switch (Colour) { case RED: short small; case GREEN: case geo::BLUE: string<8> word; default: octet other; };
+  @final union Choice switch (Colour) {
+    case RED: short small; case GREEN: case geo::BLUE: string<8> word; default: octet other;
+  };
   @extensibility(APPENDABLE) struct Inner { @key unsigned long long id; };
   @final struct Top : Base {
     Row grid[ROWS];
@@ -162,7 +164,8 @@ def protobuf():
         PROTO_FILES,
         "pkg.Top",
         """timestamp { seconds: 7 nanos: 1 } name: "né" values: [1, 2] level: HIGH big: 18446744073709551615
-        blob: "\\377" gains { key: "b" value: 2 } gains { key: "a" value: 0.5 } children { children { name: "leaf" } }""",
+        blob: "\\377" gains { key: "b" value: 2 } gains { key: "a" value: 0.5 }
+        children { children { name: "leaf" } }""",
         "",
         "nothing {}",
     )

@@ -3,13 +3,14 @@
 import json
 import subprocess
 import tempfile
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format, timestamp_pb2
+from mcap.writer import Writer
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from daft_mcap import Limits
@@ -120,3 +121,25 @@ def _run_flatc(schema, messages):
         return [
             (folder / file).read_bytes() for file in ["schema.bfbs", *(one.replace("json", "bin") for one in names)]
         ]
+
+
+def write_streams(path, *streams, chunk_size=1 << 20):
+    """Each stream is a channel and its `(log time, payload)` pairs. Publish times are one less."""
+    with open(path, "wb") as file:
+        writer, messages = Writer(file, chunk_size=chunk_size), []
+        writer.start()
+        for one, pairs in streams:
+            schema = one.schema_encoding and writer.register_schema(
+                one.schema_name, one.schema_encoding, one.schema_data
+            )
+            channel_id = writer.register_channel(one.topic, one.message_encoding, schema or 0)
+            messages += [(time, channel_id, payload) for time, payload in pairs]
+        for time, channel_id, payload in sorted(messages, key=lambda message: message[0]):
+            writer.add_message(channel_id, time, payload, max(time - 1, 0))
+        writer.finish()
+    return str(path)
+
+
+def json_stream(messages, topic="/topic"):
+    """`messages` are `(log time, value)` pairs, for a channel with no schema."""
+    return replace(channel("", ""), topic=topic), [(time, json.dumps(value).encode()) for time, value in messages]

@@ -1,0 +1,165 @@
+"""`find_episodes`: long recordings cut into a table of episodes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import reduce
+from itertools import pairwise
+from operator import or_
+from typing import TYPE_CHECKING, Literal
+
+import daft
+import numpy as np
+import pyarrow as pa
+from daft import DataType, Expression, col
+from daft.exceptions import DaftCoreException
+
+from daft_mcap.container import Reader
+from daft_mcap.dataframe.source import scan
+from daft_mcap.dataframe.topic import SAMPLE_MESSAGES, check_topic_arguments, one_topic, scan_topic
+from daft_mcap.io_config import storage_options
+from daft_mcap.limits import Limits
+from daft_mcap.scan.arguments import TimeRange, scan_options
+from daft_mcap.scan.episodes import Catalog, open_catalog
+from daft_mcap.scan.message_rows import PerMessage
+from daft_mcap.scan.rows import Batch, Piece
+from daft_mcap.timeline.cuts import Cut, between_marks, join_runs
+from daft_mcap.timeline.units import SECOND, duration_ns
+
+if TYPE_CHECKING:
+    from daft.io import IOConfig
+
+    from daft_mcap.scan.episodes import Paths
+
+_PLACE = "daft_mcap:episode"
+
+
+def find_episodes(
+    paths: Paths,
+    topic: str,
+    gap_s: float | None = None,
+    start: Expression | None = None,
+    end: Expression | None = None,
+    *,
+    sample_messages: int | None = SAMPLE_MESSAGES,
+    merge_splits: bool = False,
+    time_range: TimeRange | None = None,
+    on_error: Literal["raise", "skip"] = "raise",
+    task_bytes: int | None = None,
+    limits: Limits | None = None,
+    io_config: IOConfig | None = None,
+) -> daft.DataFrame:
+    """Cuts long recordings into a table of episodes, which any reader takes as its `paths`. It reads at the call.
+
+    Give `gap_s`, or one or both of `start` and `end`.
+
+    Args:
+        paths: A file, folder, glob or URL, a list of them, or a table of episodes to cut further.
+        topic: The topic whose messages decide the cuts.
+        gap_s: A silence of the topic longer than this parts two episodes. Messages are not decoded, so any topic does.
+        start: A boolean expression over the columns of `read_topic`. An episode starts at a message for which it
+            holds, unless one is waiting for its `end`. Without `end`, an episode lasts until the next start.
+        end: The same, for an episode's last message. Without `start`, the next episode begins right after it.
+        sample_messages: As for `read_topic`.
+        merge_splits: Whether `x_0.mcap` and `x_1.mcap` are one recording, also without a `metadata.yaml`.
+        time_range: `(start, end)` in log time, as nanoseconds or aware datetimes. Either may be `None`.
+        on_error: `"skip"` leaves out, with a warning, the files, chunks, channels and messages that cannot be read.
+        task_bytes: Uncompressed bytes per task. Results never depend on it.
+        limits: Bounds on what a file may ask for.
+        io_config: Credentials and settings for remote storage. Daft's default otherwise.
+
+    Returns:
+        A row per episode, in file order and then time: `path`, `start_time`, `end_time` (exclusive), `duration_s`,
+        `complete` (false where the recording stops before `end` holds), and the other columns of a table in `paths`.
+    """
+    check_topic_arguments(topic, sample_messages)
+    marks = {name: mark for name, mark in (("start", start), ("end", end)) if mark is not None}
+    if (gap_s is None) == (not marks):
+        raise ValueError("Give either gap_s, or one or both of start and end.")
+    for name, mark in marks.items():
+        if not isinstance(mark, Expression):
+            raise TypeError(f'{name} must be a Daft expression, such as col("data") == "{name}", not {mark!r}.')
+    gap_ns = None if gap_s is None else duration_ns("gap_s", gap_s)
+    options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, task_bytes, limits)
+    catalog = _numbered(open_catalog(paths, options))
+    cuts = _at_marks(catalog, topic, marks, sample_messages) if gap_ns is None else _at_gaps(catalog, topic, gap_ns)
+    return daft.from_arrow(_table(catalog, list(cuts)))
+
+
+def _numbered(catalog: Catalog) -> Catalog:
+    """Each episode gets a row of its own in the table, with its place in the catalog."""
+    columns = {_PLACE: pa.array(np.arange(len(catalog.episodes)))}
+    if catalog.columns is not None:
+        rows = catalog.columns.take(pa.array([episode.row for episode in catalog.episodes], pa.int64()))
+        columns.update(zip(rows.column_names, rows.columns, strict=True))
+    episodes = [replace(episode, row=place) for place, episode in enumerate(catalog.episodes)]
+    return replace(catalog, episodes=episodes, columns=pa.table(columns).combine_chunks())
+
+
+class _Runs(PerMessage):
+    """A row per run of messages with no silence in it, so that a task gives a few rows however long it is."""
+
+    def __init__(self, topic: str, gap_ns: int) -> None:
+        super().__init__([topic])
+        self._gap_ns = gap_ns
+        self.columns = {"log_time": pa.int64(), "last": pa.int64()}
+
+    def read(self, piece: Piece, reader: Reader, columns: Collection[str]) -> Iterator[Batch]:
+        times = self.messages(piece, reader).log_time
+        firsts, lasts = join_runs(times, times, self._gap_ns)
+        yield Batch(len(firsts), {"log_time": pa.array(firsts), "last": pa.array(lasts)})
+
+
+def _at_gaps(catalog: Catalog, topic: str, gap_ns: int) -> Iterator[tuple[int, Cut]]:
+    assert catalog.columns is not None
+    runs = scan(_Runs(one_topic(topic, catalog), gap_ns), replace(catalog, columns=catalog.columns.select([_PLACE])))
+    for place, rows in _by_episode(runs.exclude("path")):
+        firsts, lasts = join_runs(rows["log_time"], rows["last"], gap_ns)
+        yield from ((place, Cut(first, last + 1)) for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True))
+
+
+def _at_marks(
+    catalog: Catalog, topic: str, marks: dict[str, Expression], sample_messages: int | None
+) -> Iterator[tuple[int, Cut]]:
+    messages = scan_topic(catalog, topic, sample_messages)
+    if not any(recording.channels for recording in catalog.recordings):
+        return
+    for name, mark in marks.items():
+        try:
+            kind = messages.select(mark.alias(name)).schema()[name].dtype
+        except DaftCoreException as error:
+            names = ", ".join(column for column in messages.column_names if column != _PLACE)
+            raise ValueError(f"{name} does not apply to {topic}, whose columns are {names}: {error}") from None
+        if kind != DataType.bool():
+            raise TypeError(f"{name} must be true or false for each message, but {mark} is {kind}.")
+    flags = messages.select(_PLACE, "log_time", *(mark.fill_null(False).alias(name) for name, mark in marks.items()))
+    marked, named = dict(_by_episode(flags.where(reduce(or_, map(col, marks))))), [one_topic(topic, catalog)]
+    for place, episode in enumerate(catalog.episodes):
+        if not episode.recording.channel_ids(named):
+            continue
+        rows = marked.get(place) or {"log_time": np.empty(0, np.int64), **dict.fromkeys(marks, np.empty(0, np.bool_))}
+        whole = Cut(episode.start_ns, episode.end_ns)
+        yield from ((place, cut) for cut in between_marks(rows["log_time"], rows.get("start"), rows.get("end"), whole))
+
+
+def _by_episode(rows: daft.DataFrame) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
+    """Each episode's columns in time order. Ray returns tasks in any order, but equal times are in one task."""
+    table = rows.to_arrow().sort_by([(_PLACE, "ascending"), ("log_time", "ascending")])
+    columns = {name: table[name].to_numpy() for name in table.column_names}
+    places, firsts = np.unique(columns[_PLACE], return_index=True)
+    for place, (first, after) in zip(places.tolist(), pairwise([*firsts, len(table)]), strict=True):
+        yield place, {name: values[first:after] for name, values in columns.items()}
+
+
+def _table(catalog: Catalog, cuts: list[tuple[int, Cut]]) -> pa.Table:
+    assert catalog.columns is not None
+    columns = {
+        "path": pa.array([catalog.episodes[place].recording.path for place, _ in cuts], pa.large_string()),
+        "start_time": pa.array([cut.start_ns for _, cut in cuts], pa.int64()),
+        "end_time": pa.array([cut.end_ns for _, cut in cuts], pa.int64()),
+        "duration_s": pa.array([(cut.end_ns - cut.start_ns) / SECOND for _, cut in cuts], pa.float64()),
+        "complete": pa.array([cut.complete for _, cut in cuts], pa.bool_()),
+    }
+    given = catalog.columns.take(pa.array([place for place, _ in cuts], pa.int64()))
+    return pa.table(columns | {name: given[name] for name in given.column_names if name not in (*columns, _PLACE)})

@@ -1,0 +1,101 @@
+"""`read_topic`: one topic's messages as typed columns."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+import daft
+import pyarrow as pa
+
+from daft_mcap.dataframe.source import scan
+from daft_mcap.io_config import storage_options
+from daft_mcap.limits import Limits, check_count
+from daft_mcap.messages import SchemaError
+from daft_mcap.scan.arguments import TimeRange, scan_options
+from daft_mcap.scan.episodes import Catalog, open_catalog
+from daft_mcap.scan.topic_types import find_types
+from daft_mcap.scan.topics import match_topics
+from daft_mcap.scan.typed_rows import TypedRows
+
+if TYPE_CHECKING:
+    from daft.io import IOConfig
+
+    from daft_mcap.scan.episodes import Paths
+
+SAMPLE_MESSAGES = 10_000
+# Columns pass to and from Daft through Arrow's C interface, which refuses deeper types.
+_MAX_COLUMN_DEPTH = 62
+
+
+def read_topic(
+    paths: Paths,
+    topic: str,
+    *,
+    sample_messages: int | None = SAMPLE_MESSAGES,
+    merge_splits: bool = False,
+    time_range: TimeRange | None = None,
+    on_error: Literal["raise", "skip"] = "raise",
+    task_bytes: int | None = None,
+    limits: Limits | None = None,
+    io_config: IOConfig | None = None,
+) -> daft.DataFrame:
+    """Reads one topic as typed columns, from the schemas in the recordings. Only the selected fields are decoded.
+
+    It reads CDR (ROS 2 and DDS), ROS 1, Protobuf, FlatBuffers and JSON. Where recordings differ in the topic's
+    schema, the columns are the union, with nulls for the fields that a recording lacks.
+
+    Args:
+        paths: A file, folder, glob or URL, a list of them, or a table of episodes.
+        topic: The topic's name.
+        sample_messages: For JSON, about how many messages are read at the call to find the keys and their types.
+            `None` reads them all.
+        merge_splits: Whether `x_0.mcap` and `x_1.mcap` are one recording, also without a `metadata.yaml`.
+        time_range: `(start, end)` in log time, as nanoseconds or aware datetimes. Either may be `None`.
+        on_error: `"skip"` leaves out, with a warning, the files, chunks, channels and messages that cannot be read.
+        task_bytes: Uncompressed bytes per task. Results never depend on it.
+        limits: Bounds on what a file may ask for, such as the depth of a schema.
+        io_config: Credentials and settings for remote storage. Daft's default otherwise.
+
+    Returns:
+        A row per message: `path`, `log_time`, `publish_time`, a column for each top-level field, and the episode
+        table's other columns. Nested messages are structs, arrays are lists, and byte arrays are binary. A field
+        whose name is taken gets the prefix `message_`.
+
+    Raises:
+        McapError: The topic is in no recording, its schema is unusable, or two recordings give a field types that
+            cannot be reconciled.
+    """
+    check_topic_arguments(topic, sample_messages)
+    options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, task_bytes, limits)
+    return scan_topic(open_catalog(paths, options), topic, sample_messages)
+
+
+def check_topic_arguments(topic: object, sample_messages: object) -> None:
+    if not isinstance(topic, str):
+        raise TypeError(f"topic must be the name of one topic, not {topic!r}.")
+    if sample_messages is not None:
+        check_count("sample_messages", sample_messages)
+
+
+def one_topic(topic: str, catalog: Catalog) -> str:
+    """A pattern is accepted where it means one topic."""
+    matches = match_topics([topic], catalog.recordings)
+    if len(matches) > 1:
+        raise ValueError(f"topic must be one topic, but {topic!r} matches {', '.join(matches)}.")
+    return matches[0] if matches else topic
+
+
+def scan_topic(catalog: Catalog, topic: str, sample_messages: int | None) -> daft.DataFrame:
+    topic = one_topic(topic, catalog)
+    types = find_types(topic, catalog, sample_messages)
+    for field in types.schema:
+        if (depth := _depth(field.type)) > _MAX_COLUMN_DEPTH:
+            raise SchemaError(
+                f"{topic}: the field {field.name!r} has {depth} levels of structs and lists, and a column can have "
+                f"{_MAX_COLUMN_DEPTH}. daft_mcap.read gives the topic's messages as bytes."
+            )
+    return scan(TypedRows(topic, types, [] if catalog.columns is None else catalog.columns.column_names), catalog)
+
+
+def _depth(kind: pa.DataType) -> int:
+    return max((1 + _depth(kind.field(place).type) for place in range(kind.num_fields)), default=0)
