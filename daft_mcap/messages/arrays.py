@@ -66,6 +66,14 @@ def text(spans: pa.LargeBinaryArray) -> pa.LargeStringArray:
         raise Malformed("a string is not UTF-8") from None
 
 
+def tile(strings: pa.LargeStringArray, times: int) -> pa.LargeStringArray:
+    data, starts, ends = unpack(strings)
+    joined = data[starts[0] : ends[-1]] if len(strings) else data[:0]
+    offsets = np.zeros(len(strings) * times + 1, np.int64)
+    np.add.outer(np.arange(times) * len(joined), ends - starts[:1], out=offsets[1:].reshape(times, len(strings)))
+    return _binary(offsets, np.tile(joined, times)).view(strings.type)
+
+
 def offsets_of(counts: Ints) -> Ints:
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=offsets[1:])

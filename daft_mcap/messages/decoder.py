@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -38,7 +39,7 @@ class Decoder:
     channel: Channel
     codec: Codec
 
-    @property
+    @cached_property
     def schema(self) -> pa.Schema:
         return pa.schema(list(self.codec.type) if pa.types.is_struct(self.codec.type) else [])
 

@@ -23,10 +23,20 @@ class Text:
 
 @dataclass(frozen=True, eq=False)
 class Repeated:
-    """An array of `count` elements, or a sequence that states its own length."""
+    """An array of `count` elements, or a sequence that states its own length. A map is a sequence of pairs."""
 
     element: Definition
     count: int | None = None
+    is_map: bool = False
+
+    @property
+    def of_primitives(self) -> bool:
+        """As DDS-XTypes 7.4.3.5.3 counts it: an array of several dimensions is one array."""
+        leaf = self.element
+        while self.count is not None and isinstance(leaf, Repeated) and leaf.count is not None:
+            leaf = leaf.element
+        parts = [kind for _, kind in leaf.fields] if self.is_map and isinstance(leaf, Struct) else [leaf]
+        return all(isinstance(part, Scalar) for part in parts)
 
     def __post_init__(self) -> None:
         if self.count is not None and not 0 <= self.count < 2**32:

@@ -93,8 +93,8 @@ class _Reflection:
 
 
 def _name(described: dict[str, Any]) -> str:
-    if not described["name"]:
-        raise ValueError("a field has no name")
+    if not described["name"] or not described["name"].isprintable():
+        raise ValueError(f"a field is named {described['name']!r:.40}")
     return str(described["name"])
 
 

@@ -215,7 +215,7 @@ class _Parser:
                 value = self._type(scope)
                 element = lambda: Struct([("key", key()), ("value", value())], "final")  # noqa: E731
             self._enclosed(">")
-            return lambda: Repeated(element())
+            return lambda: Repeated(element(), is_map=name == "map")
         if name in ("string", "wstring") and self._accept("<"):
             self._enclosed(">")
         return lambda: _BUILTINS.get(name) or self.named_type(name, scope)

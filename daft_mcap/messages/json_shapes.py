@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import chain
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -79,15 +80,14 @@ def observe(values: list[Any], declared: Shape, limits: Limits, depth: int = 1) 
     values = [value for value in values if value is not None]
     if kinds == {"object"} and declared.kind in ("object", "unknown"):
         check_depth(depth, limits)
-        members: dict[str, list[Any]] = {name: [] for name in declared.children}
-        for value in values:
-            for name, member in value.items():
-                members.setdefault(name, []).append(member)
-        if len(members) > max(_MAX_KEYS, len(declared.children)) or not all(map(is_name, members)):
+        names = dict.fromkeys(chain(declared.children, *values))
+        if len(names) > max(_MAX_KEYS, len(declared.children)) or not all(map(is_name, names)):
             return Shape("mixed")
         children = {
-            name: observe(found, declared.children.get(name, Shape()), limits, depth + 1)
-            for name, found in members.items()
+            name: observe(
+                [value.get(name) for value in values], declared.children.get(name, Shape()), limits, depth + 1
+            )
+            for name in names
         }
         return Shape("object", children)
     if kinds == {"array"} and declared.kind in ("array", "unknown"):

@@ -253,6 +253,36 @@ class _Numbers(_List):
         return arrays.lists(counts, arrays.numbers(arrays.gather_runs(cursor.data, starts, counts, self.element.dtype)))
 
 
+class _Strings(_List):
+    """A list of strings. Such lists, joint names above all, are usually the same in every message of a batch."""
+
+    def read(self, cursor: Cursor, selection: Selection) -> pa.Array:
+        first = cursor.part(np.arange(min(len(cursor), 1)))
+        if not self._skip_if_alike(cursor):
+            return super().read(cursor, selection)
+        strings = super().read(first, selection).values
+        return arrays.lists(cursor.each(len(strings)), arrays.tile(strings, len(cursor)))
+
+    def _skip(self, cursor: Cursor) -> None:
+        if not self._skip_if_alike(cursor):
+            super()._skip(cursor)
+
+    def _skip_if_alike(self, cursor: Cursor) -> bool:
+        if len(cursor) < arrays.FEW or not isinstance(cursor.offset, int):
+            return False
+        first = cursor.part(np.arange(1))
+        super()._skip(first)
+        end = int(first.offsets[0])
+        if end == cursor.offset or end > cursor.sizes.min():
+            return False
+        size = end - cursor.offset
+        lists = arrays.gather(cursor.data, cursor.positions, np.dtype((np.void, size))).view(np.uint8)
+        if not np.array_equal(lists[size:], lists[:-size]):
+            return False
+        cursor.advance(size)
+        return True
+
+
 class _Struct(Node):
     def __init__(self, dialect: Dialect, fields: dict[str, Node]) -> None:
         super().__init__(dialect)
@@ -369,12 +399,10 @@ def compile_node(kind: Definition, dialect: Dialect, *, inner_dimension: bool = 
         case Repeated(Scalar() as element, count):
             return _Numbers(dialect, element, count)
         case Repeated(element, count):
-            # An array of several dimensions is one array on the wire.
-            leaf: Definition = element
-            while count is not None and isinstance(leaf, Repeated) and leaf.count is not None:
-                leaf = leaf.element
-            node: Node = _List(dialect, compile_node(element, dialect, inner_dimension=leaf is not element), count)
-            delimited = not inner_dimension and not isinstance(leaf, Scalar)
+            is_matrix = count is not None and isinstance(element, Repeated) and element.count is not None
+            list_of = _Strings if isinstance(element, Text) else _List
+            node: Node = list_of(dialect, compile_node(element, dialect, inner_dimension=is_matrix), count)
+            delimited = not inner_dimension and not kind.of_primitives
         case Struct(members, extensibility, cases):
             if extensibility == "mutable":
                 raise Malformed("it has a mutable IDL type, whose parameter lists are not supported")

@@ -96,3 +96,12 @@ def test_an_empty_recording_has_no_episodes(tmp_path, given):
 def test_bad_arguments_are_errors_at_the_call(tmp_path, given, error, message):
     with pytest.raises(error, match=message):
         dm.find_episodes(events(tmp_path / "a.mcap", "se"), "/topic", **given)
+
+
+def test_a_bad_message_is_an_error_of_ours_or_is_left_out(tmp_path):
+    described, pairs = json_stream([(1, {"start": True}), (3, {"start": True})])
+    path = write_streams(tmp_path / "a.mcap", (described, [*pairs, (2, b"{")]))
+    with pytest.raises(dm.McapError, match=r"a\.mcap: at log time 2"):
+        dm.find_episodes(path, "/topic", start=START)
+    with pytest.warns(dm.McapWarning, match="at log time 2"):
+        assert spans(dm.find_episodes(path, "/topic", start=START, on_error="skip")) == [(1, 3, True), (3, 4, True)]

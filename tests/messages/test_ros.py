@@ -185,3 +185,11 @@ def test_an_appendable_struct_may_hold_fields_that_its_schema_lacks():
 def test_idl_that_cannot_be_used_is_an_error_that_says_why(schema, cause):
     with pytest.raises(SchemaError, match=cause):
         open_decoder(channel("omgidl", schema, "T"), Limits())
+
+
+def test_lists_of_names_are_shared_only_where_their_bytes_are_the_same():
+    for names in ([["a", "bc"]] * 40, [["a", "bc"]] * 39 + [["a", "bd"]], [[]] * 40, [[""]] * 40):
+        payloads = [bytes(Packer().put("I" + "s" * len(row) + "d", len(row), *row, 0.5)) for row in names]
+        assert decode(channel("ros2msg", "string[] names\nfloat64 x"), payloads) == [
+            {"names": row, "x": 0.5} for row in names
+        ]

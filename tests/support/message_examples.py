@@ -114,7 +114,7 @@ def idl(header=b"\0\1\0\0"):
         if maybe:
             packer.put("f", maybe)
         sized(packer, lambda packer: packer.put("Q", 2**64 - 1))
-        sized(packer, lambda packer: packer.put("IB?", 1, 4, True))
+        packer.put("IB?", 1, 4, True)
         payloads.append(bytes(packer.put("IHH", 4, 0xD83E, 0xDD16)))
         unset = {"small": None, "word": None, "other": None}
         rows.append(
