@@ -1,0 +1,133 @@
+"""Reads a manifest as a table of episodes."""
+
+from __future__ import annotations
+
+import glob
+import math
+import os
+import posixpath
+import re
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+import daft
+import pyarrow as pa
+
+from daft_mcap.dataframe.manifest_formats import Sheet, parse_sheet
+from daft_mcap.errors import McapError, Warner
+from daft_mcap.io_config import storage_options
+from daft_mcap.storage import File, open_file
+
+if TYPE_CHECKING:
+    from daft.io import IOConfig
+
+_TIMES = ("start_time", "end_time")
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_WHOLE = re.compile(r"\d{1,19}|\d{1,3}(?:[,. \xa0\u202f']\d{3}){2,6}")
+_BELOW_MICROSECONDS = re.compile(r":\d\d[.,]\d{6}(\d{1,3})")
+
+
+def read_manifest(file: str | os.PathLike[str], io_config: IOConfig | None = None) -> daft.DataFrame:
+    """Reads a list of episodes from JSONL, CSV or Parquet, to be given to any reader in place of paths.
+
+    Each row has a `path`, and may have `start_time` and `end_time`: nanoseconds, or ISO 8601 times with a time zone.
+    Relative paths start at the manifest's folder. Column names are put in lower case. A repeated episode is kept once.
+
+    Args:
+        file: A path or URL.
+        io_config: Credentials for a remote file.
+
+    Returns:
+        A row per episode, in the file's order, with all of its columns.
+
+    Raises:
+        McapError: The file or a row cannot be understood. The message names the line.
+    """
+    return daft.from_arrow(load_manifest(open_file(os.fspath(file), storage_options(io_config))))
+
+
+def load_manifest(file: File) -> pa.Table:
+    sheet = parse_sheet(file.path, bytes(file.read(0, file.size)))
+    if not sheet.places:
+        raise McapError(f"{file.path}: the manifest has no episodes. Add a row with a path for each.")
+    rows = range(len(sheet.places))
+    paths = [_resolved(sheet, row, value, file) for row, value in enumerate(sheet.values("path"))]
+    columns = {"path": pa.array(paths, pa.large_string())}
+    for name in _TIMES:
+        if name in sheet.columns:
+            times = [_nanoseconds(sheet, row, name, value) for row, value in enumerate(sheet.values(name))]
+            columns[name] = pa.array(times, pa.int64())
+    starts, ends = (columns[name].to_pylist() if name in columns else [None for _ in rows] for name in _TIMES)
+    if "task" in sheet.columns:
+        tasks = [_task(sheet, row, value) for row, value in enumerate(sheet.values("task"))]
+        columns["task"] = pa.array(tasks, pa.large_string())
+    table = pa.table({name: columns[name] if name in columns else sheet.array(name) for name in sheet.columns})
+
+    warner = Warner()
+    firsts: dict[tuple[str, int | None, int | None], int] = {}
+    for row, (path, start, end) in enumerate(zip(paths, starts, ends, strict=True)):
+        if start is not None and end is not None and end <= start:
+            raise sheet.error(row, f"end_time ({end}) is not after start_time ({start}). Correct one of them.")
+        first = firsts.setdefault((path, start, end), row)
+        if first != row and (column := _difference(table, first, row)):
+            message = f"{sheet.place(row)} repeats the episode of {sheet.place(first)} with another {column}."
+            warner.warn(file.path, "repeat", f"{message} The first is used.")
+        if "://" not in path and not os.path.exists(path) and not glob.has_magic(path):
+            warner.warn(file.path, "missing", f"{sheet.place(row)}: there is no file at {path}.")
+    return table.take(list(firsts.values()))
+
+
+def _difference(table: pa.Table, first: int, second: int) -> str | None:
+    return next((name for name in table.column_names if table[name][first] != table[name][second]), None)
+
+
+def _resolved(sheet: Sheet, row: int, value: Any, manifest: File) -> str:
+    if not isinstance(value, str) or not (path := value.strip()):
+        found = (
+            "has no path" if value is None or isinstance(value, str) else f"has the path {value!r}, which is not text"
+        )
+        raise sheet.error(row, f"the row {found}. Name the episode's recording, or remove the row.")
+    if "://" in path:
+        return path
+    if manifest.remote and not path.startswith(("/", "~")):
+        scheme, _, location = manifest.path.partition("://")
+        return f"{scheme}://" + posixpath.normpath(posixpath.join(posixpath.dirname(location), path.replace("\\", "/")))
+    folder = os.path.dirname(manifest.path)
+    if "\\" in path and not os.path.exists(os.path.join(folder, path)):
+        path = path.replace("\\", "/")
+    return os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
+
+
+def _task(sheet: Sheet, row: int, value: Any) -> str | None:
+    if isinstance(value, dict | list | bytes):
+        raise sheet.error(row, f"task must be text, not {value!r}.")
+    return None if _is_absent(value) else str(value).replace("\xa0", " ").strip() or None
+
+
+def _is_absent(value: Any) -> bool:
+    """pandas writes an empty cell as NaN."""
+    return value is None or value == "" or (isinstance(value, float) and math.isnan(value))
+
+
+def _nanoseconds(sheet: Sheet, row: int, name: str, value: Any) -> int | None:
+    if _is_absent(value):
+        return None
+    text = value.strip().removesuffix(".0") if isinstance(value, str) else str(value)
+    if _WHOLE.fullmatch(text):
+        time_ns = int(re.sub(r"\D", "", text))
+    else:
+        try:
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            rounded = "A spreadsheet or a float may have rounded it. " if re.search(r"\d[eE]\+?\d", text) else ""
+            raise sheet.error(
+                row,
+                f"{name} is {value!r}. {rounded}Give whole nanoseconds, or a time such as 2025-03-01T12:00:00.5Z.",
+            ) from None
+        if moment.tzinfo is None:
+            raise sheet.error(row, f"{name} is {value!r}, which has no time zone. Add Z or an offset such as +01:00.")
+        rest = _BELOW_MICROSECONDS.search(text)
+        time_ns = (moment - _EPOCH) // timedelta(microseconds=1) * 1000 + (int(rest[1].ljust(3, "0")) if rest else 0)
+    if not 0 <= time_ns < 2**63:
+        raise sheet.error(row, f"{name} is {value!r}, which is outside the years 1970 to 2262. Correct it.")
+    return time_ns

@@ -1,0 +1,230 @@
+"""Parses JSONL, CSV or Parquet, as people save them, into named columns that remember their lines."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from daft_mcap.errors import McapError
+
+_DELIMITERS = ",;\t|"
+_MOST_LINES_ABOVE_HEADER = 50
+_UNTYPED = ("path", "task", "start_time", "end_time")
+_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]\ufeff\x1a]|(?:#|//).*)*")
+_INTEGER = re.compile(r"[-+]?(?:0|[1-9]\d*)")
+_DECIMAL = re.compile(r"[-+]?(?:0|[1-9]\d*)?\.?\d*(?<=\d)(?:[eE][-+]?\d+)?")
+_NO_VALUE = ("nan", "na", "n/a", "#n/a", "null", "none")
+_LEADING_ZERO = re.compile(r"[-+]?0\d")
+_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_NOT_MANIFESTS = {
+    b"PK\x03\x04": "an Excel workbook or another zip file. Save the sheet as CSV UTF-8.",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV UTF-8.",
+    b"\x89MCAP": "a recording. Pass it to a reader directly.",
+    b"\x1f\x8b": "compressed with gzip. Unpack it first.",
+}
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Columns by name, one of which is `path`. `places` has each row's line in the file, or its row in Parquet."""
+
+    path: str
+    columns: dict[str, list[Any] | pa.ChunkedArray]
+    places: Sequence[int]
+    unit: str = "line"
+
+    def place(self, row: int) -> str:
+        return f"{self.unit} {self.places[row]}"
+
+    def error(self, row: int, message: str) -> McapError:
+        return McapError(f"{self.path}: {self.place(row)}: {message}")
+
+    def values(self, name: str) -> list[Any]:
+        column = self.columns[name]
+        if isinstance(column, list):
+            return column
+        # As text, a timestamp keeps its nanoseconds and its zone.
+        return list((column.cast(pa.string()) if pa.types.is_timestamp(column.type) else column).to_pylist())
+
+    def array(self, name: str) -> pa.Array | pa.ChunkedArray:
+        column = self.columns[name]
+        if not isinstance(column, list):
+            return column
+        if (array := _as_array(column)) is not None:
+            return array
+        fits, fails = 0, len(column)
+        while fails - fits > 1:
+            middle = (fits + fails) // 2
+            fits, fails = (fits, middle) if _as_array(column[:middle]) is None else (middle, fails)
+        raise self.error(fits, f"{name} is {column[fits]!r}, which does not fit the column. Give it one type of value.")
+
+
+def _as_array(values: list[Any]) -> pa.Array | None:
+    with suppress(pa.ArrowException, OverflowError):
+        return pa.array(values)
+    return None
+
+
+def parse_sheet(path: str, data: bytes) -> Sheet:
+    for magic, kind in _NOT_MANIFESTS.items():
+        if data.startswith(magic):
+            raise McapError(f"{path}: a manifest is JSONL, CSV or Parquet, and this is {kind}")
+    if data.startswith(b"PAR1"):
+        return _parquet(path, data)
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise McapError(f"{path}: line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
+    text = io.StringIO(text, newline=None).read()
+    is_json = path.lower().endswith((".jsonl", ".ndjson", ".json")) or re.match(r"[\s\[]*\{", text)
+    return _json(path, text) if is_json else _csv(path, text)
+
+
+def _name(text: str) -> str:
+    name = text.strip().lstrip("\ufeff").lower()
+    return re.sub(r"^(start|end)[\s_-]*time$", r"\1_time", name)
+
+
+def _names(where: str, header: Sequence[str]) -> list[str]:
+    names = [_name(text) for text in header]
+    if twice := next((name for name in names if name and names.count(name) > 1), None):
+        raise McapError(f"{where}: the column {twice!r} is there twice. Remove or rename one.")
+    return names
+
+
+def _parquet(path: str, data: bytes) -> Sheet:
+    try:
+        table = pq.ParquetFile(pa.BufferReader(data)).read()
+    except (pa.ArrowException, OSError) as error:
+        raise McapError(f"{path}: the Parquet file cannot be read: {error} Write it again.") from error
+    columns = dict(zip(_names(path, table.column_names), table.columns, strict=True))
+    columns.pop("__index_level_0__", None)
+    if "path" not in columns:
+        raise McapError(f"{path}: there is no column named path, only {list(columns)}. Rename the recordings' column.")
+    filled = pa.array([False] * len(table), pa.bool_())
+    for column in columns.values():
+        filled = pc.or_(filled, column.is_valid())
+    places = [row + 1 for row, has_value in enumerate(filled.to_pylist()) if has_value]
+    return Sheet(path, {name: column.filter(filled) for name, column in columns.items()}, places, "row")
+
+
+def _json(path: str, text: str) -> Sheet:
+    """Objects one after another, however they are laid out: a line each, indented, or in one array."""
+    rows: list[dict[str, Any]] = []
+    lines: list[int] = []
+    decoder = json.JSONDecoder(object_pairs_hook=_Pairs)
+    line, counted, end = 1, 0, 0
+    while (gap := _BETWEEN_OBJECTS.match(text, end)) and (start := gap.end()) < len(text):
+        line += text.count("\n", counted, start)
+        counted = start
+        expected = 'Write each episode as {"path": "…", "task": "…"}.'
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (json.JSONDecodeError, RecursionError) as error:
+            cause = getattr(error, "msg", "nested too deeply").removesuffix(" at").removesuffix(" starting")
+            raise McapError(f"{path}: line {line}: this is not JSON ({cause}). {expected}") from None
+        if not isinstance(value, _Pairs):
+            raise McapError(f"{path}: line {line}: {value!r} is not an object. {expected}")
+        row = dict(zip(_names(f"{path}: line {line}", value.keys_as_written), value.values(), strict=True))
+        if any(item not in (None, "") for item in row.values()):
+            rows.append(row)
+            lines.append(line)
+    names = dict.fromkeys(name for row in rows for name in row)
+    return Sheet(path, {name: [row.get(name) for row in rows] for name in {**names, "path": None}}, lines)
+
+
+class _Pairs(dict[str, Any]):
+    """An object that remembers a key given twice."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.keys_as_written = [key for key, _ in pairs]
+
+
+def _records(path: str, text: str, delimiter: str, after_line: int = 0) -> Iterator[tuple[int, list[str]]]:
+    lines = islice(io.StringIO(text), after_line, None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    line = after_line + 1
+    try:
+        for cells in reader:
+            yield line, [cell.strip(" \t\n\xa0\ufeff\x1a") for cell in cells]
+            line = after_line + reader.line_num + 1
+    except csv.Error as error:
+        raise McapError(f"{path}: line {line}: this is not CSV ({error}). Check the row's quotes.") from None
+
+
+def _header(path: str, text: str) -> tuple[int, str, list[str]]:
+    """The line, delimiter and cells of the first row that has a cell named path."""
+    for line, content in enumerate(islice(io.StringIO(text), _MOST_LINES_ABOVE_HEADER), 1):
+        splits = [(next(_records(path, content, delimiter))[1], delimiter) for delimiter in _DELIMITERS]
+        if found := [split for split in splits if "path" in map(_name, split[0])]:
+            cells, delimiter = max(found, key=lambda split: len(split[0]))
+            return line, delimiter, cells
+    first = text.strip().partition("\n")[0][:80]
+    raise McapError(f"{path}: no header names a column path; the file begins {first!r}. Add one, such as path,task.")
+
+
+def _csv(path: str, text: str) -> Sheet:
+    header_line, delimiter, header = _header(path, text)
+    names = _names(f"{path}: line {header_line}", header)
+    rows: list[list[str]] = []
+    lines: list[int] = []
+    # A quote that is never closed swallows this last line too, and so shows itself.
+    *records, (last_line, last) = _records(path, text + "\nend", delimiter, header_line)
+    if last != ["end"]:
+        raise McapError(f"{path}: line {last_line}: a quote is never closed. Close it, or double it inside quotes.")
+    for line, cells in records:
+        is_comment = bool(cells) and cells[0].startswith(("# ", "##"))
+        if not any(cells) or is_comment or [_name(cell) for cell in cells] == names:
+            continue
+        if extra := next((cell for cell in cells[len(names) :] if cell), None):
+            raise McapError(
+                f"{path}: line {line}: {extra!r} is past the header's {len(names)} columns. "
+                f"Put quotes around a value that holds {delimiter!r}."
+            )
+        rows.append(cells + [""] * (len(names) - len(cells)))
+        lines.append(line)
+    columns: dict[str, Any] = {}
+    for index, name in enumerate(names):
+        values = [row[index] or None for row in rows]
+        if name:
+            columns[name] = values if name in _UNTYPED else _typed(values, decimal_comma=delimiter != ",")
+        elif index and (row := next((row for row, value in enumerate(values) if value), None)) is not None:
+            # A first column without a name is the index that pandas and R write.
+            raise McapError(f"{path}: line {lines[row]}: {values[row]!r} is in a column with no name. Give it one.")
+    return Sheet(path, columns, lines)
+
+
+def _typed(values: list[str | None], decimal_comma: bool) -> list[Any]:
+    """Truth values or numbers where every cell is one, and text otherwise. 007 is a name, not a number."""
+    cells = {value for value in values if value is not None and value.lower() not in _NO_VALUE}
+    parsed: dict[str, Any]
+    if not cells:
+        return values
+    if all(cell.lower() in ("true", "false") for cell in cells):
+        parsed = {cell: cell.lower() == "true" for cell in cells}
+    elif any(_LEADING_ZERO.match(cell) for cell in cells):
+        return values
+    elif all(_INTEGER.fullmatch(cell) for cell in cells):
+        if any(len(cell) > 19 or abs(int(cell)) >= 2**63 for cell in cells):
+            return values
+        parsed = {cell: int(cell) for cell in cells}
+    else:
+        decimal_comma &= any("," in cell and not _MAYBE_THOUSANDS.fullmatch(cell) for cell in cells)
+        numbers = {cell: cell.replace(",", ".") if decimal_comma else cell for cell in cells}
+        if not all(_DECIMAL.fullmatch(number) for number in numbers.values()):
+            return values
+        parsed = {cell: float(number) for cell, number in numbers.items()}
+    return [None if value is None else parsed.get(value) for value in values]

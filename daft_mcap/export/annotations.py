@@ -1,0 +1,101 @@
+"""Writes rows as Parquet files, keyed by `row_id`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import daft
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from daft.recordbatch import RecordBatch
+
+from daft_mcap.export.layout import Piece
+from daft_mcap.export.resumable import Rules, write_resumably
+from daft_mcap.export.skip import check_rows, open_output
+from daft_mcap.export.tables import parse_table, table_bytes
+from daft_mcap.limits import check_count
+from daft_mcap.storage import Buffer
+
+if TYPE_CHECKING:
+    from daft.io import IOConfig
+
+_ROWS_PER_BLOCK = 1024
+
+
+def write_annotations(
+    df: daft.DataFrame,
+    out: str | os.PathLike[str],
+    rows_per_file: int = 10_000,
+    *,
+    keep: daft.Expression | None = None,
+    retry: daft.Expression | None = None,
+    version: str | int | None = None,
+    io_config: IOConfig | None = None,
+) -> daft.DataFrame:
+    """Runs a dataframe and writes all its columns, as `part-000000.parquet` and onwards. A rerun resumes.
+
+    It is for jobs that label and do not export, and resumes just as `write_webdataset` does. Select the labels first:
+    a column of frames would be written too.
+
+    Args:
+        df: Any dataframe with a `row_id` column. Of rows with the same id, one is written.
+        out: A folder or a bucket's URL.
+        rows_per_file: Only the last file of a run has fewer. A file's rows must fit in a worker's memory.
+        keep: A row for which this is false or null is settled, but not written.
+        retry: A row for which this is true is left for the next run. The third run writes it as it is.
+        version: Your label for the steps that make the columns. A folder made under another is refused.
+        io_config: Credentials for a remote folder.
+
+    Returns:
+        A row for each file in the folder, old and new: `path`, `rows` and `size_bytes`.
+
+    Raises:
+        McapError: Another job is writing to `out`, or it holds work done with other options or columns.
+    """
+    check_rows(df)
+    if objects := [column.name for column in df.schema() if column.dtype.is_python()]:
+        raise TypeError(f"Column {objects[0]!r} holds Python objects, which Parquet cannot. Cast it or leave it out.")
+    layout = Parts(tuple(df.column_names), check_count("rows_per_file", rows_per_file))
+    types = {f"column {column.name!r}": _type_name(column.type) for column in df.schema().to_pyarrow_schema()}
+    options = {**types, "columns": layout.columns, "rows_per_file": layout.rows_per_file, "version": version}
+    return write_resumably(df, open_output(out, io_config), layout, Rules(keep, retry), "write_annotations", options)
+
+
+def _type_name(dtype: pa.DataType) -> str:
+    """The type in words that do not depend on the release of Daft, whose extension types print differently."""
+    dtype = getattr(dtype, "storage_type", dtype)
+    if pa.types.is_struct(dtype):
+        return "{" + ", ".join(f"{part.name}: {_type_name(part.type)}" for part in dtype) + "}"
+    if pa.types.is_large_list(dtype) or pa.types.is_list(dtype) or pa.types.is_fixed_size_list(dtype):
+        return f"{_type_name(dtype.value_type)}[{getattr(dtype, 'list_size', '')}]"
+    return str(dtype).removeprefix("large_")
+
+
+@dataclass(frozen=True)
+class Parts:
+    columns: tuple[str, ...]
+    rows_per_file: int
+    end_to_end: ClassVar[bool] = False
+
+    def file_name(self, number: int) -> str:
+        return f"part-{number:06d}.parquet"
+
+    def encode(self, columns: Mapping[str, daft.Series]) -> Iterator[tuple[Buffer, int]]:
+        table = RecordBatch.from_pydict(dict(columns)).to_arrow_table()
+        for start in range(0, len(table), _ROWS_PER_BLOCK):
+            block = table.slice(start, _ROWS_PER_BLOCK)
+            yield table_bytes(block), len(block)
+
+    def pack(self, pieces: Iterable[Piece]) -> list[Buffer]:
+        tables: list[pa.Table] = []
+        places: list[int] = []
+        for piece in pieces:
+            tables.append(parse_table(piece.block, "A staged batch").take(piece.items))
+            places += piece.places
+        sink = pa.BufferOutputStream()
+        pq.write_table(pa.concat_tables(tables).take(np.argsort(places)).combine_chunks(), sink, compression="zstd")
+        return [sink.getvalue().to_pybytes()]

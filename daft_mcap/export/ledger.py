@@ -1,0 +1,84 @@
+"""Which rows of an output folder are packed, left out, or waiting for another try."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from daft_mcap.export.keys import KEY_TYPE, KeySet, key_array
+from daft_mcap.export.lock import STATE
+from daft_mcap.export.tables import fetch_each, read_table, table_bytes
+from daft_mcap.storage import Folder
+
+_PACKED = f"{STATE}/packed/"
+_DROPPED = f"{STATE}/dropped/"
+_FAILED = f"{STATE}/failed/"
+
+_TEXT = pa.large_string()
+ROW = pa.schema({"row_id": _TEXT, "key": KEY_TYPE, "path": _TEXT, "note": _TEXT, "length": pa.int64()})
+"""`length` is the row's bytes in its file, where the rows lie end to end, and otherwise 0."""
+
+TRIES = 3
+
+
+def record_packed(folder: Folder, file: str, entries: pa.Table, end_to_end: bool) -> None:
+    """Lists the rows of `file` before it is written. They count from the moment that it appears."""
+    _write_rows(folder, _PACKED + file + ".rows", entries, end_to_end)
+
+
+def _write_rows(folder: Folder, name: str, entries: pa.Table, end_to_end: bool = False) -> None:
+    # Built anew, so that the bytes owe nothing to how the rows were staged.
+    columns = entries.select(ROW.names).to_pydict() | ({} if end_to_end else {"length": [0] * len(entries)})
+    folder.put(name, table_bytes(pa.table(columns, schema=ROW), "zstd"))
+
+
+class Ledger:
+    """A folder's lists of rows, as they are now."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.sizes = dict(folder.list())
+        listed = [name.removeprefix(_PACKED).removesuffix(".rows") for name in self._below(_PACKED)]
+        self.files = [name for name in listed if name in self.sizes]
+        self._dropped = self._below(_DROPPED)
+        self._failed = self._below(_FAILED)
+
+    def packed(self, files: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """The rows of each file, in the order of `files`."""
+        return self._read([f"{_PACKED}{file}.rows" for file in (self.files if files is None else files)])
+
+    def dropped(self) -> Iterator[pa.Table]:
+        return self._read(self._dropped)
+
+    def settled_keys(self) -> np.ndarray:
+        return np.concatenate([_keys(self.packed()), _keys(self.dropped())])
+
+    def on_last_try(self) -> KeySet:
+        keys, failures = np.unique(_keys(self._read(self._failed)), return_counts=True)
+        return KeySet(keys[failures >= TRIES - 1])
+
+    def record_dropped(self, entries: pa.Table) -> None:
+        self._append(self._dropped, _DROPPED, entries)
+
+    def record_failed(self, entries: pa.Table) -> None:
+        """One list for each run that reached its end."""
+        self._append(self._failed, _FAILED, entries)
+
+    def _append(self, names: list[str], prefix: str, entries: pa.Table) -> None:
+        if len(entries):
+            number = int(names[-1].removeprefix(prefix).removesuffix(".rows")) + 1 if names else 0
+            names.append(f"{prefix}{number:06d}.rows")
+            _write_rows(self.folder, names[-1], entries)
+
+    def _below(self, prefix: str) -> list[str]:
+        return sorted(name for name in self.sizes if name.startswith(prefix) and name.endswith(".rows"))
+
+    def _read(self, names: Sequence[str]) -> Iterator[pa.Table]:
+        for table in fetch_each(self.folder, lambda name: read_table(self.folder, name), names):
+            yield ROW.empty_table() if table is None else table
+
+
+def _keys(tables: Iterator[pa.Table]) -> np.ndarray:
+    return np.concatenate([key_array(ROW.empty_table()["key"]), *(key_array(table["key"]) for table in tables)])

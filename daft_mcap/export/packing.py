@@ -1,0 +1,66 @@
+"""Packs staged rows into files, in `row_id` order, on all workers."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import daft
+import numpy as np
+import pyarrow as pa
+
+from daft_mcap.export.layout import Layout, Piece
+from daft_mcap.export.ledger import record_packed
+from daft_mcap.export.staging import ENTRY, STAGED, delete_segments
+from daft_mcap.export.tables import fetch_each, parse_table, table_bytes
+from daft_mcap.storage import Folder
+
+_Block = tuple[str, int, int]
+
+
+def pack(folder: Folder, layout: Layout, entries: pa.Table, names: Sequence[str]) -> Iterator[str]:
+    """Fills the files `names` with the sorted `entries`, and yields each name as its file appears.
+
+    A segment is deleted as soon as its rows are packed, so the folder never needs room for everything twice.
+    """
+    if not names:
+        return
+    size = layout.rows_per_file
+    shares = {name: entries.slice(number * size, size) for number, name in enumerate(names)}
+    codes = entries["segment"].combine_chunks()
+    unpacked = np.bincount(codes.indices.to_numpy())
+
+    @daft.func.batch(return_dtype=daft.DataType.string(), use_process=False, batch_size=1)
+    def pack_files(files: daft.Series, plans: daft.Series) -> daft.Series:
+        for file, plan in zip(files.to_pylist(), plans.to_pylist(), strict=True):
+            rows = parse_table(plan, file)
+            record_packed(folder, file, rows, layout.end_to_end)
+            folder.put(file, layout.pack(_pieces(folder, rows)))
+        return files
+
+    plans = [table_bytes(share.cast(ENTRY), "zstd") for share in shares.values()]
+    work = daft.from_pydict({"file": list(names), "plan": plans}).into_batches(1)
+    for batch in work.select(pack_files(work["file"], work["plan"])).to_arrow_iter(results_buffer_size=None):
+        for name in batch.column(0).to_pylist():
+            segments, rows = np.unique(shares[name]["segment"].chunk(0).indices.to_numpy(), return_counts=True)
+            unpacked[segments] -= rows
+            delete_segments(folder, codes.dictionary.take(segments[unpacked[segments] == 0]).to_pylist())
+            yield name
+
+
+def _pieces(folder: Folder, entries: pa.Table) -> Iterator[Piece]:
+    places: dict[_Block, list[int]] = defaultdict(list)
+    for place, block in enumerate(
+        zip(*entries.select(["segment", "offset", "length"]).to_pydict().values(), strict=True)
+    ):
+        places[block].append(place)
+    items = entries["item"].to_numpy()
+
+    def fetch(blocks: list[_Block]) -> list[Piece]:
+        data = folder.file(f"{STAGED}/{blocks[0][0]}").read_ranges([block[1:] for block in blocks])
+        return [Piece(b, items[places[block]].tolist(), places[block]) for block, b in zip(blocks, data, strict=True)]
+
+    runs = (list(blocks) for _, blocks in groupby(places, key=lambda block: block[0]))
+    for pieces in fetch_each(folder, fetch, runs):
+        yield from pieces

@@ -1,0 +1,66 @@
+"""Leaves out the rows that an earlier run has finished."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+import daft
+import numpy as np
+
+from daft_mcap.export.job import read_job
+from daft_mcap.export.keys import KeySet, key_array
+from daft_mcap.export.ledger import Ledger
+from daft_mcap.export.staging import Staging
+from daft_mcap.io_config import storage_options
+from daft_mcap.storage import Folder, open_folder
+
+if TYPE_CHECKING:
+    from daft.io import IOConfig
+
+
+def skip_written(df: daft.DataFrame, out: str | os.PathLike[str], io_config: IOConfig | None = None) -> daft.DataFrame:
+    """Leaves out the rows that are already settled in an output folder.
+
+    A row is settled once `write_webdataset` or `write_annotations` has stored it, also in a run that was killed, or has
+    left it out by `keep`. The folder is read at this call. Daft runs the filter below the UDFs, so a skipped row is
+    never decoded.
+
+    Args:
+        df: Any dataframe with a `row_id` column.
+        out: The writer's folder or URL. It need not exist.
+        io_config: Credentials for a remote folder.
+
+    Returns:
+        The other rows of `df`.
+    """
+    check_rows(df)
+    folder = open_output(out, io_config)
+    if read_job(folder) is None:
+        return df
+    ledger = Ledger(folder)
+    staged = key_array(Staging(folder, ledger.sizes).entries()["key"])
+    return without(df, KeySet(np.concatenate([staged, ledger.settled_keys()])))
+
+
+def open_output(out: str | os.PathLike[str], io_config: IOConfig | None) -> Folder:
+    if not os.fspath(out):
+        raise ValueError("out must name a folder, not ''.")
+    return open_folder(os.fspath(out), storage_options(io_config))
+
+
+def check_rows(df: daft.DataFrame) -> None:
+    if not isinstance(df, daft.DataFrame):
+        raise TypeError(f"df must be a Daft dataframe, not {type(df).__name__}.")
+    if "row_id" not in df.column_names:
+        raise ValueError(f"df needs a row_id column, by which a rerun knows each row. It has {df.column_names}.")
+    if not (dtype := df.schema()["row_id"].dtype).is_string():
+        raise TypeError(f"row_id must be text, not {dtype}. Cast it to a string.")
+
+
+def without(df: daft.DataFrame, settled: KeySet) -> daft.DataFrame:
+    @daft.func.batch(return_dtype=daft.DataType.bool(), use_process=False)
+    def unwritten(row_ids: daft.Series) -> np.ndarray:
+        return ~settled.has(row_ids.to_pylist())
+
+    return df.where(unwritten(df["row_id"])) if len(settled) else df
