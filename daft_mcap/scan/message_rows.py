@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daft_mcap.container import Messages, Reader, Recording
+from daft_mcap.errors import McapError, format_bytes
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.scan.ids import content_hash
 from daft_mcap.scan.rows import Batch, Piece, RowSource
@@ -75,8 +76,9 @@ MESSAGE_COLUMNS = {
 class MessageRows(PerMessage):
     """Messages, still encoded."""
 
-    def __init__(self, topics: Sequence[str]) -> None:
+    def __init__(self, topics: Sequence[str], max_row_bytes: int) -> None:
         super().__init__(topics)
+        self.max_row_bytes = max_row_bytes
         self.columns = {name: kind for name, kind in MESSAGE_COLUMNS.items() if name != "channel_id"}
         self.columns["row_id"] = pa.large_string()
         self.identity: dict[str, object] = {"rows": "messages"}
@@ -87,6 +89,12 @@ class MessageRows(PerMessage):
 
     def arrays(self, messages: Messages, episode: Episode, columns: Collection[str]) -> dict[str, pa.Array]:
         recording = episode.recording
+        if "data" in columns and (largest := int(messages.length.max(initial=0))) > self.max_row_bytes:
+            raise McapError(
+                f"{recording.path}: the message at log time {messages.log_time[messages.length.argmax()]} takes "
+                f"{format_bytes(largest)}, over max_row_bytes ({format_bytes(self.max_row_bytes)}). "
+                "Leave its topic out, or raise the limit."
+            )
         arrays = {
             name: message_column(name, messages, recording)
             for name in MESSAGE_COLUMNS

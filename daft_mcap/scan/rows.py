@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -27,7 +27,7 @@ class Batch:
     """Rows of one piece. A column of Python objects is a list."""
 
     length: int
-    columns: Mapping[str, pa.Array | list[object]]
+    columns: Mapping[str, pa.Array | Sequence[object]]
 
 
 class RowSource(ABC):

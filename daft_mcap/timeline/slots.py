@@ -36,6 +36,9 @@ class Rate:
         """The first whole nanosecond of the slot that holds a time."""
         return -(-(time_ns * self.count // self.span) * self.span // self.count)
 
+    def slot_end(self, time_ns: int) -> int:
+        return -(-(time_ns * self.count // self.span + 1) * self.span // self.count)
+
     def firsts(self, times: np.ndarray) -> np.ndarray:
         """The places of the first of the ascending `times` in each slot."""
         slots = self.slots(times)

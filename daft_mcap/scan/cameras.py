@@ -1,0 +1,50 @@
+"""The cameras that a call decodes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from daft_mcap.container import Reader, Recording
+from daft_mcap.scan.topics import match_topics
+from daft_mcap.timeline.units import SECOND
+from daft_mcap.video.camera import Camera, CameraKind, camera_channels, camera_kind
+from daft_mcap.video.envelopes import is_camera
+from daft_mcap.video.options import VideoPlan
+from daft_mcap.video.track import Track
+
+INTER_CODED_SPAN_NS = 13 * SECOND
+"""In a task of this length, the lead-in of a two-second GOP costs 8% on average."""
+
+
+def cut_column(topic: str) -> str:
+    """The private column in which the scan hands a camera's packets to its UDF."""
+    return f"daft_mcap:cut:{topic}"
+
+
+@dataclass(frozen=True)
+class Cameras:
+    plan: VideoPlan
+    kinds: Mapping[str, CameraKind]
+
+    @staticmethod
+    def among(topics: Sequence[str], named: Sequence[str], recordings: Sequence[Recording], plan: VideoPlan) -> Cameras:
+        """`named` are the `video_topics`."""
+        channels = {channel for recording in recordings for channel in recording.channels.values()}
+        cameras = {channel.topic for channel in channels if is_camera(channel)} | {*match_topics(named, recordings)}
+        return Cameras(plan, {topic: camera_kind(recordings, topic) for topic in topics if topic in cameras})
+
+    @property
+    def min_span_ns(self) -> int:
+        return 0 if all(kind.stills for kind in self.kinds.values()) else INTER_CODED_SPAN_NS
+
+    def channel_ids(self, recording: Recording) -> frozenset[int]:
+        return frozenset(channel.id for topic in self.kinds for channel in camera_channels(recording, topic))
+
+    def camera(self, recording: Recording, topic: str) -> Camera:
+        return Camera(recording, topic, self.plan.max_lead_in_ns)
+
+    def track(self, topic: str, reader: Reader, start_ns: int, end_ns: int) -> Track:
+        """From the start of the first slot, whose first frame may lie before the span."""
+        since = start_ns if self.plan.rate is None else self.plan.rate.slot_start(start_ns)
+        return self.camera(reader.recording, topic).track(since, end_ns, reader)

@@ -1,0 +1,145 @@
+"""Turns one channel's packets into pictures, noting where something is lost between them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from daft_mcap.video.bitstream import Broken, Header, Key, NeedsSetup, Parser, recognise, stills
+from daft_mcap.video.bitstream.nal import NalParser
+from daft_mcap.video.bitstream.parser import Unit
+from daft_mcap.video.raw import raw_header
+from daft_mcap.video.track import Fault, Packet, Picture
+
+# Parts of one picture, and copies of one packet, are logged at nearly the same moment.
+_SAME_MOMENT_NS = 1_000_000
+
+
+class Surroundings(Protocol):
+    """What the rest of the recording knows. It is asked only when the packets at hand leave a doubt."""
+
+    def lost_between(self, previous: Packet, packet: Packet) -> bool: ...
+
+    def earlier_setup(self, codec: type[Parser], packet: Packet) -> bytes:
+        """The parameter sets in force before a packet."""
+
+    def usual_gop_ns(self) -> int | None:
+        """None where keyframes come irregularly."""
+
+
+def is_still(packet: Packet) -> bool:
+    return packet.data is not None and (packet.raw is not None or stills.still_decoder(packet.data) is not None)
+
+
+def _still(packet: Packet) -> Picture:
+    assert packet.data is not None
+    data, decoder = packet.data, stills.still_decoder(packet.data) or "raw"
+    try:
+        if packet.raw is not None:
+            return Picture(packet, "raw", raw_header(packet))
+        is_depth = decoder == "png" and stills.has_depth_prefix(data)
+        data = data[stills.DEPTH_PREFIX :] if is_depth else data
+        header = Header(Key.CLOSED, stills.still_size(decoder, data))
+    except Broken as error:
+        return Picture(packet, fault=Fault.DAMAGE, detail=str(error))
+    if decoder == "png" and stills.is_grey16(data):
+        if is_depth and packet.format.startswith("32fc1"):
+            header.dtype = "float32"
+        elif is_depth or not packet.format.startswith(("mono16", "bayer")):
+            header.dtype = "uint16"
+    return Picture(packet, decoder, header, [data])
+
+
+class _Assembly:
+    def __init__(self, surroundings: Surroundings) -> None:
+        self.pictures: list[Picture] = []
+        self._surroundings = surroundings
+        self._parser: Parser | None = None
+        self._asked_for_setup = self._lost = self._fragmented = False
+
+    def add(self, previous: Packet | None, packet: Packet) -> None:
+        if is_still(packet):
+            self.pictures.append(_still(packet))
+            self._lost = True
+            return
+        if packet.data is None:
+            self._broken(packet, "its message is malformed")
+            return
+        data = bytes(packet.data)
+        same_moment = previous is not None and (
+            abs(packet.log_time - previous.log_time) < _SAME_MOMENT_NS
+            or (bool(packet.stamp) and packet.stamp == previous.stamp and packet.publish_time == previous.publish_time)
+        )
+        if previous is not None and self._parser is not None:
+            if previous.data is not None and len(data) == len(previous.data) and data == bytes(previous.data):
+                if same_moment or (packet.sequence and packet.sequence == previous.sequence):
+                    self._lost |= recognise(data) is None
+                    return
+            if self._surroundings.lost_between(previous, packet):
+                self._lost = True
+                if self._fragmented:
+                    self._spoil_last()
+        try:
+            units = self._parse(packet, data)
+        except Broken as error:
+            if same_moment and isinstance(self._parser, NalParser) and _is_fragment(data) and self.pictures:
+                self._fragmented, units = True, [(None, data)]
+            else:
+                self._broken(packet, str(error))
+                return
+        for header, part in units:
+            assert self._parser is not None
+            if header:
+                setup = self._parser.setup if header.key else b""
+                self.pictures.append(
+                    Picture(packet, self._parser.decoder, header, [part], setup, after_loss=self._lost)
+                )
+                self._lost = False
+            elif self._lost or not self.pictures:
+                self._spoil_last()
+            else:
+                self.pictures[-1].parts.append(part)
+
+    def _parse(self, packet: Packet, data: bytes) -> list[Unit]:
+        try:
+            if self._parser is None:
+                raise Broken("its bytes are of no supported codec")
+            return self._parse_with_setup(self._parser, packet, data)
+        except Broken:
+            codec, _ = recognise(data) or (None, None)
+            if codec is None or isinstance(self._parser, codec):
+                raise
+        self._parser, self._asked_for_setup, self._lost = codec(), False, True
+        return self._parse_with_setup(self._parser, packet, data)
+
+    def _parse_with_setup(self, parser: Parser, packet: Packet, data: bytes) -> list[Unit]:
+        try:
+            return parser.parse(data)
+        except NeedsSetup:
+            if self._asked_for_setup or not (setup := self._surroundings.earlier_setup(type(parser), packet)):
+                self._asked_for_setup = True
+                raise Broken("its parameter sets were not recorded") from None
+        self._asked_for_setup = True
+        parser.learn(setup)
+        return self._parse_with_setup(parser, packet, data)
+
+    def _broken(self, packet: Packet, detail: str) -> None:
+        begun = self._parser is not None or packet.data is None or bool(self.pictures and self.pictures[-1].header)
+        self.pictures.append(Picture(packet, fault=Fault.DAMAGE if begun else Fault.NO_KEYFRAME, detail=detail))
+        self._lost = True
+
+    def _spoil_last(self) -> None:
+        if self.pictures and self.pictures[-1].header:
+            self.pictures[-1].fault, self.pictures[-1].detail = Fault.DAMAGE, "a part of it is lost"
+
+
+def _is_fragment(data: bytes) -> bool:
+    return not data.startswith((b"\0\0\1", b"\0\0\0\1"))
+
+
+def assemble(packets: Sequence[Packet], surroundings: Surroundings) -> list[Picture]:
+    """`packets` are in decode order."""
+    assembly = _Assembly(surroundings)
+    for previous, packet in zip([None, *packets], packets, strict=False):
+        assembly.add(previous, packet)
+    return assembly.pictures

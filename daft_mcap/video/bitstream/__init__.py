@@ -1,0 +1,24 @@
+"""Codec headers: what a packet is, and whether it follows from the one before. No pixels."""
+
+from __future__ import annotations
+
+from daft_mcap.video.bitstream import stills
+from daft_mcap.video.bitstream.av1 import Av1
+from daft_mcap.video.bitstream.bits import Broken
+from daft_mcap.video.bitstream.h264 import H264
+from daft_mcap.video.bitstream.h265 import H265
+from daft_mcap.video.bitstream.parser import Header, Key, NeedsSetup, Parser
+from daft_mcap.video.bitstream.vp9 import Vp9
+
+__all__ = ["CODEC_NAMES", "PARSERS", "Broken", "Header", "Key", "NeedsSetup", "Parser", "recognise"]
+
+PARSERS: tuple[type[Parser], ...] = (H264, H265, Vp9, Av1)
+CODEC_NAMES = stills.NAMES | {parser.decoder: parser.name for parser in PARSERS}
+
+
+def recognise(data: bytes) -> tuple[type[Parser], Key] | None:
+    """The codec of a keyframe or of parameter sets. The bytes decide, whatever the message calls its format."""
+    for parser in PARSERS:
+        if (key := parser.recognise(data)) is not None:
+            return parser, key
+    return None

@@ -1,0 +1,63 @@
+"""The kind and size of a still picture, from its first bytes."""
+
+from __future__ import annotations
+
+from daft_mcap.video.bitstream.bits import Broken
+
+NAMES = {"mjpeg": "JPEG", "png": "PNG", "webp": "WebP", "raw": "raw"}
+"""By decoder."""
+
+_PNG = b"\x89PNG\r\n\x1a\n"
+_FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+DEPTH_PREFIX = 12
+"""`compressedDepth` puts a format number and two floats before its PNG."""
+
+
+def still_decoder(data: memoryview) -> str | None:
+    if data[:3] == b"\xff\xd8\xff":
+        return "mjpeg"
+    if data[:8] == _PNG or data[DEPTH_PREFIX : DEPTH_PREFIX + 8] == _PNG:
+        return "png"
+    return "webp" if data[:4] == b"RIFF" and data[8:12] == b"WEBP" else None
+
+
+def has_depth_prefix(png: memoryview) -> bool:
+    return png[:8] != _PNG
+
+
+def still_size(decoder: str, data: memoryview) -> tuple[int, int]:
+    try:
+        height, width = {"mjpeg": _jpeg_size, "png": _png_size, "webp": _webp_size}[decoder](data)
+    except IndexError:
+        raise Broken("the picture is cut short") from None
+    if not height or not width:
+        raise Broken("the picture has no size")
+    return height, width
+
+
+def is_grey16(png: memoryview) -> bool:
+    return png[24:26] == b"\x10\x00"
+
+
+def _jpeg_size(data: memoryview) -> tuple[int, int]:
+    at = 2
+    while True:
+        # Decoders pass over stray bytes between segments, and some cameras write them.
+        while data[at] != 0xFF or data[at + 1] in (0, 0xFF):
+            at += 1
+        if data[at + 1] in _FRAME_MARKERS:
+            return data[at + 5] << 8 | data[at + 6], data[at + 7] << 8 | data[at + 8]
+        at += 2 + (data[at + 2] << 8 | data[at + 3])
+
+
+def _png_size(data: memoryview) -> tuple[int, int]:
+    return int.from_bytes(data[20:24]), int.from_bytes(data[16:20])
+
+
+def _webp_size(data: memoryview) -> tuple[int, int]:
+    if data[15] == ord("L"):
+        packed = int.from_bytes(data[21:25], "little")
+        return (packed >> 14 & 0x3FFF) + 1, (packed & 0x3FFF) + 1
+    if data[15] == ord("X"):
+        return int.from_bytes(data[27:30], "little") + 1, int.from_bytes(data[24:27], "little") + 1
+    return int.from_bytes(data[28:30], "little") & 0x3FFF, int.from_bytes(data[26:28], "little") & 0x3FFF

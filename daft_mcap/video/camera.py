@@ -1,0 +1,143 @@
+"""A camera topic of a recording."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from daft_mcap.container import Channel, Reader, Recording
+from daft_mcap.errors import Warner
+from daft_mcap.limits import LimitError, enforce
+from daft_mcap.timeline.units import SECOND
+from daft_mcap.video.assemble import assemble, is_still
+from daft_mcap.video.bitstream import Header
+from daft_mcap.video.envelopes import is_camera, is_video_type
+from daft_mcap.video.options import Framing
+from daft_mcap.video.stream import Stream, key_of
+from daft_mcap.video.track import Fault, Picture, Track, warn_of_damage
+
+_SAMPLED_RECORDINGS = 8
+_SAMPLED_MESSAGES = 8
+
+
+@dataclass(frozen=True)
+class CameraKind:
+    """What planning must know of a topic, and only its payloads show."""
+
+    dtype: str = "uint8"
+    stills: bool = False
+
+
+def camera_channels(recording: Recording, topic: str) -> list[Channel]:
+    """A topic's channels of a known camera type or, where it has none, all of them, as for `video_topics`."""
+    channels = [channel for channel in recording.channels.values() if channel.topic == topic]
+    return [channel for channel in channels if is_camera(channel)] or channels
+
+
+def camera_kind(recordings: Sequence[Recording], topic: str) -> CameraKind:
+    """From a few messages of the first recordings that have the topic."""
+    having = (recording for recording in recordings if recording.channel_ids([topic]))
+    for recording in islice(having, _SAMPLED_RECORDINGS):
+        channels = camera_channels(recording, topic)
+        if all(map(is_video_type, channels)):
+            break
+        for channel in channels:
+            stream = Stream(Reader(recording), channel)
+            for packet in islice(stream.forward(), _SAMPLED_MESSAGES):
+                if not is_still(packet) and key_of(packet):
+                    return CameraKind()
+                if is_still(packet) and (header := assemble([packet], stream)[0].header):
+                    return CameraKind(header.dtype, stills=True)
+    return CameraKind()
+
+
+@dataclass(frozen=True)
+class Camera:
+    """Each of the topic's channels is a stream of its own, with its own decoder."""
+
+    recording: Recording
+    topic: str
+    max_lead_in_ns: int
+
+    @property
+    def path(self) -> str:
+        return self.recording.path
+
+    @property
+    def warner(self) -> Warner:
+        return self.recording.settings.warner
+
+    def track(self, start_ns: int, end_ns: int, reader: Reader | None = None) -> Track:
+        """Warns, once, of frames in the span that are left out."""
+        pictures: list[Picture] = []
+        for stream in self._streams(reader):
+            own = stream.pictures(start_ns, end_ns, self.max_lead_in_ns)
+            self._refuse_large(own)
+            self._warn(
+                stream,
+                [picture for picture in own if picture.fault and start_ns <= picture.packet.log_time < end_ns],
+                own,
+            )
+            if pictures:
+                for picture in own:
+                    picture.entry += len(pictures) if picture.entry >= 0 else 0
+            pictures += own
+        return Track(self, start_ns, end_ns, pictures)
+
+    def frame_size(self, framing: Framing, reader: Reader | None = None) -> tuple[int, int]:
+        """Of every clip from this camera: `resize`, or else the size of its first picture."""
+        if framing.resize:
+            return framing.resize
+        headers = (stream.remember("first", lambda: _first_header(stream)) for stream in self._streams(reader))  # noqa: B023
+        return next((header.size for header in headers if header), (0, 0))
+
+    def _streams(self, reader: Reader | None) -> list[Stream]:
+        reader = reader or Reader(self.recording)
+        return [Stream(reader, channel) for channel in camera_channels(self.recording, self.topic)]
+
+    def _refuse_large(self, pictures: Sequence[Picture]) -> None:
+        settings = self.recording.settings
+        for size in {picture.header.size for picture in pictures if picture.header}:
+            what = f"{self.path}: the number of pixels in a {size[0]}×{size[1]} picture of {self.topic}"
+            try:
+                enforce(settings.limits, "max_picture_pixels", size[0] * size[1], what)
+            except LimitError as error:
+                settings.skip_or_raise(self.path, f"large {self.topic}", error, "Such pictures are left out")
+                for picture in pictures:
+                    if picture.header and picture.header.size == size:
+                        picture.fault = Fault.UNFINISHED
+
+    def _warn(self, stream: Stream, faulty: Sequence[Picture], pictures: Sequence[Picture]) -> None:
+        if damaged := next((picture for picture in faulty if picture.fault is Fault.DAMAGE), None):
+            warn_of_damage(self, damaged.packet, damaged.detail or "a packet is lost or repeated")
+        far = next(
+            (picture for picture in reversed(faulty) if picture.fault in (Fault.TOO_FAR, Fault.NO_KEYFRAME)), None
+        )
+        if far is None:
+            return
+        time = far.packet.log_time
+        if far.fault is Fault.NO_KEYFRAME and not stream.has_packets_before(time - self.max_lead_in_ns):
+            # A recording that starts between keyframes is nothing to warn of, if one comes.
+            if any(picture.header for picture in pictures) or stream.remember("first", lambda: _first_header(stream)):
+                return
+        if not self.warner.first(self.path, f"lead-in {self.topic}"):
+            return
+        if (needed := stream.lead_in_needed_ns(time)) is None:
+            message = (
+                f"{self.topic} has no keyframe of a supported codec before log time {time}, so those frames are left "
+                f"out. Its messages call their format {far.packet.format!r}; `daft-mcap info --deep` says more."
+            )
+        else:
+            message = (
+                f"{self.topic} has frames that are further from their keyframe than max_lead_in_s "
+                f"({self.max_lead_in_ns / SECOND:g}), as at log time {time}. They are left out. "
+                f"Pass max_lead_in_s={math.ceil(needed / SECOND)} to get them."
+            )
+        self.warner.emit(self.path, message)
+
+
+def _first_header(stream: Stream) -> Header | None:
+    headers = (assemble([packet], stream) for packet in stream.forward() if key_of(packet))
+    return next((pictures[0].header for pictures in headers if pictures and pictures[0].header), None)

@@ -1,0 +1,107 @@
+"""Decides which pictures decode exactly, and where decoding must begin for each.
+
+FFmpeg hides a lost packet and returns wrong pictures, so the stream is checked here. Each verdict depends only on the
+pictures from the last keyframe to `LOOK_AHEAD` after, so it is the same however a read is split.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from daft_mcap.video.assemble import Surroundings
+from daft_mcap.video.bitstream import Header, Key
+from daft_mcap.video.track import Fault, Picture
+
+NEIGHBOURS = 8
+_LONG_SILENCE = 7.9
+
+
+def frame_period(pictures: Sequence[Picture], first: int, place: int) -> int:
+    """The median interval around a picture, looking back no further than `first`."""
+    near = pictures[max(first, place - NEIGHBOURS) : place + NEIGHBOURS]
+    times = sorted(picture.packet.log_time for picture in near if picture.header and picture.header.shown)
+    steps = sorted(later - earlier for earlier, later in pairwise(times) if later > earlier)
+    return steps[(len(steps) - 1) // 2] if steps else 0
+
+
+def _silences(pictures: Sequence[Picture]) -> dict[int, int]:
+    """Intervals that may be silences, each at the first picture in decode order that lies beyond it."""
+    times = np.array([picture.packet.log_time for picture in pictures], np.int64)
+    order = np.argsort(times, kind="stable")
+    steps = np.diff(times[order])
+    first_beyond = np.minimum.accumulate(order[::-1])[::-1][1:]
+    longer = np.flatnonzero(steps * 2.0 > steps[steps > 0].min(initial=1 << 60) * 3.0)
+    longer = longer[np.argsort(steps[longer])]
+    return dict(zip(first_beyond[longer].tolist(), steps[longer].tolist(), strict=True))
+
+
+def _may_hide_a_loss(header: Header, silence: int, period: int, since_key: int, surroundings: Surroundings) -> bool:
+    """A camera that pauses loses nothing, but looks like a loss which leaves the counter where it was."""
+    periods = silence / period if period else 0
+    missing, long = round(periods) - 1, periods >= _LONG_SILENCE
+    if not header.wrap or (long and 2 * periods >= header.wrap - 1):
+        return long
+    # Otherwise the counter could only be fooled by losing a keyframe and the pictures that lead from it to this count.
+    needed = min(header.counter, since_key)
+    if not needed or missing < needed - long:
+        return False
+    if (gop_ns := surroundings.usual_gop_ns()) is None:
+        return long
+    return since_key + missing >= round(gop_ns / period) + needed - missing // 8
+
+
+def _lacks_slices(pictures: Sequence[Picture], first: int, place: int) -> bool:
+    """Most encoders cut every picture into the same slices, so one with fewer has lost some."""
+    near = pictures[max(first, place - NEIGHBOURS) : place + NEIGHBOURS]
+    layouts = [picture.header.slices for picture in near if picture.header]
+    own = pictures[place].header
+    assert own is not None
+    usual = max(layouts, key=layouts.count)
+    return set(own.slices) < set(usual) and layouts.count(usual) >= max(2, 0.6 * len(layouts))
+
+
+def _repeats_keyframe(pictures: Sequence[Picture], place: int) -> bool:
+    """Only in a stream of keyframes alone can two in a row be equal."""
+    if not 0 < place < len(pictures) - 1 or (following := pictures[place + 1].header) is None or following.key:
+        return False
+    return pictures[place].parts == pictures[place - 1].parts
+
+
+def find_entries(pictures: Sequence[Picture], surroundings: Surroundings) -> None:
+    """Sets each picture's `entry` or `fault`, and its `after_loss` wherever a loss is found."""
+    silences = _silences(pictures) if any(picture.header and not picture.header.key for picture in pictures) else {}
+    sliced = any(picture.header and len(picture.header.slices) > 1 for picture in pictures)
+    entry, key_place, fault = -1, 0, Fault.NO_KEYFRAME
+    refreshing: list[list[int]] = []
+    for place, picture in enumerate(pictures):
+        header = picture.header
+        if header and header.key:
+            key_place = place if header.key != Key.GRADUAL else key_place
+            if header.key == Key.CLOSED and _repeats_keyframe(pictures, place):
+                header.shown = False
+        if header and sliced and _lacks_slices(pictures, key_place, place):
+            picture.fault, picture.detail = Fault.DAMAGE, "one of its slices is lost"
+        if header is None or picture.fault:
+            entry, fault, refreshing = -1, picture.fault or fault, []
+            continue
+
+        if header.key != Key.CLOSED:
+            picture.after_loss |= not header.follows
+            if not picture.after_loss and place in silences:
+                period = frame_period(pictures, key_place, place)
+                picture.after_loss = _may_hide_a_loss(header, silences[place], period, place - key_place, surroundings)
+            if picture.after_loss and (entry >= 0 or refreshing):
+                entry, fault, refreshing = -1, Fault.DAMAGE, []
+
+        for waiting in refreshing:
+            waiting[1] -= header.reference
+        if header.key == Key.GRADUAL:
+            refreshing.append([place, header.recovery])
+        elif header.key:
+            entry, refreshing = place, []
+        while refreshing and refreshing[0][1] <= 0:
+            entry = refreshing.pop(0)[0]
+        picture.entry, picture.fault = entry, None if entry >= 0 else fault

@@ -1,0 +1,216 @@
+"""One channel of a recording as a stream of pictures: finds the lead-in, and reads far enough ahead."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left, insort
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+
+from daft_mcap.container import Channel, Messages, Reader, Recent
+from daft_mcap.timeline.units import SECOND
+from daft_mcap.video.assemble import assemble, is_still
+from daft_mcap.video.bitstream import Broken, Key, Parser, recognise
+from daft_mcap.video.continuity import NEIGHBOURS, find_entries
+from daft_mcap.video.envelopes import unwrap
+from daft_mcap.video.reorder import LOOK_AHEAD, order_for_display
+from daft_mcap.video.track import Fault, Packet, Picture
+
+T = TypeVar("T")
+
+_FIRST_STEP_NS = SECOND // 2
+_LONGEST_STEP_NS = 4 * SECOND
+_SEARCH_NS = 60 * SECOND
+_HEAD_PACKETS = 64
+_facts: Recent[Any] = Recent(65_536)
+
+
+def key_of(packet: Packet) -> Key:
+    if packet.data is None:
+        return Key.NO
+    return Key.CLOSED if is_still(packet) else (recognise(bytes(packet.data)) or (None, Key.NO))[1]
+
+
+class Stream:
+    def __init__(self, reader: Reader, channel: Channel) -> None:
+        self._reader, self._channel, self._ids = reader, channel, (channel.id,)
+        self._recording = reader.recording
+        self._holes: list[tuple[int, int]] = []
+
+    def pictures(self, start_ns: int, end_ns: int, max_lead_in_ns: int) -> list[Picture]:
+        """In decode order: those in the span, and the ones around it that they depend on."""
+        packets = self.packets(start_ns, end_ns)
+        if not packets or all(is_still(packet) for packet in packets):
+            return self._check(packets, max_lead_in_ns)
+        packets = self._lead_in(start_ns, max_lead_in_ns) + packets
+        # Counted in messages at first, which is too few only for B-frames or pictures sent in parts.
+        wanted = NEIGHBOURS
+        while True:
+            more = self._unwrap(self._reader.after(self._ids, end_ns, wanted, end_ns + _SEARCH_NS))
+            pictures = self._in_decode_order(packets + more, max_lead_in_ns)
+            reorders = any(picture.header and picture.header.order is not None for picture in pictures[-wanted:])
+            needed = LOOK_AHEAD if reorders else NEIGHBOURS
+            beyond = sum(picture.packet.log_time >= end_ns for picture in pictures)
+            if beyond >= needed or len(more) < wanted or wanted > 1024:
+                return pictures
+            wanted = max(2 * wanted, math.ceil(wanted * (needed + 1) / max(beyond, 1)))
+
+    def packets(self, start_ns: int, end_ns: int) -> list[Packet]:
+        return self._unwrap(self._reader.between(self._ids, start_ns, end_ns))
+
+    def _unwrap(self, messages: Messages) -> list[Packet]:
+        return unwrap(self._channel, messages, self._recording.settings.limits)
+
+    def _backward(self, before_ns: int, earliest: Callable[[], int], keep: bool = True) -> Iterator[Packet]:
+        """Latest first. Unless `keep`, chunks are let go once passed, so that a long search holds little."""
+        step = _FIRST_STEP_NS
+        while True:
+            numbers = self._recording.chunks_with(self._ids, earliest(), before_ns)
+            if not len(numbers):
+                return
+            before_ns = min(before_ns, int(self._recording.chunks["last"][numbers].max()) + 1)
+            since, reader = max(before_ns - step, earliest()), self._reader if keep else Reader(self._recording)
+            messages = reader.between(self._ids, since, before_ns)
+            if not len(messages):
+                messages = reader.before(self._ids, since, 1, earliest())
+                if not len(messages):
+                    return
+                since = int(messages.log_time[0])
+                messages = reader.between(self._ids, since, since + 1)
+            yield from reversed(self._unwrap(messages))
+            before_ns, step = since, min(2 * step, _LONGEST_STEP_NS)
+
+    def forward(self, until_ns: int | None = None, since_ns: int = 0) -> Iterator[Packet]:
+        """From the first message at `since_ns`, for a minute unless `until_ns` is given. It holds little."""
+        step = _FIRST_STEP_NS // 4
+        while len(first := self._reader.after(self._ids, since_ns, 1, until_ns or self._recording.end_ns)):
+            since_ns = int(first.log_time[0])
+            until_ns = until_ns or since_ns + _SEARCH_NS
+            reader = self._reader if step <= _FIRST_STEP_NS else Reader(self._recording)
+            yield from self._unwrap(reader.between(self._ids, since_ns, min(since_ns + step, until_ns)))
+            since_ns, step = since_ns + step, min(2 * step, _LONGEST_STEP_NS)
+
+    def _lead_in(self, start_ns: int, max_lead_in_ns: int) -> list[Packet]:
+        """Back to a closed keyframe, or to the second open one, since its GOP vouches for the first."""
+        packets: list[Packet] = []
+        earliest, open_keys, settled_at = start_ns - max_lead_in_ns, 0, None
+        for packet in self._backward(start_ns, lambda: earliest):
+            if settled_at is not None and packet.log_time < settled_at:
+                break
+            packets.append(packet)
+            if settled_at is None and (key := key_of(packet)) in (Key.CLOSED, Key.OPEN):
+                open_keys += key == Key.OPEN
+                if key == Key.CLOSED or open_keys == 2:
+                    # Parameter sets in a message of their own come just before.
+                    earliest = settled_at = packet.log_time - SECOND // 50
+                else:
+                    earliest = packet.log_time - max_lead_in_ns
+        return packets[::-1]
+
+    def _in_decode_order(self, packets: list[Packet], max_lead_in_ns: int) -> list[Picture]:
+        """File order where log times are display times or step back; time order where chunks were shuffled."""
+        self._holes = self._reader.lost(self._ids, packets[0].log_time, packets[-1].log_time + 1)
+        by_time = self._check(packets, max_lead_in_ns)
+        if all(earlier.position < later.position for earlier, later in pairwise(packets)):
+            return by_time
+        by_file = self._check(sorted(packets, key=lambda packet: packet.position), max_lead_in_ns)
+        reorders = any(picture.header and picture.header.order is not None for picture in by_file)
+        exact = [sum(picture.fault is None for picture in pictures) for pictures in (by_time, by_file)]
+        return by_file if exact[1] + reorders > exact[0] else by_time
+
+    def _check(self, packets: list[Packet], max_lead_in_ns: int) -> list[Picture]:
+        pictures = assemble(packets, self)
+        find_entries(pictures, self)
+        logged = [picture.packet.log_time for picture in pictures]
+        order_for_display(pictures, max_lead_in_ns)
+        for place, picture in enumerate(pictures):
+            if (
+                not picture.fault
+                and picture.entry != place
+                and picture.packet.log_time - logged[picture.entry] > max_lead_in_ns
+            ):
+                picture.fault = Fault.TOO_FAR
+        return pictures
+
+    def remember(self, fact: object, find: Callable[[], T]) -> T:
+        key = self._recording.key, self._channel.id, fact
+        found: T = (_facts.get(key) or _facts.put(key, (find(),)))[0]
+        return found
+
+    def lost_between(self, previous: Packet, packet: Packet) -> bool:
+        if self._holes and any(previous.log_time <= last and packet.log_time >= start for start, last in self._holes):
+            return True
+        step = (packet.sequence - previous.sequence) % (1 << 32)
+        # Numbers begin again in each split of a bag.
+        restarts = packet.sequence <= 1 < previous.sequence
+        if step <= 1 or restarts or not self.remember("numbered", self._is_numbered):
+            return False
+        # A writer that numbers all channels together leaves gaps, which the other channels' messages fill.
+        others = self._reader.between(
+            self._recording.channels, previous.log_time - SECOND // 10, packet.log_time + SECOND // 10
+        )
+        others = others[(others.position > previous.position) & (others.position < packet.position)]
+        return len(others) != step - 1 or not (np.sort(others.sequence) == previous.sequence + np.arange(1, step)).all()
+
+    def _is_numbered(self) -> bool:
+        steps = np.diff(np.unique(self._reader.after(self._ids, 0, _HEAD_PACKETS).sequence))
+        return 2 * int((steps == 1).sum()) > len(steps)
+
+    def usual_gop_ns(self) -> int | None:
+        return self.remember("gop", self._find_usual_gop)
+
+    def _find_usual_gop(self) -> int | None:
+        keys, last = [], 0
+        for packet in self.forward():
+            last = packet.log_time
+            if key_of(packet) and (not keys or last > keys[-1] + SECOND // 1000):
+                keys.append(last)
+            if len(keys) == 4:
+                break
+        spans = [later - earlier for earlier, later in pairwise(keys)]
+        if not spans:
+            return None
+        return min(spans) if max(spans) < 1.25 * min(spans) else None
+
+    def earlier_setup(self, codec: type[Parser], packet: Packet) -> bytes:
+        """Sets may change at any time, so the search goes back to the latest, or to where an earlier search began."""
+        known: list[tuple[int, bytes]] = self.remember(("setup", codec), list)
+        place = bisect_left(known, (packet.log_time + 1,))
+        since_ns, setup = known[place - 1] if place else (0, b"")
+        parser = codec()
+        for earlier in self._backward(packet.log_time + 1, lambda: since_ns, keep=False):
+            if earlier.data is not None and (earlier.log_time, earlier.position) < (packet.log_time, packet.position):
+                with suppress(Broken):
+                    if codec.recognise(data := bytes(earlier.data)) is not None:
+                        parser.learn(data)
+                if parser.is_set_up and since_ns == 0 and not place:
+                    # Sets that are sent together may lie in several messages.
+                    since_ns = max(earlier.log_time - SECOND // 50, 1)
+        if setup:
+            parser.learn(setup)
+        insort(known, (packet.log_time, parser.setup))
+        return parser.setup
+
+    def has_packets_before(self, time_ns: int) -> bool:
+        return len(self._reader.before(self._ids, time_ns)) > 0
+
+    def lead_in_needed_ns(self, time_ns: int) -> int | None:
+        """Enough for the whole GOP around a time; None where no keyframe precedes it."""
+        earliest = time_ns - _SEARCH_NS
+        keys = (
+            packet.log_time for packet in self._backward(time_ns + 1, lambda: earliest, keep=False) if key_of(packet)
+        )
+        begin, end = next(keys, None), time_ns
+        if begin is None:
+            if not self.has_packets_before(earliest):
+                return None
+            begin = int(self._reader.after(self._ids, 0).log_time[0])
+        for packet in self.forward(since_ns=time_ns + 1):
+            if key_of(packet):
+                return packet.log_time - begin
+            end = packet.log_time
+        return (self._recording.end_ns if end > time_ns + _SEARCH_NS - SECOND else end) - begin

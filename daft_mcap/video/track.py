@@ -1,0 +1,149 @@
+"""A stretch of one camera, as checked pictures ready to decode."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from daft_mcap.errors import Warner
+from daft_mcap.storage import Buffer
+from daft_mcap.timeline.slots import Rate
+from daft_mcap.video.bitstream import Header
+
+
+@dataclass(slots=True)
+class Packet:
+    """A camera message out of its envelope. `data` is None where the envelope is broken."""
+
+    log_time: int
+    data: memoryview | None = None
+    publish_time: int = 0
+    stamp: int | None = None
+    sequence: int = 0
+    position: int = 0
+    format: str = ""
+    """As the message names it. It matters only for what bytes cannot say: raw layouts, Bayer patterns and depth."""
+    raw: tuple[int, int, int, bool] | None = None
+    """The height, width, row length and big-endianness of an uncompressed picture."""
+
+
+class Fault(Enum):
+    """Why a picture cannot be decoded exactly."""
+
+    NO_KEYFRAME = "no keyframe"
+    TOO_FAR = "too far from its keyframe"
+    DAMAGE = "damage"
+    UNFINISHED = "its reorder group is cut off"
+
+
+@dataclass(slots=True)
+class Picture:
+    """`packet` is the message whose times it takes, which with B-frames is not always the one that carried it."""
+
+    packet: Packet
+    decoder: str = ""
+    header: Header | None = None
+    parts: list[Buffer] = field(default_factory=list)
+    setup: bytes = b""
+    """What a decoder that begins here needs first."""
+    extradata: bytes = b""
+    """The same, where a container keeps it apart from the packets."""
+    entry: int = -1
+    """The place, among the track's pictures, at which decoding must begin."""
+    fault: Fault | None = None
+    after_loss: bool = False
+    detail: str = ""
+
+
+class PictureSource(Protocol):
+    """A camera in some container. Picklable."""
+
+    @property
+    def path(self) -> str: ...
+
+    @property
+    def topic(self) -> str: ...
+
+    @property
+    def warner(self) -> Warner: ...
+
+    def track(self, start_ns: int, end_ns: int) -> Track:
+        """The frames in `[start_ns, end_ns)`. What is exact, and every pixel, is the same for any span."""
+
+
+def warn_of_damage(source: PictureSource, packet: Packet, cause: str) -> None:
+    source.warner.warn(
+        source.path,
+        f"damage {source.topic}",
+        f"{source.topic} is damaged at log time {packet.log_time}: {cause}. Frames are left out up to the next "
+        "keyframe, there and at any other damage. `daft-mcap info --deep` lists the spans.",
+    )
+
+
+class Track:
+    """`pictures` are in decode order, with the lead-in. Frames are those shown in the span, numbered by time."""
+
+    def __init__(self, source: PictureSource, start_ns: int, end_ns: int, pictures: Sequence[Picture]) -> None:
+        self.source, self.start_ns, self.end_ns, self.pictures = source, start_ns, end_ns, pictures
+        shown = sorted(
+            (picture.packet.log_time, picture.packet.position, place)
+            for place, picture in enumerate(pictures)
+            if start_ns <= picture.packet.log_time < end_ns and (picture.header is None or picture.header.shown)
+        )
+        self.times, self.positions, self.places = np.array(shown, np.int64).reshape(-1, 3).T.copy()
+        self.exact = np.array([pictures[place].fault is None for _, _, place in shown], bool)
+
+    def picture(self, frame: int) -> Picture:
+        return self.pictures[self.places[frame]]
+
+    @property
+    def packets(self) -> list[Packet]:
+        """For each frame, the message whose times it has."""
+        return [self.pictures[place].packet for place in self.places.tolist()]
+
+    def kept(self, rate: Rate | None) -> np.ndarray:
+        """The exact frames, thinned to the first of each slot. The span must begin with a slot."""
+        frames = np.flatnonzero(self.exact)
+        return frames if rate is None else frames[rate.firsts(self.times[frames])]
+
+    @cached_property
+    def recipe(self) -> bytes:
+        return pickle.dumps((self.source, self.start_ns, self.end_ns))
+
+
+class Cut:
+    """The frames of a track that one row wants, in any order; -1 leaves a blank. It is how a scan hands packets on.
+
+    No packet is copied, so rows that overlap share theirs. Daft pickles such values merely to weigh them, so the pickle
+    holds only the way to read the track again. Another process does that, where it is ever needed.
+    """
+
+    __slots__ = ("frames", "size", "track")
+
+    def __init__(self, track: Track | bytes, frames: np.ndarray, size: tuple[int, int]) -> None:
+        self.track, self.frames, self.size = track, frames, size
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        recipe = self.track if isinstance(self.track, bytes) else self.track.recipe
+        return _unpickled_cut, (
+            recipe,
+            self.frames.astype(np.int64, copy=False).tobytes(),
+            self.frames.shape,
+            self.size,
+        )
+
+
+def _unpickled_cut(recipe: bytes, frames: bytes, shape: tuple[int, ...], size: tuple[int, int]) -> Cut:
+    return Cut(recipe, np.frombuffer(frames, np.int64).reshape(shape), size)
+
+
+def reload_track(recipe: bytes) -> Track:
+    source: PictureSource
+    source, start_ns, end_ns = pickle.loads(recipe)
+    return source.track(start_ns, end_ns)
