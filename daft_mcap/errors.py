@@ -46,9 +46,9 @@ class Warner:
 
     def warn(self, path: str, cause: str, message: str) -> None:
         if self.first(path, cause):
-            self.emit(path, message)
+            self.emit(path, cause, message)
 
-    def emit(self, path: str, message: str) -> None:
+    def emit(self, path: str, cause: str, message: str) -> None:
         warnings.warn(f"{path}: {message}", McapWarning, stacklevel=3)
 
 

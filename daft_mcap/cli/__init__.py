@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -63,6 +64,9 @@ def _describe(error: BaseException) -> str:
         if isinstance(link, McapError) and not isinstance(inner, BaseException):
             return str(link)
         link = inner if isinstance(inner, BaseException) else link.__cause__
+    # An error from a scan task reaches us only as text.
+    if found := re.search(r"\b[A-Z][a-z]\w*Error: (.+)", str(error), re.DOTALL) if "DaftError" in str(error) else None:
+        return found[1].strip()
     if isinstance(error, ValueError | TypeError | OSError):
         return str(error)
     return f"{type(error).__name__}: {error} (set DAFT_MCAP_TRACEBACK=1 for the traceback)"

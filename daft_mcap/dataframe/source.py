@@ -16,7 +16,7 @@ from daft.recordbatch import RecordBatch
 from daft_mcap.dataframe.pruning import columns_of, keep_rows, matching_episodes, matching_times
 from daft_mcap.errors import format_bytes
 from daft_mcap.scan.episodes import Catalog
-from daft_mcap.scan.execute import all_columns, read_pieces
+from daft_mcap.scan.execute import read_pieces
 from daft_mcap.scan.plan import MAX_TASK_BYTES, Plan, Task
 from daft_mcap.scan.rows import Batch, RowSource
 from daft_mcap.timeline.spans import ALWAYS, Spans
@@ -39,7 +39,7 @@ def _schema(columns: Mapping[str, pa.DataType | None]) -> Schema:
 class _Scan(DataSource):
     def __init__(self, source: RowSource, catalog: Catalog) -> None:
         self._source, self._catalog = source, catalog
-        self._columns = all_columns(source, catalog)
+        self._columns = catalog.row_columns(source.columns)
         self._plan = Plan(catalog.episodes, source)
 
     @property

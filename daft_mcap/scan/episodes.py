@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -53,6 +53,18 @@ class Catalog:
     @property
     def recordings(self) -> list[Recording]:
         return list(dict.fromkeys(episode.recording for episode in self.episodes))
+
+    def row_columns(self, own: Mapping[str, pa.DataType | None]) -> dict[str, pa.DataType | None]:
+        """`path`, a reader's own columns, and the episode table's."""
+        columns: dict[str, pa.DataType | None] = {"path": pa.large_string(), **own}
+        for field in [] if self.columns is None else self.columns.schema:
+            if field.name in columns:
+                raise ValueError(
+                    f"The table of episodes has a column {field.name!r}, and so have the rows read from it. "
+                    "Rename or drop that column of the table."
+                )
+            columns[field.name] = field.type
+        return columns
 
 
 def open_catalog(paths: Paths, options: ScanOptions) -> Catalog:

@@ -71,10 +71,10 @@ class _Assembly:
             or (bool(packet.stamp) and packet.stamp == previous.stamp and packet.publish_time == previous.publish_time)
         )
         if previous is not None and self._parser is not None:
-            if previous.data is not None and len(data) == len(previous.data) and data == bytes(previous.data):
-                if same_moment or (packet.sequence and packet.sequence == previous.sequence):
-                    self._lost |= recognise(data) is None
-                    return
+            same_number = packet.sequence and packet.sequence == previous.sequence
+            if (same_moment or same_number) and previous.data is not None and data == bytes(previous.data):
+                self._lost |= recognise(data) is None
+                return
             if self._surroundings.lost_between(previous, packet):
                 self._lost = True
                 if self._fragmented:

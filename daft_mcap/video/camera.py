@@ -90,7 +90,7 @@ class Camera:
         """Of every clip from this camera: `resize`, or else the size of its first picture."""
         if framing.resize:
             return framing.resize
-        headers = (stream.remember("first", lambda: _first_header(stream)) for stream in self._streams(reader))  # noqa: B023
+        headers = map(_first_header, self._streams(reader))
         return next((header.size for header in headers if header), (0, 0))
 
     def _streams(self, reader: Reader | None) -> list[Stream]:
@@ -118,10 +118,10 @@ class Camera:
         if far is None:
             return
         time = far.packet.log_time
-        if far.fault is Fault.NO_KEYFRAME and not stream.has_packets_before(time - self.max_lead_in_ns):
-            # A recording that starts between keyframes is nothing to warn of, if one comes.
-            if any(picture.header for picture in pictures) or stream.remember("first", lambda: _first_header(stream)):
-                return
+        at_start = far.fault is Fault.NO_KEYFRAME and not stream.has_packets_before(time - self.max_lead_in_ns)
+        # A recording that starts between keyframes is nothing to warn of, if one comes.
+        if at_start and (any(picture.header for picture in pictures) or _first_header(stream)):
+            return
         if not self.warner.first(self.path, f"lead-in {self.topic}"):
             return
         if (needed := stream.lead_in_needed_ns(time)) is None:
@@ -135,9 +135,12 @@ class Camera:
                 f"({self.max_lead_in_ns / SECOND:g}), as at log time {time}. They are left out. "
                 f"Pass max_lead_in_s={math.ceil(needed / SECOND)} to get them."
             )
-        self.warner.emit(self.path, message)
+        self.warner.emit(self.path, f"lead-in {self.topic}", message)
 
 
 def _first_header(stream: Stream) -> Header | None:
-    headers = (assemble([packet], stream) for packet in stream.forward() if key_of(packet))
-    return next((pictures[0].header for pictures in headers if pictures and pictures[0].header), None)
+    def find() -> Header | None:
+        keyframes = (assemble([packet], stream) for packet in stream.forward() if key_of(packet))
+        return next((pictures[0].header for pictures in keyframes if pictures and pictures[0].header), None)
+
+    return stream.remember("first header", find)

@@ -98,8 +98,13 @@ def find_entries(pictures: Sequence[Picture], surroundings: Surroundings) -> Non
 
         for waiting in refreshing:
             waiting[1] -= header.reference
-        if header.key == Key.GRADUAL:
+        if header.key == Key.GRADUAL and header.counter:
             refreshing.append([place, header.recovery])
+        elif header.key == Key.GRADUAL:
+            # FFmpeg recovers wrongly, and silently, from a `frame_num` of 0. From the picture before, it is exact.
+            if place and not picture.after_loss and (before := pictures[place - 1].header) and before.counter:
+                pictures[place - 1].setup = picture.setup
+                refreshing.append([place - 1, header.recovery])
         elif header.key:
             entry, refreshing = place, []
         while refreshing and refreshing[0][1] <= 0:

@@ -14,7 +14,7 @@ _LONGEST_SIDE = 16_384
 
 @dataclass(frozen=True)
 class Placement:
-    """A picture is scaled to `scaled`, and its corner put at `offset` in a frame of `frame`. All are (rows, columns)."""
+    """A picture is scaled to `scaled`, and its corner put at `offset` in a frame of `frame`. Rows come first."""
 
     frame: tuple[int, int]
     scaled: tuple[int, int]

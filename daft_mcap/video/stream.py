@@ -6,6 +6,7 @@ import math
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -25,8 +26,17 @@ T = TypeVar("T")
 _FIRST_STEP_NS = SECOND // 2
 _LONGEST_STEP_NS = 4 * SECOND
 _SEARCH_NS = 60 * SECOND
+# Parameter sets in messages of their own come within this of their keyframe.
+_TOGETHER_NS = SECOND // 50
 _HEAD_PACKETS = 64
 _facts: Recent[Any] = Recent(65_536)
+
+
+@dataclass
+class _Search:
+    """How far back a search goes. What it finds may move that."""
+
+    since_ns: int
 
 
 def key_of(packet: Packet) -> Key:
@@ -65,23 +75,22 @@ class Stream:
     def _unwrap(self, messages: Messages) -> list[Packet]:
         return unwrap(self._channel, messages, self._recording.settings.limits)
 
-    def _backward(self, before_ns: int, earliest: Callable[[], int], keep: bool = True) -> Iterator[Packet]:
+    def _backward(self, before_ns: int, search: _Search, keep: bool = True) -> Iterator[Packet]:
         """Latest first. Unless `keep`, chunks are let go once passed, so that a long search holds little."""
         step = _FIRST_STEP_NS
-        while True:
-            numbers = self._recording.chunks_with(self._ids, earliest(), before_ns)
-            if not len(numbers):
-                return
+        while len(numbers := self._recording.chunks_with(self._ids, search.since_ns, before_ns)):
             before_ns = min(before_ns, int(self._recording.chunks["last"][numbers].max()) + 1)
-            since, reader = max(before_ns - step, earliest()), self._reader if keep else Reader(self._recording)
+            since, reader = max(before_ns - step, search.since_ns), self._reader if keep else Reader(self._recording)
             messages = reader.between(self._ids, since, before_ns)
             if not len(messages):
-                messages = reader.before(self._ids, since, 1, earliest())
-                if not len(messages):
+                if not len(messages := reader.before(self._ids, since, 1, search.since_ns)):
                     return
                 since = int(messages.log_time[0])
                 messages = reader.between(self._ids, since, since + 1)
-            yield from reversed(self._unwrap(messages))
+            for packet in reversed(self._unwrap(messages)):
+                if packet.log_time < search.since_ns:
+                    return
+                yield packet
             before_ns, step = since, min(2 * step, _LONGEST_STEP_NS)
 
     def forward(self, until_ns: int | None = None, since_ns: int = 0) -> Iterator[Packet]:
@@ -97,18 +106,15 @@ class Stream:
     def _lead_in(self, start_ns: int, max_lead_in_ns: int) -> list[Packet]:
         """Back to a closed keyframe, or to the second open one, since its GOP vouches for the first."""
         packets: list[Packet] = []
-        earliest, open_keys, settled_at = start_ns - max_lead_in_ns, 0, None
-        for packet in self._backward(start_ns, lambda: earliest):
-            if settled_at is not None and packet.log_time < settled_at:
-                break
+        search, open_keys, settled = _Search(start_ns - max_lead_in_ns), 0, False
+        for packet in self._backward(start_ns, search):
             packets.append(packet)
-            if settled_at is None and (key := key_of(packet)) in (Key.CLOSED, Key.OPEN):
-                open_keys += key == Key.OPEN
-                if key == Key.CLOSED or open_keys == 2:
-                    # Parameter sets in a message of their own come just before.
-                    earliest = settled_at = packet.log_time - SECOND // 50
-                else:
-                    earliest = packet.log_time - max_lead_in_ns
+            key = Key.NO if settled else key_of(packet)
+            open_keys += key == Key.OPEN
+            if key == Key.CLOSED or (key == Key.OPEN and open_keys == 2):
+                search.since_ns, settled = packet.log_time - _TOGETHER_NS, True
+            elif key:
+                search.since_ns = max(packet.log_time, start_ns - max_lead_in_ns) - max_lead_in_ns
         return packets[::-1]
 
     def _in_decode_order(self, packets: list[Packet], max_lead_in_ns: int) -> list[Picture]:
@@ -181,15 +187,14 @@ class Stream:
         known: list[tuple[int, bytes]] = self.remember(("setup", codec), list)
         place = bisect_left(known, (packet.log_time + 1,))
         since_ns, setup = known[place - 1] if place else (0, b"")
-        parser = codec()
-        for earlier in self._backward(packet.log_time + 1, lambda: since_ns, keep=False):
+        parser, search = codec(), _Search(since_ns)
+        for earlier in self._backward(packet.log_time + 1, search, keep=False):
             if earlier.data is not None and (earlier.log_time, earlier.position) < (packet.log_time, packet.position):
                 with suppress(Broken):
                     if codec.recognise(data := bytes(earlier.data)) is not None:
                         parser.learn(data)
-                if parser.is_set_up and since_ns == 0 and not place:
-                    # Sets that are sent together may lie in several messages.
-                    since_ns = max(earlier.log_time - SECOND // 50, 1)
+                if parser.is_set_up:
+                    search.since_ns = max(search.since_ns, earlier.log_time - _TOGETHER_NS)
         if setup:
             parser.learn(setup)
         insort(known, (packet.log_time, parser.setup))
@@ -202,7 +207,7 @@ class Stream:
         """Enough for the whole GOP around a time; None where no keyframe precedes it."""
         earliest = time_ns - _SEARCH_NS
         keys = (
-            packet.log_time for packet in self._backward(time_ns + 1, lambda: earliest, keep=False) if key_of(packet)
+            packet.log_time for packet in self._backward(time_ns + 1, _Search(earliest), keep=False) if key_of(packet)
         )
         begin, end = next(keys, None), time_ns
         if begin is None:

@@ -15,7 +15,7 @@ _OTHER = {_SPS, _PPS, 13, 14, 15, 19, 20, 21, *range(24, 32)}
 
 
 def _recovery_frames(nals: list[bytes]) -> int | None:
-    """From a recovery point message (section D.1.8)."""
+    """From a recovery point message (section D.1.8) that promises an exact match."""
     for nal in nals:
         if nal[0] == _SEI:
             data, at = unescape(nal[1:]), 0
@@ -26,7 +26,9 @@ def _recovery_frames(nals: list[bytes]) -> int | None:
                         numbers[place], at = numbers[place] + 255, at + 1
                     numbers[place], at = numbers[place] + sum(data[at : at + 1]), at + 1
                 if numbers[0] == _RECOVERY_POINT:
-                    return Bits(data[at : at + 6]).ue()
+                    bits = Bits(data[at : at + 6])
+                    frames, is_exact = bits.ue(), bits.u(1)
+                    return frames if is_exact else None
                 at += numbers[1]
     return None
 

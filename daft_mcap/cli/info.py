@@ -1,0 +1,100 @@
+"""`daft-mcap info`: what recordings hold, and what is wrong with them."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+from daft_mcap.doctor.report import CameraReport, RecordingReport
+from daft_mcap.errors import format_bytes
+
+_JSON_VERSION = 1
+_SECOND = 10**9
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, folder, glob or URL")
+    parser.add_argument("--deep", action="store_true", help="read and decode everything, and not only a sample")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--strict", action="store_true", help="exit with 1 where there is any finding")
+    parser.add_argument("--merge-splits", action="store_true", help="take x_0.mcap, x_1.mcap, … as one recording")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from tqdm import tqdm
+
+    from daft_mcap.container import Settings, locate, merge_splits
+    from daft_mcap.doctor.examine import Notes, examine
+    from daft_mcap.io_config import storage_options
+
+    settings, reports = Settings(storage_options(None), skip_errors=True, warner=(notes := Notes())), []
+    locations = list({found.path: found for path in arguments.paths for found in locate(path, settings)}.values())
+    locations = merge_splits(locations) if arguments.merge_splits else locations
+    with tqdm(unit="B", unit_scale=True, unit_divisor=1024, delay=1, leave=False, disable=None) as progress:
+        for location in locations:
+            reports.append(report := examine(location, settings, arguments.deep, progress.update))
+            report.findings += [finding for path, finding in notes.by_path if path.startswith(location.path)]
+            if not arguments.json:
+                progress.write("\n".join(map(_printable, _lines(report))) + "\n")
+    if arguments.json:
+        print(json.dumps({"version": _JSON_VERSION, "recordings": [asdict(report) for report in reports]}, indent=2))
+
+    failures = [(report.path, report.findings[-1]) for report in reports if not report.readable]
+    failures += [(path, one) for path, one in notes.by_path if not any(path.startswith(at.path) for at in locations)]
+    for path, finding in failures:
+        print(_printable(f"daft-mcap: {path}: {finding.message}"), file=sys.stderr)
+    return int(bool(failures) or (arguments.strict and any(report.findings for report in reports)))
+
+
+def _printable(line: str) -> str:
+    """Names come from the file, and must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)
+
+
+def _lines(report: RecordingReport) -> Iterator[str]:
+    yield report.path
+    if not report.readable:
+        yield "  unreadable"
+        return
+    facts = [format_bytes(report.bytes) + (f" in {report.files} files" if report.files > 1 else "")]
+    if report.start_time is not None and report.end_time is not None:
+        began = datetime.fromtimestamp(report.start_time // _SECOND, UTC)
+        facts += [f"{(report.end_time - report.start_time) / _SECOND:,.1f} s from {began:%Y-%m-%d %H:%M:%S} UTC"]
+        facts += [f"{report.chunks:,} chunk{'s' * (report.chunks != 1)}", "indexed" if report.indexed else "no index"]
+        facts += ["in time order" if report.time_ordered else "out of time order"]
+    yield "  " + ", ".join(facts + ["truncated"] * report.truncated)
+    yield from _table(
+        ("topic", "schema", "encoding", "messages", "Hz"),
+        [
+            (one.topic, one.schema_name, one.message_encoding, f"{one.message_count:,}", one.rate_hz)
+            for one in report.topics
+        ],
+    )
+    heads = "camera", "codec", "height×width", "Hz", "GOP", "B-frames", "gaps", "damaged"
+    yield from _table(heads, list(map(_camera_row, report.cameras)))
+    yield ""
+    yield from (f"  ! {finding.message}" for finding in report.findings)
+    if report.examined and report.examined.end != report.end_time:
+        seconds = (report.examined.end - report.examined.start) / _SECOND
+        yield f"  {'' if report.findings else 'No findings. '}The first {seconds:,.1f} s were read; --deep reads all."
+    elif not report.findings:
+        yield "  No findings."
+
+
+def _camera_row(camera: CameraReport) -> Sequence[object]:
+    codecs = ", ".join(camera.codecs) + ("" if camera.dtype in (None, "uint8") else f" ({camera.dtype} depth)")
+    sizes = ", ".join(f"{height}×{width}" for height, width in camera.sizes)
+    b_frames = "yes" if camera.b_frames else "no"
+    return camera.topic, codecs, sizes, camera.rate_hz, camera.gop, b_frames, len(camera.gaps), len(camera.damaged)
+
+
+def _table(heads: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[str]:
+    if rows:
+        cells = [["-" if value in (None, "") else _printable(str(value)) for value in row] for row in (heads, *rows)]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        yield ""
+        yield from ("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

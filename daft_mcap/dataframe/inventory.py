@@ -1,0 +1,145 @@
+"""What recordings hold, without reading their messages."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from dataclasses import astuple, dataclass
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+from daft import DataFrame, Schema
+from daft.io import DataSource, DataSourceTask
+from daft.io.pushdowns import Pushdowns
+from daft.recordbatch import RecordBatch
+
+from daft_mcap.container import Recording, attachments, metadata_records
+from daft_mcap.io_config import storage_options
+from daft_mcap.limits import Limits
+from daft_mcap.scan.arguments import ScanOptions, TimeRange, scan_options
+from daft_mcap.scan.episodes import open_catalog
+from daft_mcap.scan.inventory import topics_of
+from daft_mcap.timeline.units import FOREVER
+
+if TYPE_CHECKING:
+    from daft.io import IOConfig
+
+    from daft_mcap.scan.episodes import Paths
+
+_TEXT, _TIME = pa.large_string(), pa.int64()
+
+
+def list_topics(
+    paths: Paths,
+    *,
+    merge_splits: bool = False,
+    time_range: TimeRange | None = None,
+    on_error: str = "raise",
+    task_bytes: int | None = None,
+    limits: Limits | None = None,
+    io_config: IOConfig | None = None,
+) -> DataFrame:
+    """A row per recording and topic, from summaries alone.
+
+    The columns are `path`, `topic`, `schema_name`, `message_encoding`, `message_count`, `is_video`, and the
+    recording's `start_time` and exclusive `end_time`. The arguments are those of `read`; `time_range` picks recordings.
+    """
+    options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, task_bytes, limits)
+    columns = dict.fromkeys(("topic", "schema_name", "message_encoding"), _TEXT)
+    columns |= {"message_count": pa.int64(), "is_video": pa.bool_(), "start_time": _TIME, "end_time": _TIME}
+    return _Listing("topics", _topic_rows, columns, paths, options, per_task=256).read()
+
+
+def read_metadata(
+    paths: Paths,
+    *,
+    merge_splits: bool = False,
+    time_range: TimeRange | None = None,
+    on_error: str = "raise",
+    task_bytes: int | None = None,
+    limits: Limits | None = None,
+    io_config: IOConfig | None = None,
+) -> DataFrame:
+    """A row per metadata record: `path`, `name` and the map `metadata`. The arguments are those of `list_topics`."""
+    options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, task_bytes, limits)
+    columns = {"name": _TEXT, "metadata": pa.map_(_TEXT, _TEXT)}
+    return _Listing("metadata", _metadata_rows, columns, paths, options, per_task=16).read()
+
+
+def read_attachments(
+    paths: Paths,
+    *,
+    merge_splits: bool = False,
+    time_range: TimeRange | None = None,
+    on_error: str = "raise",
+    task_bytes: int | None = None,
+    limits: Limits | None = None,
+    io_config: IOConfig | None = None,
+) -> DataFrame:
+    """A row per attachment: `path`, `name`, `media_type`, `log_time` and `data`. The arguments are `list_topics`'s."""
+    options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, task_bytes, limits)
+    columns = {"name": _TEXT, "media_type": _TEXT, "log_time": _TIME, "data": pa.large_binary()}
+    return _Listing("attachments", _attachment_rows, columns, paths, options, per_task=1).read()
+
+
+Rows = Callable[[Recording], Iterable[tuple[Any, ...]]]
+
+
+def _topic_rows(recording: Recording) -> Iterable[tuple[Any, ...]]:
+    span = (recording.start_ns, recording.end_ns) if len(recording.chunks) else (None, None)
+    return [(*astuple(topic), *span) for topic in topics_of(recording)]
+
+
+def _metadata_rows(recording: Recording) -> Iterable[tuple[Any, ...]]:
+    return map(astuple, metadata_records(recording))
+
+
+def _attachment_rows(recording: Recording) -> Iterable[tuple[Any, ...]]:
+    return map(astuple, attachments(recording))
+
+
+@dataclass(frozen=True, eq=False)
+class _ListingTask(DataSourceTask):
+    rows: Rows
+    columns: pa.Schema
+    recordings: Sequence[tuple[Recording, tuple[Any, ...]]]
+    """Each with the values of the episode table's columns."""
+
+    @property
+    def schema(self) -> Schema:
+        return Schema.from_pyarrow_schema(self.columns)
+
+    async def read(self) -> AsyncIterator[RecordBatch]:
+        yield await asyncio.to_thread(self._batch)
+
+    def _batch(self) -> RecordBatch:
+        rows = [(recording.path, *row, *added) for recording, added in self.recordings for row in self.rows(recording)]
+        return RecordBatch.from_arrow_table(pa.Table.from_struct_array(pa.array(rows, pa.struct(self.columns))))
+
+
+class _Listing(DataSource):
+    def __init__(
+        self, what: str, rows: Rows, columns: dict[str, pa.DataType], paths: Paths, options: ScanOptions, per_task: int
+    ) -> None:
+        catalog = open_catalog(paths, options)
+        self._what, self._rows, self._per_task = what, rows, per_task
+        self._columns = pa.schema(catalog.row_columns(columns))
+        added = [] if catalog.columns is None else catalog.columns.to_pylist()
+        any_time = (options.start_ns, options.end_ns) == (-FOREVER, FOREVER)
+        episodes = [episode for episode in catalog.episodes if any_time or episode.start_ns < episode.end_ns]
+        pairs = [(episode.recording, tuple(added[episode.row].values()) if added else ()) for episode in episodes]
+        self._recordings = list(
+            {(recording, repr(values)): (recording, values) for recording, values in pairs}.values()
+        )
+
+    @property
+    def name(self) -> str:
+        return f"MCAP: the {self._what} of {len(self._recordings):,} recordings"
+
+    @property
+    def schema(self) -> Schema:
+        return Schema.from_pyarrow_schema(self._columns)
+
+    async def get_tasks(self, pushdowns: Pushdowns) -> AsyncIterator[DataSourceTask]:
+        for first in range(0, max(len(self._recordings), 1), self._per_task):
+            yield _ListingTask(self._rows, self._columns, self._recordings[first : first + self._per_task])

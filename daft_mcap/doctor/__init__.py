@@ -1,0 +1,1 @@
+"""Examines recordings for `daft-mcap info`."""

@@ -1,0 +1,98 @@
+"""`iter_windows`: the rows of `read`, without Daft."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from daft_mcap.io_config import storage_options
+from daft_mcap.limits import Limits
+from daft_mcap.scan.arguments import TimeRange, scan_options
+from daft_mcap.scan.cameras import Cameras, cut_column
+from daft_mcap.scan.execute import read_pieces
+from daft_mcap.scan.frame_rows import FRAME_CUT
+from daft_mcap.scan.plan import Plan, cores
+from daft_mcap.scan.reading import MAX_ROW_BYTES, Reading, plan_reading
+from daft_mcap.scan.rows import Batch
+from daft_mcap.timeline.windows import WindowSpec
+from daft_mcap.video.options import VideoOptions
+from daft_mcap.video.render import render_clips, render_images
+
+if TYPE_CHECKING:
+    from daft.io import IOConfig
+
+    from daft_mcap.scan.episodes import Paths
+
+_MOST_BATCHES_AHEAD = 8
+
+
+def iter_windows(
+    paths: Paths,
+    topics: str | Sequence[str] | None = None,
+    window: WindowSpec | None = None,
+    video: VideoOptions | None = None,
+    video_topics: str | Sequence[str] | None = None,
+    *,
+    max_row_bytes: int = MAX_ROW_BYTES,
+    merge_splits: bool = False,
+    time_range: TimeRange | None = None,
+    on_error: str = "raise",
+    task_bytes: int | None = None,
+    limits: Limits | None = None,
+    io_config: IOConfig | None = None,
+) -> Iterator[dict[str, Any]]:
+    """Takes the arguments of `read`, and yields its rows in order, as dicts whose lists and frames are NumPy arrays.
+
+    It decodes a few batches ahead on all cores, and no further however slow the caller is.
+    """
+    options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, task_bytes, limits)
+    reading = plan_reading(paths, topics, window, video, video_topics, max_row_bytes, options)
+    return _rows(reading, list(reading.catalog.row_columns(reading.source.columns)))
+
+
+def _rows(reading: Reading, columns: list[str]) -> Iterator[dict[str, Any]]:
+    source, catalog = reading.source, reading.catalog
+    pieces = [piece for task in Plan(catalog.episodes, source).tasks(catalog.options.task_bytes) for piece in task]
+    workers = min(cores(), _MOST_BATCHES_AHEAD)
+    pool = ThreadPoolExecutor(workers)
+    ahead: deque[Future[list[dict[str, Any]]]] = deque()
+    batches = read_pieces(source, pieces, columns, catalog.columns)
+    try:
+        while True:
+            try:
+                batch = next(batches, None)
+            except Exception:
+                # The rows before a fault are sound, and come first.
+                while ahead:
+                    yield from ahead.popleft().result()
+                raise
+            if batch is not None:
+                ahead.append(pool.submit(_as_dicts, batch, columns, reading.cameras))
+            if not ahead:
+                return
+            if batch is None or len(ahead) > workers:
+                yield from ahead.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _as_dicts(batch: Batch, names: list[str], cameras: Cameras | None) -> list[dict[str, Any]]:
+    topics = {cut_column(topic): topic for topic in cameras.kinds} if cameras else {}
+    columns: dict[str, Sequence[Any]] = {}
+    for name in names:
+        values: Any = batch.columns[name]
+        if cameras and name == FRAME_CUT:
+            columns["frame"] = render_images(values, cameras.plan.framing)[1]
+        elif cameras and (topic := topics.get(name)):
+            clips = render_clips(values, cameras.plan.framing, cameras.kinds[topic].dtype)[1]
+            columns[f"frames:{topic}"] = [clip.frames for clip in clips]
+            columns[f"frame_times:{topic}"] = [clip.times for clip in clips]
+        elif pa.types.is_large_list(values.type) and not pa.types.is_nested(values.type.value_type):
+            columns[name] = [row.values.to_numpy(zero_copy_only=False) if row.is_valid else None for row in values]
+        else:
+            columns[name] = values.to_pylist()
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

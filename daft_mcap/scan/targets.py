@@ -1,0 +1,159 @@
+"""Frames and clips at given times of given files, in any order."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from daft_mcap.container import Reader, Recent, Recording, Settings, locate
+from daft_mcap.errors import McapError, format_bytes
+from daft_mcap.scan.cameras import INTER_CODED_SPAN_NS, Cameras
+from daft_mcap.scan.opening import open_all
+from daft_mcap.scan.plan import MAX_TASK_BYTES, cores
+from daft_mcap.scan.topics import UnknownTopicError, match_topics
+from daft_mcap.timeline import matching
+from daft_mcap.timeline.clusters import CLUSTER_GAP_NS, clusters
+from daft_mcap.timeline.units import SECOND
+from daft_mcap.video.camera import Camera, camera_channels, camera_kind
+from daft_mcap.video.render import Clip, frame_shape, image_cut, render_clips, render_images
+from daft_mcap.video.track import Cut, Track
+
+T = TypeVar("T")
+
+# Stills need no lead-in, so nothing is gained by reading the chunks between distant ones.
+_STILLS_GAP_NS = SECOND // 2
+_REMOTE_THREADS = 32
+_recordings: Recent[tuple[Recording | None, bool]] = Recent(2_000_000)
+
+
+@dataclass(frozen=True)
+class Targets:
+    """One camera topic, in whichever files the rows name. `cameras` gives the options."""
+
+    topic: str
+    cameras: Cameras
+    settings: Settings
+
+    def frames(
+        self, paths: Sequence[str | None], times: np.ndarray, match: str, staleness_ns: int
+    ) -> list[np.ndarray | None]:
+        plan = self.cameras.plan
+
+        def decode_cluster(reader: Reader, rows: np.ndarray) -> Sequence[np.ndarray | None]:
+            wanted = times[rows]
+            ends = None if plan.rate is None else wanted + plan.rate.slot_end(0)
+            track = self._track_around(reader, wanted, *matching.reach(match, staleness_ns))
+            frames = matching.pick(match, track.times, wanted, staleness_ns, ends).tolist()
+            cuts = [None if frame < 0 else image_cut(track, frame, plan.framing) for frame in frames]
+            return render_images(cuts, plan.framing)[1]
+
+        return self._by_cluster(paths, times, times, decode_cluster)
+
+    def clips(
+        self, paths: Sequence[str | None], starts: np.ndarray, ends: np.ndarray, dtype: str, max_row_bytes: int
+    ) -> list[Clip | None]:
+        plan = self.cameras.plan
+
+        def decode_cluster(reader: Reader, rows: np.ndarray) -> Sequence[Clip]:
+            track = self.cameras.track(self.topic, reader, int(starts[rows].min()), int(ends[rows].max()))
+            kept, size = track.kept(plan.rate), self._camera(reader).frame_size(plan.framing, reader)
+            firsts, stops = (np.searchsorted(track.times[kept], edges[rows]) for edges in (starts, ends))
+            longest = int(np.argmax(stops - firsts))
+            needed = np.prod([stops[longest] - firsts[longest], *frame_shape(size, dtype)]) * np.dtype(dtype).itemsize
+            if needed > max_row_bytes:
+                raise McapError(
+                    f"{reader.recording.path}: the clip at log time {starts[rows[longest]]} would take "
+                    f"{format_bytes(needed)}, over max_row_bytes ({format_bytes(max_row_bytes)}). "
+                    "Pass resize=, a lower fps or a shorter span, or raise the limit."
+                )
+            cuts = [Cut(track, kept[first:stop], size) for first, stop in zip(firsts, stops, strict=True)]
+            return render_clips(cuts, plan.framing, dtype)[1]
+
+        return self._by_cluster(paths, starts, ends, decode_cluster)
+
+    def _camera(self, reader: Reader) -> Camera:
+        return self.cameras.camera(reader.recording, self.topic)
+
+    def _track_around(self, reader: Reader, wanted: np.ndarray, before_ns: int, after_ns: int) -> Track:
+        """Reaches past the targets only as far as the next frame on each side."""
+        first, last = int(wanted.min()), int(wanted.max())
+        ids = [channel.id for channel in camera_channels(reader.recording, self.topic)]
+        # The nearest message is a frame's, unless it holds parameter sets or a later part of a picture.
+        for count in (1, 256):
+            earlier = reader.before(ids, first + 1, count, first - before_ns).log_time
+            later = reader.after(ids, last, count, last + after_ns + 1).log_time
+            track = self._camera(reader).track(
+                int(earlier.min(initial=first)), int(later.max(initial=last)) + 1, reader
+            )
+            if (not len(earlier) or (track.times <= first).any()) and (not len(later) or (track.times >= last).any()):
+                break
+        return track
+
+    def _by_cluster(
+        self,
+        paths: Sequence[str | None],
+        starts: np.ndarray,
+        ends: np.ndarray,
+        decode_cluster: Callable[[Reader, np.ndarray], Sequence[T]],
+    ) -> list[T | None]:
+        by_path: dict[str, list[int]] = defaultdict(list)
+        for row, path in enumerate(paths):
+            if path is not None:
+                by_path[path].append(row)
+        results: list[T | None] = [None] * len(paths)
+
+        def run(job: tuple[Recording, np.ndarray]) -> None:
+            recording, rows = job
+            for row, result in zip(rows.tolist(), decode_cluster(Reader(recording), rows), strict=True):
+                results[row] = result
+
+        with ThreadPoolExecutor(_REMOTE_THREADS if any("://" in path for path in by_path) else cores()) as pool:
+            jobs = [
+                (recording, rows)
+                for path, (recording, stills) in zip(by_path, pool.map(self._open, by_path), strict=True)
+                if recording is not None
+                for rows in _spans(recording, stills, np.array(by_path[path]), starts, ends)
+            ]
+            list(pool.map(run, jobs))
+        return results
+
+    def _open(self, path: str) -> tuple[Recording | None, bool]:
+        """The recording, where it has the topic, and whether its pictures are stills."""
+        key = path, self.topic, self.settings
+        if (known := _recordings.get(key)) is not None:
+            return known
+        locations = locate(path, self.settings)
+        if len(locations) > 1:
+            raise McapError(f"{locations[0].path}: a row's path names this and other recordings. It must name one.")
+        [recording] = open_all(locations, self.settings)
+        if recording is not None and not recording.channel_ids([self.topic]):
+            with_hint = f"there is no topic {self.topic!r}."
+            try:
+                match_topics([self.topic], [recording])
+            except UnknownTopicError as error:
+                with_hint = str(error).removeprefix(f"{recording.path}: ")
+            self.settings.warner.warn(recording.path, f"no {self.topic}", f"{with_hint} Its rows are null.")
+            recording = None
+        if recording is None:
+            return _recordings.put(key, (None, False), 100)
+        return _recordings.put(
+            key, (recording, camera_kind([recording], self.topic).stills), 100 + len(recording.chunks)
+        )
+
+
+def _spans(
+    recording: Recording, stills: bool, rows: np.ndarray, starts: np.ndarray, ends: np.ndarray
+) -> Iterator[np.ndarray]:
+    """The rows of each cluster. A very long one is divided, so that its chunks fit in memory and all cores help."""
+    chunks = recording.chunks
+    tasks = max(int(chunks["size"].sum()) / MAX_TASK_BYTES, 1)
+    duration = int(np.ptp(chunks["last"])) if len(chunks) else 0
+    longest = max(int(duration / tasks), SECOND if stills else 4 * INTER_CODED_SPAN_NS)
+    for places in clusters(starts[rows], ends[rows], _STILLS_GAP_NS if stills else CLUSTER_GAP_NS):
+        members = rows[places]
+        yield from np.split(members, np.flatnonzero(np.diff((starts[members] - starts[members[0]]) // longest)) + 1)
