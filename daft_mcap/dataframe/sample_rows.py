@@ -1,0 +1,117 @@
+"""A row per tick or per window of ticks, as a source for the scan."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+
+import pyarrow as pa
+from daft import DataType
+
+from daft_mcap.container import Reader
+from daft_mcap.dataframe.sample_columns import custom_type, custom_values, listed_type, number_type, numbers
+from daft_mcap.errors import McapError, format_bytes
+from daft_mcap.samples.entries import Entries
+from daft_mcap.samples.fields import CustomField
+from daft_mcap.samples.planning import SampleSource
+from daft_mcap.samples.sampler import Sampler
+from daft_mcap.samples.video import Shots, Video
+from daft_mcap.scan.batches import batch_rows
+from daft_mcap.scan.cameras import cut_column
+from daft_mcap.scan.episodes import Catalog
+from daft_mcap.scan.rows import Batch, Piece
+
+
+def matched_column(name: str) -> str:
+    """The private column of a camera's matched times, from before the decoder has had its say."""
+    return f"daft_mcap:matched:{name}"
+
+
+class SampleRows(SampleSource):
+    def __init__(self, sampler: Sampler, catalog: Catalog, include_times: bool, max_row_bytes: int) -> None:
+        super().__init__(sampler, catalog)
+        self._max_row_bytes = max_row_bytes
+        self._custom = {
+            name: custom_type(name, bound.field.dtype)
+            for name, bound in sampler.fields.items()
+            if isinstance(bound.field, CustomField)
+        }
+        self._columns_of = {name: self._types(name, include_times) for name in sampler.fields}
+        self.columns = {
+            **dict.fromkeys(self.time_columns, pa.int64()),
+            "row_id": pa.large_string(),
+            **{column: kind for columns in self._columns_of.values() for column, kind in columns.items()},
+        }
+        for name in sampler.fields:
+            self._guard(name, sampler.row_bytes([name]) // 16, "")
+
+    def _types(self, name: str, include_times: bool) -> dict[str, pa.DataType | None]:
+        bound, axes = self.sampler.fields[name], self.sampler.axes(name)
+        if isinstance(bound, Video):
+            matched = {matched_column(name): pa.list_(pa.int64(), math.prod(axes))} if include_times else {}
+            return {cut_column(name): None, **matched}
+        types: dict[str, DataType] = {
+            name: listed_type(self._custom[name], axes) if name in self._custom else number_type(bound.dtype),
+            f"mask:{name}": number_type("bool", not axes),
+            **({f"time:{name}": number_type("int64", not axes)} if include_times else {}),
+        }
+        return {column: None if kind.is_python() else kind.to_arrow_dtype() for column, kind in types.items()}
+
+    def read(self, piece: Piece, reader: Reader, columns: Collection[str]) -> Iterator[Batch]:
+        sampler, episode = self.sampler, piece.episode
+        names = [name for name, own in self._columns_of.items() if not own.keys().isdisjoint(columns)]
+        cameras = {name: bound for name in names if isinstance(bound := sampler.fields[name], Video)}
+        others = [name for name in names if name not in cameras]
+        rows, done = sampler.rows(episode, piece.start_ns, piece.end_ns, reader), 0
+        for times in sampler.slabs(rows, cameras or others):
+            shots = {
+                name: one
+                for name, one in sampler.resolve(episode, times, reader, cameras).items()
+                if isinstance(one, Shots)
+            }
+            cuts = {name: one.cuts() for name, one in shots.items()}
+            size = sum(one.mask[0].size * cameras[name].frame_bytes(one.size) for name, one in shots.items())
+            self._guard(", ".join(cameras), size, f"{episode.recording.path}: ")
+            # Fields are resolved for many batches at once, unless that is too much to hold.
+            at_once = not cameras or len(list(sampler.slabs(times, others))) == 1
+            entries = sampler.resolve(episode, times, reader, others) if at_once else None
+            parts = batch_rows([size + sampler.row_bytes(others)] * len(times), list(cuts.values()))
+            for part in parts if cameras else [slice(0, len(times))]:
+                arrays: dict[str, pa.Array | list[object]] = {
+                    column: pa.array(times[part] + distance) for column, distance in self.time_columns.items()
+                }
+                if "row_id" in columns:
+                    ids = sampler.row_ids(episode, rows, slice(done + part.start, done + part.stop))
+                    arrays["row_id"] = pa.array(ids, pa.large_string())
+                for name, one in shots.items():
+                    arrays[cut_column(name)] = list(cuts[name][part])
+                    arrays[matched_column(name)] = pa.FixedSizeListArray.from_arrays(
+                        one.times[part].ravel(), one.mask[0].size
+                    )
+                if entries is None:
+                    arrays |= self._arrays(sampler.resolve(episode, times[part], reader, others), columns)
+                else:
+                    arrays |= self._arrays({name: one[part] for name, one in entries.items()}, columns)
+                yield Batch(part.stop - part.start, arrays)
+            done += len(times)
+
+    def _arrays(self, fields: Mapping[str, Entries], columns: Collection[str]) -> dict[str, pa.Array | list[object]]:
+        arrays = {}
+        for name, entries in fields.items():
+            if name in columns and name in self._custom:
+                arrays[name] = custom_values(name, entries, self._custom[name])
+            elif name in columns:
+                arrays[name] = numbers(entries.values, self.sampler.fields[name].dtype, entries.present)
+            if f"mask:{name}" in columns:
+                arrays[f"mask:{name}"] = numbers(entries.mask, "bool")
+            if f"time:{name}" in columns:
+                arrays[f"time:{name}"] = numbers(entries.times, "int64", entries.present)
+        return arrays
+
+    def _guard(self, names: str, size: int, where: str) -> None:
+        if size > self._max_row_bytes:
+            raise McapError(
+                f"{where}a row of {names} would take {format_bytes(size)}, over max_row_bytes "
+                f"({format_bytes(self._max_row_bytes)}). Pass resize=, a lower rate_hz, fewer offsets or a shorter "
+                "window, or raise the limit."
+            )

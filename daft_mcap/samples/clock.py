@@ -1,0 +1,64 @@
+"""The time that a message counts at."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daft_mcap.container import Recording
+from daft_mcap.errors import McapError
+from daft_mcap.timeline.units import SECOND
+
+NO_STAMP = -1 << 62
+"""Further from every log time than any limit."""
+
+
+@dataclass(frozen=True)
+class Clock:
+    """A time on it is within `skew_ns` of its message's log time, which is what lets a task know where to read."""
+
+    name: str = "log"
+    max_skew_ns: int = 0
+
+    @property
+    def skew_ns(self) -> int:
+        return 0 if self.name == "log" else self.max_skew_ns
+
+    def of(self, name: str | None) -> Clock:
+        """A field's clock, where this is the call's."""
+        return Clock(name or self.name, self.max_skew_ns)
+
+    def counts(self, times: np.ndarray, log_times: np.ndarray) -> np.ndarray:
+        return (times >= log_times - self.skew_ns) & (times - self.skew_ns <= log_times)
+
+    def believed(self, times: np.ndarray, log_times: np.ndarray, recording: Recording, topic: str) -> np.ndarray:
+        """`counts`, with a warning where one does not."""
+        counts, warner = self.counts(times, log_times), recording.settings.warner
+        if not counts.all() and warner.first(recording.path, f"{self.name} clock of {topic}"):
+            first = int(counts.argmin())
+            complaint = self._complaint(topic, int(times[first]), int(log_times[first]))
+            warner.emit(recording.path, f"{self.name} clock of {topic}", f"{complaint} Such messages are left out.")
+        return counts
+
+    def require(self, times: np.ndarray, log_times: np.ndarray, recording: Recording, topic: str) -> None:
+        """Raises where no message of a sample counts, since the result would be empty."""
+        if len(times) and not self.counts(times, log_times).any():
+            error = McapError(f"{recording.path}: {self._complaint(topic, int(times[0]), int(log_times[0]))}")
+            recording.settings.skip_or_raise(
+                recording.path, f"{self.name} clock of {topic}", error, "Such messages are left out"
+            )
+
+    def _complaint(self, topic: str, time_ns: int, log_time_ns: int) -> str:
+        noun = "header stamp" if self.name == "header" else "publish time"
+        if time_ns == NO_STAMP:
+            return f'a message on {topic} has no {noun}. Give its field clock="log".'
+        offset, side = time_ns - log_time_ns, "before" if time_ns < log_time_ns else "after"
+        if abs(offset) < 86_400 * SECOND:
+            remedy = f'Pass max_skew_s={abs(offset) // SECOND + 1} or more, or use clock="log".'
+        else:
+            remedy = f'The {noun} is {time_ns / SECOND:.9g} s, so it is unset or counts from boot. Use clock="log".'
+        return (
+            f"the {noun} of a message on {topic} is {abs(offset) / SECOND:,.3f} s {side} "
+            f"its log time ({log_time_ns}), over max_skew_s ({self.skew_ns / SECOND:g}). {remedy}"
+        )

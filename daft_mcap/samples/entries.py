@@ -1,0 +1,64 @@
+"""What a field gives for some rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from daft_mcap.timeline.matching import hold
+
+
+def any_in_row(mask: np.ndarray) -> np.ndarray:
+    return np.asarray(mask.any(axis=1))
+
+
+@dataclass(frozen=True)
+class Found:
+    """A value and its message's time for each entry, flat. Both mean nothing where the entry is not `real`."""
+
+    values: np.ndarray
+    real: np.ndarray
+    times: np.ndarray
+
+    @staticmethod
+    def nothing(count: int, shape: tuple[int, ...], dtype: Any) -> Found:
+        return Found(np.zeros((count, *shape), dtype), np.zeros(count, bool), np.zeros(count, np.int64))
+
+
+@dataclass(frozen=True)
+class Entries:
+    """A field's values in some rows, with the entries that are not real filled in.
+
+    `mask` and `times` have an axis for rows, then one for ticks where there is a window, then one for offsets where
+    there are any. `values[row]` is the row's whole value. Where rows differ in width, `values` is an array of objects.
+    A row that is not `present` is null: its values and times mean nothing.
+    """
+
+    values: np.ndarray
+    mask: np.ndarray
+    times: np.ndarray
+    present: np.ndarray
+
+    @staticmethod
+    def held(found: Found, axes: tuple[int, ...]) -> Entries:
+        """`axes` begins with the number of rows."""
+        real = found.real.reshape(axes[0], -1)
+        values, times = found.values, found.times
+        if len(axes) > 1 and not real.all():
+            shown = (hold(real) + np.arange(axes[0])[:, None] * real.shape[1]).reshape(-1)
+            values, times = values[shown], times[shown]
+        return Entries(
+            values.reshape(*axes, *values.shape[1:]), real.reshape(axes), times.reshape(axes), any_in_row(real)
+        )
+
+    def __len__(self) -> int:
+        return len(self.present)
+
+    def __getitem__(self, rows: slice) -> Self:
+        parts = {name: getattr(self, name)[rows] for name in ("values", "mask", "times", "present")}
+        return replace(self, **parts)
+
+    def value(self, row: int) -> Any:
+        return self.values[row] if self.present[row] else None

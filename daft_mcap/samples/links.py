@@ -1,0 +1,92 @@
+"""The links between coordinate frames that a transform message holds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daft_mcap.messages import Decoder, FieldPath
+from daft_mcap.messages.stamps import find_stamp
+from daft_mcap.samples.streams import Decoded, Key, Readings, stamps_in
+
+LINK = np.dtype([("pose", "f8", 7), ("parent", "O")])
+"""A frame's pose in its parent."""
+
+_NUMBERS = [("translation", axis) for axis in "xyz"] + [("rotation", axis) for axis in "xyzw"]
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    """Paths from one link. `outer` leads from the message to its list of links, and is empty for a lone link."""
+
+    outer: FieldPath
+    parent: FieldPath
+    numbers: list[FieldPath]
+    stamp: FieldPath | None
+
+    @staticmethod
+    def of(schema: pa.Schema) -> _Dialect:
+        link = schema
+        outer: FieldPath = ()
+        if "transforms" in schema.names and pa.types.is_large_list(kind := schema.field("transforms").type):
+            link, outer = (
+                pa.schema(list(kind.value_type) if pa.types.is_struct(kind.value_type) else []),
+                ("transforms",),
+            )
+        if {"header", "child_frame_id", "transform"} <= set(link.names):
+            return _Dialect(
+                outer, ("header", "frame_id"), [("transform", *path) for path in _NUMBERS], find_stamp(link)
+            )
+        if {"parent_frame_id", "child_frame_id", "translation", "rotation"} <= set(link.names):
+            return _Dialect(outer, ("parent_frame_id",), list(_NUMBERS), find_stamp(link))
+        raise ValueError(
+            "the messages are not transforms, such as tf2_msgs/TFMessage or foxglove.FrameTransforms. "
+            f"They have: {', '.join(schema.names)}. NumericField reads a pose from any message."
+        )
+
+
+@dataclass(frozen=True)
+class Links:
+    """A key per child frame."""
+
+    def paths(self, decoder: Decoder) -> list[FieldPath]:
+        dialect = _Dialect.of(decoder.schema)
+        inner = [("child_frame_id",), dialect.parent, *dialect.numbers, *filter(None, [dialect.stamp])]
+        paths = [(*dialect.outer, *path) for path in inner]
+        decoder.decode(pa.array([], pa.large_binary()), paths)
+        return paths
+
+    def parse(self, decoded: Decoded) -> Mapping[Key, Readings]:
+        dialect, links = _Dialect.of(decoded.schema), decoded.batch.to_struct_array()
+        rows = np.arange(len(links))
+        if dialect.outer:
+            lists = links.field(dialect.outer[0])
+            links, rows = lists.flatten(), pc.list_parent_indices(lists).to_numpy()
+        if not len(links):
+            return {}
+        values = np.empty(len(links), LINK)
+        for place, path in enumerate(dialect.numbers):
+            # Protobuf leaves out a translation of zero.
+            values["pose"][:, place] = pc.struct_field(links, list(path)).fill_null(0).to_numpy()
+        parent_codes, parents = _frames(links, dialect.parent)
+        values["parent"] = parents[parent_codes]
+        norms = np.linalg.norm(values["pose"][:, 3:], axis=1)
+        sound = np.isfinite(values["pose"]).all(1) & (norms > 0)
+        if not sound.all():
+            message = f"a transform on {decoded.channel.topic} has NaN or a rotation of all zeros."
+            decoded.warn("unsound transforms", f"{message} Such transforms are left out.")
+        values["pose"][sound, 3:] /= norms[sound, None]
+        stamps = stamps_in(pa.RecordBatch.from_struct_array(links), dialect.stamp)
+        codes, children = _frames(links, ("child_frame_id",))
+        places = {child: np.flatnonzero(sound & (codes == code)) for code, child in enumerate(children)}
+        return {child: Readings(rows[own], values[own], stamps[own]) for child, own in places.items()}
+
+
+def _frames(links: pa.StructArray, path: FieldPath) -> tuple[np.ndarray, np.ndarray]:
+    """Each link's place among the distinct names. ROS 1 wrote some with a leading slash, which tf2 ignores."""
+    encoded = pc.utf8_ltrim(pc.struct_field(links, list(path)).fill_null(""), "/").dictionary_encode()
+    return encoded.indices.to_numpy(), encoded.dictionary.to_numpy(zero_copy_only=False)

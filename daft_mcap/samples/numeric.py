@@ -1,0 +1,201 @@
+"""`NumericField`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from daft_mcap.errors import McapError
+from daft_mcap.messages import Decoder, FieldPath
+from daft_mcap.samples.bound import timing_identity
+from daft_mcap.samples.clock import Clock
+from daft_mcap.samples.entries import Found
+from daft_mcap.samples.fields import NumericField
+from daft_mcap.samples.joints import Joints, Layout
+from daft_mcap.samples.selects import Select
+from daft_mcap.samples.streams import Decoded, Key, Readings, Strand, Stream, as_objects
+from daft_mcap.samples.survey import Survey
+from daft_mcap.samples.vectors import Joined, Vector
+from daft_mcap.samples.wanted import Matches, Request, Wanted
+from daft_mcap.timeline.units import FOREVER, SECOND
+
+_MOST_LABELS = 4096
+
+
+@dataclass(frozen=True)
+class _ByPlace:
+    select: Select
+    members: list[str] | None = None
+    """Of a selected struct, in the call's first recording."""
+
+    def paths(self, decoder: Decoder) -> list[FieldPath]:
+        members = self.select.check(decoder.schema)
+        if self.members not in (None, members):
+            raise ValueError(
+                f"{self.select.text!r} has the members {members}, but {self.members} in the first recording. "
+                "Select the members one by one."
+            )
+        return [self.select.path]
+
+    def parse(self, decoded: Decoded) -> Mapping[Key, Readings]:
+        numbers = self.select.take(decoded.batch.to_struct_array())
+        # A joint message leaves a list empty to say nothing of it. Elsewhere, as in an empty cloud, it is a value.
+        keep = numbers.valid & ((numbers.counts > 0) | (Layout.of(self.select, decoded.schema) is None))
+        if not keep.any():
+            return {}
+        numbers = numbers.rows(keep)
+        values = (
+            numbers.matrix() if numbers.uniform else as_objects(np.split(numbers.flat, np.cumsum(numbers.counts)[:-1]))
+        )
+        return {None: Readings(np.flatnonzero(keep), values)}
+
+
+class _Numbers(Vector):
+    """One `select`: a key per joint, or else the one key None for the whole vector."""
+
+    def __init__(self, field: NumericField, select: Select, clock: Clock, survey: Survey) -> None:
+        topic = survey.topic(field.topic)
+        self.field, self.topics, self.dtype, self._text = field, frozenset([topic]), field.dtype, select.text
+        self._keys: tuple[Key, ...] = (None,)
+        self.joints: tuple[str, ...] | None = None
+        stream = survey.stream(topic, clock, _ByPlace(select), floating=self.dtype.startswith("float"))
+        members = None
+        for recording, messages in survey.samples(topic):
+            if (decoded := next(stream.decode(survey.thinned(messages), recording), None)) is not None:
+                members, layout = select.check(decoded.schema), Layout.of(select, decoded.schema)
+                stream = replace(stream, content=_ByPlace(select, members))
+                if layout is not None and (joints := _find_joints(field, select, layout, stream, survey)):
+                    self._keys = self.joints = self.names = joints.wanted or ()
+                    self.shape, stream = (len(self._keys),), replace(stream, content=joints)
+                else:
+                    self._measure(select, stream, survey)
+                break
+        self._stream = survey.check_clock(stream)
+        self.identity = {
+            "field": "numeric",
+            "topic": topic,
+            "select": select.identity,
+            "names": self.joints or members or None,
+            "dtype": self.dtype,
+            **timing_identity(field, clock),
+        }
+
+    def _measure(self, select: Select, stream: Stream, survey: Survey) -> None:
+        recording, messages = next(survey.samples(stream.topic))
+        for decoded in stream.decode(survey.thinned(messages), recording):
+            for readings in _ByPlace(select).parse(decoded).values():
+                if readings.values.dtype != object:
+                    self.shape = readings.values.shape[1:]
+                    if readings.values.shape[1] <= _MOST_LABELS:
+                        self.names = tuple(select.labels(decoded.batch.to_struct_array()[readings.rows[0] :]))
+                return
+        message = f"no sampled message on {stream.topic} has a value for {select.text!r}, so the field may be null."
+        recording.settings.warner.warn(recording.path, f"empty {select.text} on {stream.topic}", message)
+
+    def find(self, request: Request) -> Found:
+        wanted = Wanted.of(self.field, request)
+        strands = wanted.gather(self._stream, lambda _: self._keys)
+        if absent := [key for key in self._keys if key not in strands]:
+            self._report_absent(absent, wanted)
+            return Found.nothing(len(wanted), self.shape or (0,), self.dtype)
+
+        columns, real, newest = [], wanted.possible, np.full(len(wanted), -FOREVER)
+        shared: tuple[np.ndarray, Matches] | None = None
+        for key in self._keys:
+            strand = strands[key]
+            if shared is None or not np.array_equal(shared[0], strand.times):
+                shared = strand.times, wanted.among(strand.times)
+                newest = np.maximum(newest, strand.times[shared[1].places])
+            column, found = _values(strand, shared[1])
+            columns.append(column)
+            real = real & found
+        values = columns[0] if self.joints is None else np.stack(columns, axis=1)
+        return Found(self._cast(values, real, request), real, newest)
+
+    def _report_absent(self, keys: list[Key], wanted: Wanted) -> None:
+        """Tells of joints that a recording seems to lack, and not of those that are only late to start, or stale."""
+        recording, topic, reach = wanted.request.episode.recording, self._stream.topic, wanted.reach()
+        if self.joints is None or reach is None or reach.back < FOREVER or reach.last < recording.start_ns + SECOND:
+            return
+        if len(recording.chunks_with(recording.channel_ids([topic]), reach.since, reach.last)):
+            message = (
+                f"{topic} has given no value for the joints {keys} by {reach.last}. The field is null until it does."
+            )
+            recording.settings.warner.warn(recording.path, f"absent joints on {topic}", message)
+
+    def _cast(self, values: np.ndarray, real: np.ndarray, request: Request) -> np.ndarray:
+        if values.dtype == object:
+            return as_objects([self._cast(one[None], real[[at]], request)[0] for at, one in enumerate(values)])
+        with np.errstate(invalid="ignore", over="ignore"):
+            cast = values.astype(self.dtype, copy=False)
+        if cast.dtype.kind != "f" and cast is not values and (wrong := (cast != values) & real[:, None]).any():
+            raise McapError(
+                f"{request.episode.recording.path}: {self._text!r} on {self._stream.topic} holds {values[wrong][0]}, "
+                f'which {self.dtype} cannot. Pass a wider dtype, such as "float64".'
+            )
+        return cast
+
+
+def _values(strand: Strand, matches: Matches) -> tuple[np.ndarray, np.ndarray]:
+    """Each entry's value, and whether it is real."""
+    before, real = strand.values[matches.places], matches.places >= 0
+    if matches.weights is None:
+        return before, real
+    after = strand.values[matches.after]
+    if before.dtype != object:
+        return _between(before, after, matches.weights.reshape(-1, *[1] * (before.ndim - 1))), real
+    alike = np.array([len(one) == len(other) for one, other in zip(before, after, strict=True)])
+    entries = zip(before, np.where(alike, after, before), matches.weights, strict=True)
+    return as_objects([_between(*entry) for entry in entries]), real & alike
+
+
+def _between(before: np.ndarray, after: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    before = before.astype(np.float64, copy=False)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.where(before == after, before, before + (after - before) * weights)
+
+
+def _find_joints(field: NumericField, select: Select, layout: Layout, stream: Stream, survey: Survey) -> Joints | None:
+    """None where the first recording's messages name no joints."""
+    order: dict[Key, None] = {}
+    for recording, messages in survey.samples(stream.topic):
+        strands = replace(stream, clock=Clock(), content=Joints(select)).read(messages, recording)
+        # Joints that first come in the same message keep their order, since the sort is stable.
+        order |= dict.fromkeys(sorted(strands, key=lambda key: (strands[key].times[0], strands[key].positions[0])))
+        if not order or set(field.names or ()) <= set(order):
+            break
+    if not order:
+        return None
+    known = tuple(map(str, order))
+    if unknown := [name for name in field.names or () if name not in order]:
+        raise ValueError(
+            f"{stream.topic} has no joint {unknown[0]!r} with a value for {select.text!r} in the first recordings. "
+            f"Its joints are: {', '.join(known)}. If a later recording has it, list that one first."
+        )
+    wanted = tuple(field.names or known)
+    if isinstance(layout.pick, slice):
+        wanted = wanted[layout.pick]
+    elif layout.pick is not None:
+        wanted = wanted[layout.pick :][:1] if layout.pick >= -len(wanted) else ()
+    if not wanted:
+        raise ValueError(f"{select.text!r} selects none of the joints on {stream.topic}: {', '.join(known)}.")
+    return Joints(select, known, wanted, presumed=field.names is None)
+
+
+def bind_numeric(field: NumericField, clock: Clock, survey: Survey) -> Vector:
+    texts = [field.select] if isinstance(field.select, str) else field.select
+    parts = [_Numbers(field, Select.parse(text), clock, survey) for text in texts]
+    bound = parts[0] if len(parts) == 1 else Joined(field, parts, texts)
+    if field.names is not None and not any(part.joints for part in parts):
+        if all(part.shape == (len(field.names),) for part in parts) and len(parts) > 1:
+            bound.names = tuple(f"{text}.{name}" for text in texts for name in field.names)
+        elif bound.shape in (None, (len(field.names),)):
+            bound.names = tuple(field.names)
+        else:
+            raise ValueError(
+                f"The messages on {field.topic} name no joints, so names can only label their values, of which there "
+                f"are {sum(bound.shape or ())}, but it has {len(field.names)}. To pick by place, select a slice."
+            )
+    return bound

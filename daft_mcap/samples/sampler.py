@@ -1,0 +1,131 @@
+"""The fields of one call on one clock: what the dataframe, the datasets and the converters all read through."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from daft_mcap.container import Reader
+from daft_mcap.samples.bound import Bound
+from daft_mcap.samples.clock import Clock
+from daft_mcap.samples.entries import Entries
+from daft_mcap.samples.fields import ConcatField, offsets_ns, staleness_ns
+from daft_mcap.samples.timetable import IndexTimetable, RowTimes, Timetable, stretches
+from daft_mcap.samples.wanted import Request
+from daft_mcap.scan.episodes import Episode
+from daft_mcap.scan.ids import content_hash, span_id
+from daft_mcap.timeline.matching import reach
+from daft_mcap.timeline.units import FOREVER
+
+_SLAB_BYTES = 8 << 20
+_ROW_BYTES = 192
+
+
+@dataclass(frozen=True, eq=False)
+class Sampler:
+    """Picklable, small, and shared by threads. `open_sampler` makes one.
+
+    A row is known by its episode and its time: its tick, or its window's start. What it holds depends on nothing else.
+    """
+
+    fields: Mapping[str, Bound]
+    timetable: Timetable
+    clock: Clock
+    identity: Mapping[str, object]
+
+    def rows(
+        self, episode: Episode, start_ns: int = -FOREVER, end_ns: int = FOREVER, reader: Reader | None = None
+    ) -> RowTimes:
+        """The times of the episode's rows in a span. At a fixed rate they mostly follow from the summary alone."""
+        return self.timetable.rows(episode, start_ns, end_ns, reader)
+
+    def resolve(
+        self, episode: Episode, times: np.ndarray, reader: Reader, names: Collection[str] | None = None
+    ) -> dict[str, Entries]:
+        """Some or all of the fields, for one or more of the times that `rows` gives, in any order.
+
+        It reads all that lies between the times, so pass those that are close together. No picture is decoded.
+        """
+        ticks = self.timetable.ticks(times, episode, reader)
+        request = Request(episode, reader, ticks, isinstance(self.timetable, IndexTimetable))
+        return {
+            name: field.resolve(request, (len(times), *self.axes(name)))
+            for name, field in self.fields.items()
+            if names is None or name in names
+        }
+
+    def stream(
+        self, episode: Episode, names: Collection[str] | None = None
+    ) -> Iterator[tuple[np.ndarray, dict[str, Entries]]]:
+        """A whole episode in order, as the times and the fields of some rows at a time, in bounded memory."""
+        recording = episode.recording
+        ids = recording.channel_ids(self.topics)
+        for start, end, reader in stretches(recording, ids, episode.start_ns, episode.end_ns, None):
+            start, end = -FOREVER if start == episode.start_ns else start, FOREVER if end == episode.end_ns else end
+            for times in self.slabs(self.rows(episode, start, end, reader), names):
+                yield times, self.resolve(episode, times, reader, names)
+
+    def slabs(self, rows: RowTimes, names: Collection[str] | None = None) -> Iterator[np.ndarray]:
+        """Rows in parts that are small enough to resolve at once."""
+        most = max(_SLAB_BYTES // self.row_bytes(names), 1)
+        size = -(-len(rows) // max(-(-len(rows) // most), 1))
+        return (rows[at : at + size] for at in range(0, len(rows), max(size, 1)))
+
+    def row_bytes(self, names: Collection[str] | None = None) -> int:
+        """Roughly, before any picture is decoded."""
+        chosen = (name for name in self.fields if names is None or name in names)
+        return _ROW_BYTES + sum(math.prod(self.axes(name)) * self.fields[name].entry_bytes for name in chosen)
+
+    def axes(self, name: str) -> tuple[int, ...]:
+        """The shape of one row's mask: ticks, where there is a window, and offsets, where there are any."""
+        return (*self.timetable.axes, *self.fields[name].axes)
+
+    @property
+    def topics(self) -> frozenset[str]:
+        return self.timetable.topics.union(*(field.topics for field in self.fields.values()))
+
+    def row_ids(self, episode: Episode, rows: RowTimes, part: slice = slice(None)) -> list[str]:
+        """For a part of what `rows` gave. Of an index's messages that share a time, all but the first are numbered."""
+        times = rows[part]
+        whole, length = content_hash(episode, self.identity), self.timetable.length_ns
+        ids = [span_id(episode, time, time + length, whole) for time in times.tolist()]
+        for cut, rows in self._cut_by_time_range(episode, times).items():
+            digest = content_hash(episode, {**self.identity, "time_range": cut})
+            for place in np.flatnonzero(rows).tolist():
+                ids[place] = span_id(episode, int(times[place]), int(times[place]) + length, digest)
+        if isinstance(rows, np.ndarray):
+            repeats = np.arange(*part.indices(len(rows))) - np.searchsorted(rows, times)
+            for place in np.flatnonzero(repeats).tolist():
+                ids[place] += f".{repeats[place]}"
+        return ids
+
+    def _cut_by_time_range(self, episode: Episode, times: np.ndarray) -> dict[tuple[int | None, ...], np.ndarray]:
+        """The rows whose content a `time_range` may change, by the ends of it that they come near."""
+        recording, (before, after) = episode.recording, self._extent
+        own_start = max(recording.start_ns, episode.start_time or 0)
+        own_end = recording.end_ns if episode.end_time is None else min(recording.end_ns, episode.end_time)
+        early = (times < min(episode.start_ns + before, FOREVER)) & (episode.start_ns > own_start)
+        late = (times > max(episode.end_ns - after, -FOREVER)) & (episode.end_ns < own_end)
+        start, end = episode.start_ns, episode.end_ns
+        cuts = {(start, None): early & ~late, (None, end): late & ~early, (start, end): early & late}
+        return {cut: rows for cut, rows in cuts.items() if rows.any()}
+
+    @cached_property
+    def _extent(self) -> tuple[int, int]:
+        """How far before and after a row's time the bounds of its episode can matter."""
+        before = after = 0
+        for bound in self.fields.values():
+            for field in bound.field.fields if isinstance(bound.field, ConcatField) else [bound.field]:
+                offsets = offsets_ns(field) or [self.timetable.longest_ns(ticks) for ticks in field.offsets or [0]]
+                back, ahead = reach(field.match, staleness_ns(field))
+                skew = self.clock.of(field.clock).skew_ns
+                if field.match == "slot":
+                    ahead = min(ahead, self.timetable.longest_ns(1))
+                if field.match in ("nearest", "slot"):
+                    before = max(before, back + skew + bool(field.offsets) - min(offsets))
+                after = max(after, ahead + skew + max(offsets))
+        return before, after + self.timetable.length_ns

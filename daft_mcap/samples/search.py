@@ -1,0 +1,131 @@
+"""Reads as far around a span of wanted times as matching needs, and no further."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from daft_mcap.container import Reader, Recent
+from daft_mcap.samples.streams import Key, Strand, Stream
+from daft_mcap.timeline.spans import Spans, union
+from daft_mcap.timeline.units import FOREVER, SECOND
+
+Needed = Callable[[Mapping[Key, Strand]], Collection[Key]]
+"""The keys that matter, given what has been read so far."""
+
+_MARGIN_NS = SECOND // 10
+_NEAR_NS = 2 * SECOND
+_CHUNKS_PER_STEP = 8
+# A key that is rare on a busy topic is not found by the index. Where it was looked for in vain, no task looks again.
+_barren: Recent[Spans] = Recent(200_000)
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Every value from `first` to `last` on the clock, and the closest on each side, within `back` and `ahead`.
+
+    Only messages logged in `[since, until)` count. `depth` is how many distinct times are wanted on each side.
+    """
+
+    first: int
+    last: int
+    back: int
+    ahead: int
+    since: int
+    until: int
+    depth: int = 1
+
+
+def gather(stream: Stream, reader: Reader, reach: Reach, needed: Needed = lambda _: [None]) -> dict[Key, Strand]:
+    """What is returned for a needed key matches any time in the span as the whole recording would."""
+    return _Search(stream, reader, reach, needed).run()
+
+
+class _Search:
+    """Looks both ways with one piece of code: looking back, `sign` is -1 and times are negated. Ends are inclusive."""
+
+    def __init__(self, stream: Stream, reader: Reader, reach: Reach, needed: Needed) -> None:
+        self._stream, self._reader, self._reach, self._needed = stream, reader, reach, needed
+        self._recording = reader.recording
+        self._ids = self._recording.channel_ids([stream.topic])
+        self._strands: dict[Key, Strand] = {}
+
+    def run(self) -> dict[Key, Strand]:
+        reach, skew = self._reach, self._stream.clock.skew_ns
+        floor = max(reach.first - reach.back - skew, reach.since, self._recording.start_ns)
+        ceiling = min(reach.last + reach.ahead + skew, reach.until - 1, self._recording.end_ns - 1)
+        if floor > ceiling or not self._ids:
+            return {}
+        low = min(max(reach.first - skew - _MARGIN_NS, floor), ceiling + 1)
+        high = max(min(reach.last + skew + _MARGIN_NS, ceiling), floor - 1)
+        self._strands = self._stream.read(self._reader.between(self._ids, low, high + 1), self._recording)
+        back: dict[Key, int] = {}
+        ahead: dict[Key, int] = {}
+        while self._extend(-1, -reach.first, -low, -floor, back) + self._extend(1, reach.last, high, ceiling, ahead):
+            pass
+        return self._strands
+
+    def _extend(self, sign: int, edge: int, begun: int, limit: int, reached: dict[Key, int]) -> int:
+        """Reads on until every needed key is settled on one side, and counts the steps. `reached` is by key."""
+        steps, width = 0, _MARGIN_NS
+        while True:
+            needed = {key: reached.get(key, begun) for key in self._needed(self._strands)}
+            open_ = {key: at for key, at in needed.items() if at < limit and not self._settled(key, sign, edge, at)}
+            if not open_:
+                return steps
+            steps, width = steps + 1, min(4 * width, FOREVER)
+            start = min(self._past_barren(key, sign, at + 1) for key, at in open_.items())
+            start, end = self._next_span(sign, start, width, limit)
+            # Chunks far from the task are of no use to its other fields, so they are not kept.
+            reader = self._reader if end - begun <= _NEAR_NS else Reader(self._recording)
+            found = self._stream.read(reader.between(self._ids, *_span(sign, start, end)), self._recording)
+            for key, at in open_.items():
+                if at < end:
+                    reached[key] = end
+                    self._note(key, found.get(key), sign, at, end)
+
+    def _settled(self, key: Key, sign: int, edge: int, reached: int) -> bool:
+        if key not in self._strands:
+            return False
+        times, depth = self._strands[key].times, self._reach.depth
+        cut = np.searchsorted(times, sign * edge, "left" if sign > 0 else "right")
+        beyond = times[cut:] if sign > 0 else times[:cut][::-1]
+        if depth > 1:
+            beyond = beyond[np.diff(beyond, prepend=beyond[:1] - 1) != 0]
+        return len(beyond) >= depth and sign * int(beyond[depth - 1]) + self._stream.clock.skew_ns <= reached
+
+    def _next_span(self, sign: int, start: int, width: int, limit: int) -> tuple[int, int]:
+        """Leaps over the chunks that the index says are without the topic."""
+        chunks = self._recording.chunks
+        numbers = self._recording.chunks_with(self._ids, *_span(sign, start, limit))
+        if not len(numbers):
+            return limit + 1, limit
+        near_ends = sign * chunks["start" if sign > 0 else "last"][numbers]
+        start = max(start, int(near_ends.min()))
+        later = np.sort(near_ends[near_ends > start])[_CHUNKS_PER_STEP:][:1].tolist()
+        return start, min(start + width, limit, *(time - 1 for time in later))
+
+    def _note(self, key: Key, found: Strand | None, sign: int, after: int, end: int) -> None:
+        if found is not None and len(found := found[sign * found.log_times > after]):
+            self._strands[key] = Strand.join([found, self._strands[key]]) if key in self._strands else found
+            end = int((sign * found.log_times).min()) - 1
+        if end - after > SECOND:
+            spans = union([*(_barren.get(self._memo(key)) or ()), _span(sign, after + 1, end)])
+            _barren.put(self._memo(key), spans, len(spans) + 4)
+
+    def _past_barren(self, key: Key, sign: int, time: int) -> int:
+        spans = _barren.get(self._memo(key)) or ()
+        place = bisect_right(spans, (sign * time, FOREVER)) - 1
+        if place < 0 or sign * time >= spans[place][1]:
+            return time
+        return spans[place][1] if sign > 0 else 1 - spans[place][0]
+
+    def _memo(self, key: Key) -> Key:
+        return self._recording.key, self._stream.token, key
+
+
+def _span(sign: int, first: int, last: int) -> tuple[int, int]:
+    return (first, last + 1) if sign > 0 else (-last, 1 - first)

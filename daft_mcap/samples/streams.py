@@ -1,0 +1,196 @@
+"""Turns a topic's messages into values in time."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, TypeAlias
+from uuid import uuid4
+
+import numpy as np
+import pyarrow as pa
+
+from daft_mcap.container import Channel, Messages, Recording
+from daft_mcap.errors import McapError
+from daft_mcap.messages import Decoder, FieldPath, PayloadError, SchemaError, open_decoder, schema_of
+from daft_mcap.messages.stamps import to_nanoseconds
+from daft_mcap.samples.clock import NO_STAMP, Clock
+from daft_mcap.scan.topic_types import in_file
+
+Key: TypeAlias = Hashable
+"""Names something that is held on its own, such as a joint or a link. Most topics have the one key None."""
+
+
+@dataclass(frozen=True, slots=True)
+class Readings:
+    """The values of one key in a batch of messages. `rows` are places in the batch."""
+
+    rows: np.ndarray
+    values: np.ndarray
+    stamps: np.ndarray | None = None
+    """Where they are not the message's own."""
+
+
+@dataclass(frozen=True, slots=True)
+class Strand:
+    """The values of one key by ascending time, with ties in log order. Vectors of differing width are objects."""
+
+    times: np.ndarray
+    log_times: np.ndarray
+    positions: np.ndarray
+    values: np.ndarray
+
+    @staticmethod
+    def join(parts: Sequence[Strand]) -> Strand:
+        if len(parts) == 1 and (parts[0].times[1:] >= parts[0].times[:-1]).all():
+            return parts[0]
+        times, log_times, positions = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("times", "log_times", "positions")
+        )
+        values = [part.values for part in parts]
+        if len({one.shape[1:] for one in values}) > 1:
+            values = [as_objects(one) for one in values]
+        return Strand(times, log_times, positions, np.concatenate(values))[np.lexsort((positions, log_times, times))]
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, which: np.ndarray) -> Strand:
+        return Strand(self.times[which], self.log_times[which], self.positions[which], self.values[which])
+
+
+def as_objects(rows: Sequence[object] | np.ndarray) -> np.ndarray:
+    """A one-dimensional array, whatever the rows are."""
+    return np.fromiter(rows, object, len(rows))
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """Messages of one channel, as columns."""
+
+    recording: Recording
+    channel: Channel
+    schema: pa.Schema
+    """Of the whole message."""
+    messages: Messages
+    batch: pa.RecordBatch
+    stamp_field: FieldPath | None
+
+    def warn(self, cause: str, message: str) -> None:
+        self.recording.settings.warner.warn(self.recording.path, f"{cause} on {self.channel.topic}", message)
+
+
+class Content(Protocol):
+    """What a field wants of a message."""
+
+    def paths(self, decoder: Decoder) -> list[FieldPath] | None:
+        """The parts to decode, or None for all. Raises ValueError where the schema lacks one."""
+
+    def parse(self, decoded: Decoded) -> Mapping[Key, Readings]: ...
+
+
+@dataclass(frozen=True)
+class Stream:
+    """With no `content`, the messages' times alone."""
+
+    topic: str
+    clock: Clock
+    content: Content | None = None
+    latched: bool = False
+    """A message whose time on the clock is not believed counts at its log time."""
+    sampled: Mapping[Channel, Decoder] = field(default_factory=dict)
+    """By schema, where types show only in payloads."""
+    token: str = field(default_factory=lambda: uuid4().hex)
+    """Tells this stream from all others in caches. Pickled copies count as the same."""
+
+    def read(self, messages: Messages, recording: Recording) -> dict[Key, Strand]:
+        """The keys that have a value in some of the topic's messages."""
+        parts: dict[Key, list[Strand]] = {}
+        for key, strand in self._strands(messages, recording):
+            if self.latched:
+                times = np.where(self.clock.counts(strand.times, strand.log_times), strand.times, strand.log_times)
+                strand = Strand(times, strand.log_times, strand.positions, strand.values)
+            elif self.clock.name != "log":
+                strand = strand[self.clock.believed(strand.times, strand.log_times, recording, self.topic)]
+            if len(strand):
+                parts.setdefault(key, []).append(strand)
+        return {key: Strand.join(strands) for key, strands in parts.items()}
+
+    def check_clock(self, sample: Messages, recording: Recording) -> None:
+        if self.clock.name != "log" and not self.latched:
+            strands = [strand for _, strand in self._strands(sample, recording)]
+            if strands:
+                times, log_times = (
+                    np.concatenate([getattr(s, name) for s in strands]) for name in ("times", "log_times")
+                )
+                self.clock.require(times, log_times, recording, self.topic)
+
+    def _strands(self, messages: Messages, recording: Recording) -> Iterator[tuple[Key, Strand]]:
+        if self.content is None and self.clock.name != "header":
+            times = messages.log_time if self.clock.name == "log" else messages.publish_time
+            yield (
+                None,
+                Strand(np.array(times), np.array(messages.log_time), np.array(messages.position), np.array(times)),
+            )
+            return
+        for decoded in self.decode(messages, recording):
+            own, rows = decoded.messages, np.arange(len(decoded.messages))
+            times = own.publish_time if self.clock.name == "publish" else own.log_time
+            if self.clock.name == "header":
+                times = stamps_in(decoded.batch, decoded.stamp_field)
+            for key, found in (
+                {None: Readings(rows, rows)} if self.content is None else self.content.parse(decoded)
+            ).items():
+                at = found.stamps if self.clock.name == "header" and found.stamps is not None else times[found.rows]
+                yield key, Strand(at, own.log_time[found.rows], own.position[found.rows], found.values)
+
+    def decoder(self, channel: Channel, recording: Recording) -> Decoder:
+        return self.sampled.get(schema_of(channel)) or open_decoder(channel, recording.settings.limits)
+
+    def decode(self, messages: Messages, recording: Recording) -> Iterator[Decoded]:
+        """By channel, under the call's `on_error`."""
+        for number in np.unique(messages.channel_id).tolist():
+            channel, own = recording.channels[number], messages.where(messages.channel_id == number)
+            payloads = own.payloads()
+            try:
+                decoder = self.decoder(channel, recording)
+                if (wanted := self._paths(decoder, recording)) is None:
+                    continue
+                paths, stamp_field = wanted
+                try:
+                    batch = decoder.decode(payloads, paths)
+                except PayloadError as error:
+                    self._give_up(recording, error, "Such messages are left out")
+                    own = own[decoder.sound(payloads, paths)]
+                    batch = decoder.decode(own.payloads(), paths)
+            except SchemaError as error:
+                self._give_up(recording, error, "Its messages are left out")
+                continue
+            if len(own):
+                yield Decoded(recording, channel, decoder.schema, own, batch, stamp_field)
+
+    def _paths(self, decoder: Decoder, recording: Recording) -> tuple[list[FieldPath] | None, FieldPath | None] | None:
+        """None for messages that do not have what is wanted."""
+        try:
+            paths = [] if self.content is None else self.content.paths(decoder)
+        except ValueError as cause:
+            complaint = f"on {self.topic} ({decoder.channel.schema_name}), {cause}"
+            if len({one.schema_name for one in recording.channels.values() if one.topic == self.topic}) > 1:
+                recording.settings.warner.warn(recording.path, complaint, f"{complaint} That channel is left out.")
+            else:
+                self._give_up(recording, McapError(complaint), "Its messages are left out")
+            return None
+        stamp_field = decoder.stamp_field if self.clock.name == "header" else None
+        return paths if paths is None or stamp_field is None else [*paths, stamp_field], stamp_field
+
+    def _give_up(self, recording: Recording, error: McapError, outcome: str) -> None:
+        recording.settings.skip_or_raise(
+            recording.path, f"messages on {self.topic}", in_file(recording, error), outcome
+        )
+
+
+def stamps_in(batch: pa.RecordBatch, path: FieldPath | None) -> np.ndarray:
+    if path is None:
+        return np.full(len(batch), NO_STAMP)
+    stamps: np.ndarray = to_nanoseconds(batch, path).fill_null(NO_STAMP).to_numpy()
+    return stamps

@@ -1,0 +1,201 @@
+"""Which rows an episode has, and which ticks are in each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol, TypeAlias
+
+import numpy as np
+
+from daft_mcap.container import Reader, Recording
+from daft_mcap.samples.search import Reach, gather
+from daft_mcap.samples.streams import Stream
+from daft_mcap.scan.episodes import Episode
+from daft_mcap.timeline.silences import heard, surely_heard, without
+from daft_mcap.timeline.slots import Rate
+from daft_mcap.timeline.spans import Spans, intersection, union
+from daft_mcap.timeline.tasks import cut_points
+from daft_mcap.timeline.ticks import Runs, tick_numbers, tick_times
+from daft_mcap.timeline.windows import Grid, WindowSpec
+
+RowTimes: TypeAlias = Runs | np.ndarray
+"""The ascending times of rows: ticks, or the starts of windows. Use `len`, and index with a slice or an array."""
+
+_STRETCH_BYTES = 16 << 20
+
+
+class Ticks(Protocol):
+    """The ticks of some rows. Results have an axis for rows, one for the ticks in a row, and one for offsets."""
+
+    @property
+    def times(self) -> np.ndarray: ...
+
+    def shifted(self, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The ticks so many ticks away, and whether each exists."""
+
+    def slot_ends(self, offsets: np.ndarray) -> np.ndarray:
+        """Where the slots of those ticks end."""
+
+
+@dataclass(frozen=True)
+class RateTimetable:
+    rate: Rate
+    window: WindowSpec | None
+    topics: frozenset[str]
+    max_gap_ns: int
+
+    @cached_property
+    def length_ns(self) -> int:
+        return 1 if self.window is None else Grid.of(self.window, 0).length
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return () if self.window is None else (self.length_ns * self.rate.count // self.rate.span,)
+
+    def rows(self, episode: Episode, start_ns: int, end_ns: int, reader: Reader | None) -> RowTimes:
+        recording, length = episode.recording, self.length_ns
+        first, stop = max(start_ns, episode.start_ns), min(end_ns + length - 1, episode.end_ns)
+        ticks = Runs.within(self.rate, self._heard(recording, first, stop, reader))
+        if self.window is None:
+            return ticks
+        if self.window.drop_partial:
+            start_ns, end_ns = max(start_ns, episode.start_ns), min(end_ns, episode.end_ns - length + 1)
+        grid = Grid.of(self.window, self._first_message(episode, reader) if self.window.anchor == "start" else 0)
+        starts = union((start - length + 1, end) for start, end in ticks.spans())
+        return Runs.within(Rate(1, grid.stride), intersection(starts, [(start_ns, end_ns)]), grid.origin)
+
+    def ticks(self, times: np.ndarray, episode: Episode, reader: Reader) -> Ticks:
+        numbers = tick_numbers(self.rate, times)[:, None] + np.arange(self.axes[0] if self.axes else 1)
+        return _RateTicks(self.rate, numbers[..., None])
+
+    def longest_ns(self, ticks: int) -> int:
+        """The most time that so many ticks can take."""
+        return -(-ticks * self.rate.span // self.rate.count)
+
+    def _first_message(self, episode: Episode, reader: Reader | None) -> int:
+        recording = episode.recording
+        if episode.start_time is None or episode.start_time <= recording.start_ns:
+            return recording.start_ns
+        following = (reader or Reader(recording)).after(recording.channels, episode.start_time)
+        return int(following.log_time.min(initial=recording.end_ns))
+
+    def _heard(self, recording: Recording, start_ns: int, end_ns: int, reader: Reader | None) -> Spans:
+        """The recording's two ends count as messages. Chunks are opened only where the summary leaves doubt."""
+        ids, gap = recording.channel_ids(self.topics), self.max_gap_ns
+        if start_ns >= end_ns or not len(recording.chunks_with(ids, recording.start_ns, recording.end_ns)):
+            return []
+        ends = np.array([recording.start_ns, recording.end_ns - 1])
+        chunks = recording.chunks[recording.chunks_with(ids, start_ns - gap, end_ns + gap)]
+        chunks = chunks[np.array([held is not None for held in recording.channel_sets])[chunks["channel_set"]]]
+        spans = list(surely_heard(np.r_[chunks["start"], ends], np.r_[chunks["last"], ends], gap))
+        for doubtful in without(spans, start_ns, end_ns):
+            for first, stop, opened in stretches(recording, ids, *doubtful, reader):
+                around = (
+                    opened.before(ids, first, since_ns=first - gap),
+                    opened.between(ids, first, stop),
+                    opened.after(ids, stop, until_ns=stop + gap),
+                )
+                times = np.sort(np.concatenate([ends, *(messages.log_time for messages in around)]))
+                spans += intersection(heard(times, gap), [(first, stop)])
+        return intersection(union(spans), [(start_ns, end_ns)])
+
+
+@dataclass(frozen=True)
+class _RateTicks:
+    rate: Rate
+    numbers: np.ndarray
+
+    @cached_property
+    def times(self) -> np.ndarray:
+        return tick_times(self.rate, self.numbers)
+
+    def shifted(self, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        times = tick_times(self.rate, self.numbers + offsets)
+        return times, np.ones(times.shape, bool)
+
+    def slot_ends(self, offsets: np.ndarray) -> np.ndarray:
+        return tick_times(self.rate, self.numbers + offsets + 1)
+
+
+@dataclass(frozen=True)
+class IndexTimetable:
+    """A tick per message of a topic. `depth` is the furthest, in ticks, that any field looks from its own."""
+
+    stream: Stream
+    max_gap_ns: int
+    depth: int
+
+    window = None
+    length_ns = 1
+    axes = ()
+
+    @property
+    def topics(self) -> frozenset[str]:
+        return frozenset([self.stream.topic])
+
+    def rows(self, episode: Episode, start_ns: int, end_ns: int, reader: Reader | None) -> RowTimes:
+        recording, skew = episode.recording, self.stream.clock.skew_ns
+        ids, parts = recording.channel_ids(self.topics), [np.empty(0, np.int64)]
+        logged = max(start_ns - skew, episode.start_ns), min(end_ns + skew, episode.end_ns)
+        for first, stop, opened in stretches(recording, ids, *logged, reader):
+            parts += [strand.times for strand in self.stream.read(opened.between(ids, first, stop), recording).values()]
+        times = np.sort(np.concatenate(parts), kind="stable")
+        return times[(times >= start_ns) & (times < end_ns)]
+
+    def ticks(self, times: np.ndarray, episode: Episode, reader: Reader) -> Ticks:
+        return _IndexTicks(self, times[:, None, None], episode, reader)
+
+    def longest_ns(self, ticks: int) -> int:
+        return ticks * self.max_gap_ns
+
+
+@dataclass(frozen=True)
+class _IndexTicks:
+    """Offsets count distinct times, and reach at most `max_gap_ns` for each tick that they pass."""
+
+    timetable: IndexTimetable
+    times: np.ndarray
+    episode: Episode
+    reader: Reader
+
+    @cached_property
+    def _neighbours(self) -> np.ndarray:
+        depth, first, last = self.timetable.depth, int(self.times.min()), int(self.times.max())
+        far = depth * self.timetable.max_gap_ns
+        found = gather(
+            self.timetable.stream, self.reader, Reach(first, last, far, far, 0, self.episode.end_ns, depth + 1)
+        )
+        return np.unique(np.concatenate([self.times.reshape(-1), *(strand.times for strand in found.values())]))
+
+    def shifted(self, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        places = np.searchsorted(self._neighbours, self.times) + offsets
+        times = self._neighbours.take(places, mode="clip")
+        near = -(-np.abs(times - self.times) // np.maximum(np.abs(offsets), 1)) <= self.timetable.max_gap_ns
+        return times, near & (places >= 0) & (places < len(self._neighbours))
+
+    def slot_ends(self, offsets: np.ndarray) -> np.ndarray:
+        starts = self.shifted(offsets)[0]
+        places = np.searchsorted(self._neighbours, starts, "right")
+        longest = starts + self.timetable.max_gap_ns
+        following = np.where(places < len(self._neighbours), self._neighbours.take(places, mode="clip"), longest)
+        return np.minimum(following, longest)
+
+
+Timetable: TypeAlias = RateTimetable | IndexTimetable
+
+
+def stretches(
+    recording: Recording, ids: frozenset[int], start_ns: int, end_ns: int, reader: Reader | None
+) -> Iterator[tuple[int, int, Reader]]:
+    """A span in parts, each with a reader. Without a `reader` to fill, only one part's chunks are held at a time."""
+    if reader is not None:
+        yield start_ns, end_ns, reader
+        return
+    chunks, own = recording.chunks[recording.chunks_with(ids, start_ns, end_ns)], Reader(recording)
+    cuts = cut_points(chunks["start"], chunks["last"], chunks["size"], _STRETCH_BYTES) if len(chunks) else []
+    for stop in [*(end for end, _ in cuts if start_ns < end < end_ns), end_ns]:
+        own.keep_only(start_ns, end_ns)
+        yield start_ns, stop, own
+        start_ns = stop

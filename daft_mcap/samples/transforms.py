@@ -1,0 +1,151 @@
+"""`TransformField`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from daft_mcap.container import Recent, Recording
+from daft_mcap.samples import poses
+from daft_mcap.samples.bound import timing_identity
+from daft_mcap.samples.clock import Clock
+from daft_mcap.samples.entries import Found
+from daft_mcap.samples.fields import TransformField
+from daft_mcap.samples.links import Links
+from daft_mcap.samples.streams import Key, Strand
+from daft_mcap.samples.survey import Survey
+from daft_mcap.samples.timetable import stretches
+from daft_mcap.samples.vectors import Vector
+from daft_mcap.samples.wanted import Request, Wanted
+from daft_mcap.timeline import matching
+
+Tree = Mapping[Key, Strand]
+"""By child frame."""
+
+_static_trees: Recent[Tree] = Recent(100_000)
+
+
+@dataclass(frozen=True)
+class _Climb:
+    """For some entries, the pose of a frame in one of its ancestors, and the newest message on the way."""
+
+    frame: str
+    entries: np.ndarray
+    poses: np.ndarray
+    times: np.ndarray
+
+
+class Transform(Vector):
+    shape = (7,)
+    names = ("x", "y", "z", "qx", "qy", "qz", "qw")
+
+    def __init__(self, field: TransformField, clock: Clock, survey: Survey) -> None:
+        if not any(recording.channel_ids([field.static_topic]) for recording in survey.recordings):
+            survey.topic(field.topic)
+        self.field, self.topics, self.dtype = field, frozenset([field.topic, field.static_topic]), field.dtype
+        self._ends = field.target_frame.lstrip("/"), field.source_frame.lstrip("/")
+        self._moving = survey.check_clock(survey.stream(field.topic, clock, Links(), floating=True))
+        self._static = survey.stream(field.static_topic, Clock(), Links(), floating=True)
+        self._check_frames(survey)
+        self.identity = {
+            "field": "transform",
+            "topics": [field.topic, field.static_topic],
+            "frames": self._ends,
+            "dtype": self.dtype,
+            **timing_identity(field, clock),
+        }
+
+    def find(self, request: Request) -> Found:
+        wanted, recording = Wanted.of(self.field, request), request.episode.recording
+        static = self._static_tree(recording)
+        moving = wanted.gather(self._moving, lambda seen: self._links_between({**seen, **static}) - set(static))
+        found = Found.nothing(len(wanted), (7,), np.float64)
+        targets, sources = (self._climb(end, wanted, static, moving) for end in self._ends)
+        # Climbs come nearest first, so each entry goes by way of the lowest ancestor that its two frames share.
+        for source in sources:
+            for target in (one for one in targets if one.frame == source.frame):
+                _, up, down = np.intersect1d(source.entries, target.entries, True, return_indices=True)
+                new = ~found.real[source.entries[up]]
+                entries, up, down = source.entries[up[new]], up[new], down[new]
+                found.values[entries] = poses.compose(poses.invert(target.poses[down]), source.poses[up])
+                found.times[entries] = np.maximum(source.times[up], target.times[down])
+                found.real[entries] = True
+        return replace(found, values=found.values.astype(self.dtype))
+
+    def _climb(self, frame: str, wanted: Wanted, static: Tree, moving: Tree) -> list[_Climb]:
+        """Level by level. Entries part ways where a frame's parent changes in time."""
+        entries = np.flatnonzero(wanted.possible)
+        climbs = [(_Climb(frame, entries, poses.identities(len(entries)), np.zeros(len(entries), np.int64)), {frame})]
+        for climb, passed in climbs:
+            if (strand := static.get(climb.frame, moving.get(climb.frame))) is None:
+                continue
+            links, times, real = _links_at(strand, wanted, climb.entries, climb.frame in static)
+            for parent in sorted(set(links["parent"][real]) - passed):
+                own = real & (links["parent"] == parent)
+                composed = poses.compose(links["pose"][own], climb.poses[own])
+                higher = _Climb(parent, climb.entries[own], composed, np.maximum(times, climb.times)[own])
+                climbs.append((higher, passed | {parent}))
+        return [climb for climb, _ in climbs]
+
+    def _links_between(self, tree: Tree) -> set[Key]:
+        """The child frames on the way, or all that might be where the way is not plain yet."""
+        lines, forked = [], False
+        for end in self._ends:
+            line: list[Key] = [end]
+            for frame in line:
+                parents = set(tree[frame].values["parent"]) if frame in tree else set()
+                forked |= len(parents) > 1
+                line += parents - set(line)
+            lines.append(set(line))
+        shared = lines[0] & lines[1]
+        return (lines[0] | lines[1]) - (set() if forked else shared)
+
+    def _static_tree(self, recording: Recording) -> Tree:
+        """All of the recording's static links, read once in each process. Repeats of a link are dropped."""
+        key = recording.key, self._static.token
+        if (known := _static_trees.get(key)) is not None:
+            return known
+        tree: dict[Key, Strand] = {}
+        ids = recording.channel_ids([self._static.topic])
+        for start, end, reader in stretches(recording, ids, recording.start_ns, recording.end_ns, None):
+            for child, strand in self._static.read(reader.between(ids, start, end), recording).items():
+                strand = Strand.join([tree[child], strand]) if child in tree else strand
+                tree[child] = strand[np.r_[True, strand.values[1:] != strand.values[:-1]]]
+        return _static_trees.put(key, tree, 16 + sum(map(len, tree.values())))
+
+    def _check_frames(self, survey: Survey) -> None:
+        frames: set[Key] = set()
+        for stream in (self._static, self._moving):
+            for recording, messages in survey.samples(stream.topic):
+                for child, strand in replace(stream, clock=Clock()).read(messages, recording).items():
+                    frames |= {child, *strand.values["parent"]}
+                if frames.issuperset(self._ends):
+                    return
+                if stream is self._static and frames.intersection(self._ends):
+                    break
+        if frames:
+            unknown = next(end for end in self._ends if end not in frames)
+            raise ValueError(
+                f"There is no frame {unknown!r} on {self._moving.topic} or {self._static.topic} in the first "
+                f"recordings. Their frames are: {', '.join(sorted(map(str, frames)))}. "
+                "If a later recording has it, list that one first."
+            )
+
+
+def _links_at(
+    strand: Strand, wanted: Wanted, entries: np.ndarray, static: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The link that each entry takes, its time, and whether there is one."""
+    if static:
+        places = matching.previous(strand.times, wanted.times[entries])
+        return strand.values[places], strand.times[places], places >= 0
+    matches = wanted.among(strand.times)
+    places = matches.places[entries]
+    links, real = strand.values[places], places >= 0
+    if matches.after is not None and matches.weights is not None:
+        after = strand.values[matches.after[entries]]
+        links["pose"] = poses.interpolate(links["pose"], after["pose"], matches.weights[entries])
+        real &= links["parent"] == after["parent"]
+    return links, strand.times[places], real

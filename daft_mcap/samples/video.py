@@ -1,0 +1,161 @@
+"""`VideoField`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from daft_mcap.container import Reader, Recording
+from daft_mcap.samples.bound import Bound, timing_identity
+from daft_mcap.samples.clock import NO_STAMP, Clock
+from daft_mcap.samples.entries import Entries, Found, any_in_row
+from daft_mcap.samples.fields import VideoField
+from daft_mcap.samples.search import Reach
+from daft_mcap.samples.survey import Survey
+from daft_mcap.samples.wanted import Request, Wanted
+from daft_mcap.timeline.matching import hold
+from daft_mcap.timeline.units import SECOND, duration_ns
+from daft_mcap.video.camera import Camera, camera_kind
+from daft_mcap.video.options import Framing
+from daft_mcap.video.render import frame_shape, render
+from daft_mcap.video.track import Cut, Track
+
+_FIRST_LOOK_NS = SECOND // 2
+
+
+@dataclass(frozen=True)
+class Shots(Entries):
+    """Pictures that are not decoded yet: `values` are frames of `track`. The decoder may still refuse some."""
+
+    track: Track
+    size: tuple[int, int]
+
+    def cuts(self) -> list[Cut | None]:
+        """For each row that is present. An entry that is not real is blank, for `develop` to fill."""
+        frames = np.where(self.mask, self.values, -1)
+        rows = enumerate(self.present.tolist())
+        return [Cut(self.track, frames[row, ...], self.size) if present else None for row, present in rows]
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """Decoded rows. `clips` lie end to end in `flat`, and are None for the null rows.
+
+    `mask` has a row for each cut and a column for each entry. `shown` is the entry whose picture each one holds.
+    """
+
+    flat: np.ndarray
+    clips: list[np.ndarray | None]
+    mask: np.ndarray
+    shown: np.ndarray
+
+    @property
+    def present(self) -> np.ndarray:
+        return any_in_row(self.mask)
+
+    def times(self, matched: np.ndarray) -> np.ndarray:
+        """The time of each entry's picture, from the times of the shots."""
+        return np.take_along_axis(matched.reshape(self.shown.shape), self.shown, 1)
+
+
+def develop(cuts: Sequence[Cut | None], entries: int, framing: Framing, dtype: str) -> Pictures:
+    """Decodes rows of so many `entries` each. An entry with no picture repeats the row's last real one."""
+    rows = [row for row, cut in enumerate(cuts) if cut is not None]
+    rendered = render([cut for cut in cuts if cut is not None], framing, dtype)
+    mask = np.zeros((len(cuts), entries), bool)
+    mask[rows] = np.reshape(rendered.decoded, (len(rows), entries))
+    present, shown = any_in_row(mask), hold(mask)
+    drawn = dict(zip(rows, rendered.clips, strict=True))
+    for row, entry in np.argwhere(~mask & present[:, None]).tolist():
+        frames = drawn[row].reshape(entries, -1)
+        frames[entry] = frames[shown[row, entry]]
+    clips = [drawn[row] if real else None for row, real in enumerate(present.tolist())]
+    flat = rendered.flat
+    if not present[rows].all():
+        flat = np.concatenate([flat[:0], *(clip.ravel() for clip in clips if clip is not None)])
+    return Pictures(flat, clips, mask, shown)
+
+
+class Video(Bound):
+    field: VideoField
+    entry_bytes = 256
+
+    def __init__(self, field: VideoField, clock: Clock, survey: Survey) -> None:
+        self.topic = survey.topic(field.topic)
+        self.field, self.topics, self._clock = field, frozenset([self.topic]), clock
+        self.framing = Framing(field.resize, field.fit)
+        self._max_lead_in_ns = duration_ns("max_lead_in_s", field.max_lead_in_s, allow_zero=True)
+        kind = camera_kind(survey.recordings, self.topic)
+        self.dtype, self.stills = kind.dtype, kind.stills
+        sizes = (self.camera(one).frame_size(self.framing) for one in islice(survey.holders(self.topic), 8))
+        if size := field.resize or next((size for size in sizes if all(size)), None):
+            self.shape = frame_shape(size, self.dtype)
+        survey.check_clock(survey.stream(self.topic, clock, None))
+        self.identity = {
+            "field": "video",
+            "topic": self.topic,
+            "resize": field.resize and [*field.resize, field.fit],
+            "max_lead_in_ns": self._max_lead_in_ns,
+            **timing_identity(field, clock),
+        }
+
+    def camera(self, recording: Recording) -> Camera:
+        return Camera(recording, self.topic, self._max_lead_in_ns)
+
+    def frame_bytes(self, size: tuple[int, int]) -> int:
+        return math.prod(frame_shape(size, self.dtype)) * np.dtype(self.dtype).itemsize
+
+    def develop(self, shots: Shots) -> Entries:
+        """The pictures themselves, as an array of objects. It holds them all at once, so slice the shots first."""
+        pictures = develop(shots.cuts(), math.prod(shots.mask.shape[1:]), self.framing, self.dtype)
+        mask, times = (part.reshape(shots.mask.shape) for part in (pictures.mask, pictures.times(shots.times)))
+        return Entries(np.fromiter(pictures.clips, object, len(shots)), mask, times, pictures.present)
+
+    def resolve(self, request: Request, axes: tuple[int, ...]) -> Shots:
+        wanted, camera = Wanted.of(self.field, request), self.camera(request.episode.recording)
+        found, track, size = Found.nothing(len(wanted), (), np.int64), Track(camera, 0, 0, []), (0, 0)
+        if reach := wanted.reach():
+            track, frames, times = self._frames(camera, reach, request.reader)
+            if wanted.match == "slot":
+                frames, times = frames[track.exact[frames]], times[track.exact[frames]]
+            if len(frames):
+                places = wanted.among(times).places
+                found = Found(frames[places], (places >= 0) & track.exact[frames[places]], times[places])
+                size = camera.frame_size(self.framing, request.reader)
+        held = Entries.held(found, axes)
+        return Shots(held.values, held.mask, held.times, held.present, track, size)
+
+    def _frames(self, camera: Camera, reach: Reach, reader: Reader) -> tuple[Track, np.ndarray, np.ndarray]:
+        """A track that holds every frame that can match; its frames in the order of the clock; and their times."""
+        recording, skew = camera.recording, self._clock.skew_ns
+        back, ahead = min(reach.back, _FIRST_LOOK_NS), min(reach.ahead, _FIRST_LOOK_NS)
+        while True:
+            start = max(reach.first - back - skew, reach.since, recording.start_ns)
+            end = min(reach.last + ahead + skew + 1, reach.until)
+            track = camera.track(start, end, reader) if start < end else Track(camera, 0, 0, [])
+            frames, times = self._on_clock(track, recording)
+            # With a long `max_staleness_s`, the look widens only for as long as it finds nothing.
+            behind = (times >= reach.first - back) & (times <= reach.first)
+            beyond = (times >= reach.last) & (times <= reach.last + ahead) & track.exact[frames]
+            more_back = back < reach.back and start > max(reach.since, recording.start_ns) and not behind.any()
+            more_ahead = ahead < reach.ahead and end < reach.until and not beyond.any()
+            if not (more_back or more_ahead):
+                return track, frames, times
+            back = min(reach.back, 4 * back) if more_back else back
+            ahead = min(reach.ahead, 4 * ahead) if more_ahead else ahead
+
+    def _on_clock(self, track: Track, recording: Recording) -> tuple[np.ndarray, np.ndarray]:
+        if self._clock.name == "log":
+            return np.arange(len(track.times)), track.times
+        if self._clock.name == "publish":
+            times = np.array([packet.publish_time for packet in track.packets], np.int64)
+        else:
+            stamps = (packet.stamp for packet in track.packets)
+            times = np.array([NO_STAMP if one is None or abs(one) > -NO_STAMP else one for one in stamps], np.int64)
+        frames = np.flatnonzero(self._clock.believed(times, track.times, recording, self.topic))
+        frames = frames[np.argsort(times[frames], kind="stable")]
+        return frames, times[frames]
