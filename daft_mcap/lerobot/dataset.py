@@ -1,0 +1,222 @@
+"""A dataset's metadata, the same for v2 and v3: its tasks, and where each episode says that it lies."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+import pyarrow as pa
+
+from daft_mcap.container.once import Once
+from daft_mcap.errors import McapError, Warner
+from daft_mcap.export.job import RECORD
+from daft_mcap.lerobot.info import EPISODES_PATH, INFO, TASKS, Info, parse_info
+from daft_mcap.lerobot.parquet import ParquetFile
+from daft_mcap.limits import Limits, check_count
+from daft_mcap.scan.opening import overlapped
+from daft_mcap.storage import Folder, MissingFileError, StorageOptions, UnavailableError, open_folder
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[^/\s]+)?")
+
+_footers = Once[ParquetFile](128 << 20, lambda file: file.weight)
+
+
+@dataclass(frozen=True, slots=True)
+class Footage:
+    """One camera of one episode. From `end_s` on, the file shows another episode."""
+
+    name: str
+    start_s: float = 0.0
+    end_s: float = math.inf
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    """What the metadata claims. `length` and, in v3, `data_name` may be wrong."""
+
+    length: int
+    data_name: str
+    footage: dict[str, Footage]
+
+
+@dataclass(frozen=True)
+class Files:
+    """What a worker needs to read a dataset's files. Small and picklable."""
+
+    folder: Folder
+    info: Info
+    warner: Warner
+    limits: Limits
+
+    def parquet(self, name: str) -> ParquetFile:
+        return _footers.get((self.warner.call, name), lambda: ParquetFile(self.folder.file(name)))
+
+    def numbered(self, template: str) -> list[str]:
+        """The v3 files that there are, in order. A web server cannot list, so it is asked for each in turn."""
+        if not self.folder.path.startswith(("http://", "https://")):
+            pattern = re.compile(r"\d+".join(map(re.escape, re.split(r"\{[^}]*\}", template))))
+            names = (name for name, _ in self.folder.list(self.info.confined(template.partition("/")[0])))
+            return sorted(filter(pattern.fullmatch, names), key=lambda name: list(map(int, re.findall(r"\d+", name))))
+        found: list[str] = []
+        for chunk in count():
+            for file in count():
+                name = self.info.name(template, chunk_index=chunk, file_index=file)
+                if name in found[-1:] or not self.has_parquet(name):
+                    break
+                found.append(name)
+            if not file:
+                break
+        return found
+
+    def has_parquet(self, name: str) -> bool:
+        try:
+            return bool(self.parquet(name))
+        except MissingFileError:
+            return False
+
+
+@dataclass(frozen=True)
+class Dataset:
+    files: Files
+    tasks: dict[int, str]
+    episodes: dict[int, Episode]
+
+    def choose(self, episodes: Iterable[int] | int | None) -> list[int] | None:
+        """Checks an `episodes` argument."""
+        if episodes is None:
+            return None
+        listed = episodes if isinstance(episodes, Iterable) and not isinstance(episodes, str) else [episodes]
+        chosen = sorted({check_count("Each of episodes", index, 0) for index in listed})
+        if unknown := [index for index in chosen if index not in self.episodes]:
+            raise ValueError(
+                f"{self.files.folder.path} has no episode {unknown[0]}. "
+                f"Its {len(self.episodes):,} episodes run from {min(self.episodes)} to {max(self.episodes)}."
+            )
+        return chosen
+
+
+def open_dataset(root: str | os.PathLike[str], options: StorageOptions, limits: Limits | None) -> Dataset:
+    if not isinstance(root, str | os.PathLike):
+        raise TypeError(f'root must be a folder, a URL or a Hub name such as "org/name", not {root!r}.')
+    if not isinstance(limits, Limits | None):
+        raise TypeError(f"limits must be a Limits, not {limits!r}.")
+    folder, info = _open_root(root, options)
+    files = Files(folder, info, Warner(), limits or Limits())
+    readers: list[Callable[[Files], Any]] = [_read_tasks, _v3_episodes if info.major == 3 else _v2_episodes]
+    tasks, episodes = overlapped(lambda read: read(files), readers, folder.remote)
+    if not episodes:
+        raise McapError(f"{folder.path}: meta/ lists no episodes. Fetch the dataset again, or finalise its recording.")
+    return Dataset(files, tasks, episodes)
+
+
+def _open_root(root: str | os.PathLike[str], options: StorageOptions) -> tuple[Folder, Info]:
+    location = os.fspath(root)
+    on_hub = isinstance(root, str) and _HUB_NAME.fullmatch(location) and not os.path.exists(location)
+    folder = open_folder(f"hf://datasets/{location}" if on_hub else location, options)
+    hint = f" There is no local folder {location} either." if on_hub else ""
+    try:
+        data = folder.get(INFO)
+    except UnavailableError as error:
+        raise UnavailableError(f"{error}{hint}") from None
+    if data is not None:
+        return folder, parse_info(f"{folder.path}/{INFO}", data)
+    if folder.get(RECORD) is not None:
+        raise McapError(f"{folder.path}: the job that writes this folder has not finished. Run it again to resume.")
+    raise MissingFileError(f"{folder.path}: there is no {INFO}.{hint} Pass the folder that holds meta/ and data/.")
+
+
+@contextmanager
+def _checked(files: Files, name: str) -> Iterator[None]:
+    try:
+        yield
+    except McapError:
+        raise
+    except (ValueError, KeyError, TypeError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise McapError(f"{files.folder.path}/{name}: the metadata is damaged ({cause}). Correct it.") from error
+
+
+def _json_lines(data: bytes) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in data.splitlines() if line.strip()]
+
+
+def _read_tasks(files: Files) -> dict[int, str]:
+    for name in (TASKS, "meta/tasks.jsonl")[:: 1 if files.info.major == 3 else -1]:
+        with _checked(files, name):
+            if name != TASKS and (data := files.folder.get(name)) is not None:
+                return {int(row["task_index"]): str(row["task"]) for row in _json_lines(data)}
+            if name == TASKS and files.has_parquet(name):
+                table = files.parquet(name).read(["task_index", "task", "__index_level_0__"])
+                # pandas stores the text as its index, under a name of its own unless it was given one.
+                texts = table["task" if "task" in table.column_names else "__index_level_0__"].cast(pa.large_string())
+                return dict(zip(map(int, table["task_index"].to_pylist()), texts.to_pylist(), strict=True))
+    return {}
+
+
+def _videos(info: Info) -> list[str]:
+    return [name for name, feature in info.features.items() if feature.dtype == "video"]
+
+
+def _v2_episodes(files: Files) -> dict[int, Episode]:
+    info, name, episodes = files.info, "meta/episodes.jsonl", {}
+    with _checked(files, name):
+        for row in _json_lines(files.folder.get(name) or b""):
+            index = int(row["episode_index"])
+            place = {"episode_index": index, "episode_chunk": index // info.chunks_size}
+            footage = {key: Footage(info.name(info.video_path, video_key=key, **place)) for key in _videos(info)}
+            episodes[index] = Episode(int(row.get("length") or 0), info.name(info.data_path, **place), footage)
+    return dict(sorted(episodes.items()))
+
+
+def _v3_episodes(files: Files) -> dict[int, Episode]:
+    info, episodes = files.info, {}
+    parts = ("chunk_index", "file_index", "from_timestamp")
+    columns = {key: [f"videos/{key}/{part}" for part in parts] for key in _videos(info)}
+    wanted = {"episode_index", "length", "data/chunk_index", "data/file_index"}.union(*columns.values())
+    known: dict[tuple[str | int, ...], str] = {}
+
+    def name_of(template: str, chunk: int, file: int, key: str = "") -> str:
+        if (place := (key, chunk, file)) not in known:
+            known[place] = info.name(template, chunk_index=int(chunk), file_index=int(file), video_key=key)
+        return known[place]
+
+    names = files.numbered(EPISODES_PATH)
+    tables = overlapped(lambda name: files.parquet(name).read(wanted), names, files.folder.remote)
+    for name, table in zip(names, tables, strict=True):
+        with _checked(files, name):
+            for row in table.to_pylist():
+                places: dict[str, Sequence[Any]] = {
+                    key: [row.get(part) for part in own] for key, own in columns.items()
+                }
+                episodes[int(row["episode_index"])] = Episode(
+                    int(row.get("length") or 0),
+                    name_of(info.data_path, row["data/chunk_index"], row["data/file_index"]),
+                    {
+                        key: Footage(name_of(info.video_path, chunk, file, key), float(start_s))
+                        for key, (chunk, file, start_s) in places.items()
+                        if None not in (chunk, file, start_s)
+                    },
+                )
+    _end_at_the_next(episodes.values())
+    return dict(sorted(episodes.items()))
+
+
+def _end_at_the_next(episodes: Iterable[Episode]) -> None:
+    """Writers disagree on whether `to_timestamp` is the last frame or the one after, so it is not used."""
+    sharing: dict[str, list[tuple[float, Episode, str]]] = defaultdict(list)
+    for episode in episodes:
+        for key, footage in episode.footage.items():
+            sharing[footage.name].append((footage.start_s, episode, key))
+    for members in sharing.values():
+        end_s = later_s = math.inf
+        for start_s, episode, key in sorted(members, key=lambda member: -member[0]):
+            end_s, later_s = later_s if start_s < later_s else end_s, start_s
+            episode.footage[key] = replace(episode.footage[key], end_s=end_s)

@@ -1,0 +1,111 @@
+"""`meta/info.json`, and the names that the format fixes."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from daft_mcap.errors import McapError
+
+INFO = "meta/info.json"
+STATS = "meta/stats.json"
+TASKS = "meta/tasks.parquet"
+EPISODES_PATH = "meta/episodes/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+FILES_PER_CHUNK = 1000
+INDEX_COLUMNS = ("frame_index", "episode_index", "index", "task_index")
+OWN_COLUMNS = ("timestamp", *INDEX_COLUMNS)
+
+_V2_DATA_PATH = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
+_V2_VIDEO_PATH = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
+_PLACEHOLDER = re.compile(r"\{(\w+)(?::(\d{0,2}d))?\}")
+
+
+@dataclass(frozen=True)
+class Feature:
+    dtype: str
+    shape: tuple[int, ...]
+    names: tuple[str, ...] | None
+    """One for each value of a vector, where the dataset gives exactly that."""
+    is_depth: bool
+
+    @property
+    def is_camera(self) -> bool:
+        return self.dtype in ("video", "image")
+
+
+@dataclass(frozen=True)
+class Info:
+    """The totals are left out: they are often wrong, and the rows decide."""
+
+    path: str
+    major: int
+    fps: float
+    robot_type: str | None
+    features: dict[str, Feature]
+    chunks_size: int
+    data_path: str
+    video_path: str
+
+    def name(self, template: str, **values: int | str) -> str:
+        """Fills in a path. A dataset is not trusted to name files outside itself."""
+        try:
+            name = _PLACEHOLDER.sub(lambda found: format(values[found[1]], found[2] or ""), template)
+        except (KeyError, ValueError) as error:
+            raise McapError(f"{self.path}: the path {template!r} has a wrong placeholder. Correct it.") from error
+        return self.confined(name)
+
+    def confined(self, name: str) -> str:
+        if re.search(r"^[/\\]|^[a-zA-Z]:|(^|[/\\])\.\.([/\\]|$)", name):
+            raise McapError(f"{self.path}: the path {name!r} leads outside the dataset. Correct it.")
+        return name
+
+
+def parse_info(path: str, data: bytes) -> Info:
+    try:
+        info = json.loads(data)
+        version = str(info["codebase_version"])
+        if not (known := re.fullmatch(r"v?([23])(\.\d+)*", version.strip())):
+            raise McapError(
+                f"{path}: the dataset is LeRobot {version}, and this release reads v2 and v3. "
+                "Convert it with LeRobot's own script, or upgrade daft-mcap."
+            )
+        if info.get("storage_format") not in (None, "lerobot"):
+            raise McapError(f"{path}: the dataset is stored as {info['storage_format']}. Use its Parquet and MP4 form.")
+        major, fps = int(known[1]), float(info["fps"])
+        if not 0 < fps < math.inf:
+            raise ValueError(f"fps is {fps}")
+        return Info(
+            path,
+            major,
+            fps,
+            info.get("robot_type"),
+            {name: _feature(entry) for name, entry in info["features"].items()},
+            int(info.get("chunks_size") or FILES_PER_CHUNK),
+            str(info.get("data_path") or (DATA_PATH if major == 3 else _V2_DATA_PATH)),
+            str(info.get("video_path") or (VIDEO_PATH if major == 3 else _V2_VIDEO_PATH)),
+        )
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise McapError(f"{path}: this is not a LeRobot dataset's info ({cause}). Correct the file.") from error
+
+
+def _feature(entry: dict[str, Any]) -> Feature:
+    shape, names = tuple(map(int, entry.get("shape") or ())), entry.get("names")
+    if isinstance(names, dict):
+        # Either groups of names, as {"motors": [...]}, or each name's place.
+        grouped = all(isinstance(group, list) for group in names.values())
+        names = list(names.values()) if grouped else sorted(names, key=names.__getitem__)
+    if isinstance(names, list):
+        names = [str(name) for group in names for name in (group if isinstance(group, list) else [group])]
+    details = {**(entry.get("video_info") or {}), **(entry.get("info") or {})}
+    return Feature(
+        entry["dtype"],
+        shape,
+        tuple(names) if isinstance(names, list) and shape == (len(names),) else None,
+        bool(details.get("is_depth_map") or details.get("video.is_depth_map")),
+    )

@@ -1,0 +1,86 @@
+"""Finds the row groups that hold chosen episodes. The metadata says where to look first, and the rows decide."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from daft_mcap.errors import McapError
+from daft_mcap.lerobot.dataset import Dataset, Episode, Files
+from daft_mcap.scan.opening import overlapped
+from daft_mcap.storage import MissingFileError
+
+
+@dataclass(frozen=True)
+class Part:
+    """A row group of a data file or, where `group` is None, all of it. `rows` and `size` may be estimates."""
+
+    name: str
+    group: int | None
+    rows: int
+    size: int
+    episodes: dict[int, Episode]
+    """The chosen ones that it may hold."""
+
+
+def find_parts(dataset: Dataset, chosen: Sequence[int], unlisted: bool) -> list[Part]:
+    """`chosen` ascends. With `unlisted`, rows of episodes that the metadata lacks are wanted too."""
+    files, episodes = dataset.files, dataset.episodes
+    if files.info.major == 2:
+        return [Part(episodes[i].data_name, None, episodes[i].length, 0, {i: episodes[i]}) for i in chosen]
+
+    parts: dict[str, list[Part]] = {}
+    absent: set[str] = set()
+
+    def look_in(names: Sequence[str]) -> list[int]:
+        """Returns the chosen episodes that are still not found."""
+        new = [name for name in dict.fromkeys(names) if name not in parts and name not in absent]
+        for name, there in zip(new, overlapped(files.has_parquet, new, files.folder.remote), strict=True):
+            if there:
+                parts[name] = _groups(dataset, name, chosen, unlisted)
+            else:
+                absent.add(name)
+        found = {index for own in parts.values() for part in own for index in part.episodes}
+        return [index for index in chosen if index not in found]
+
+    lost = look_in([episodes[index].data_name for index in chosen])
+    if lost or unlisted:
+        names = files.numbered(files.info.data_path)
+        places, claimed = {name: place for place, name in enumerate(names)}, {e.data_name for e in episodes.values()}
+        following = (places.get(episodes[index].data_name, len(names)) + 1 for index in lost)
+        lost = look_in([names[place] for place in following if place < len(names)])
+        if lost:
+            lost = look_in(names)
+        elif unlisted:
+            last = episodes[max(episodes)].data_name
+            look_in([name for name in names if name == last or name not in claimed])
+        parts = {name: parts[name] for name in sorted(parts, key=lambda name: places.get(name, -1))}
+    if lost:
+        _report(files, lost, [(i, episodes[i].data_name) for i in lost if episodes[i].data_name in absent])
+    return [part for own in parts.values() for part in own]
+
+
+def _groups(dataset: Dataset, name: str, chosen: Sequence[int], unlisted: bool) -> list[Part]:
+    file, parts = dataset.files.parquet(name), []
+    if "episode_index" not in file.schema.names:
+        raise McapError(f"{file.file.path}: there is no column episode_index, so this is not a LeRobot data file.")
+    for group, (least, most) in enumerate(file.bounds("episode_index")):
+        inside = chosen[bisect_left(chosen, least) : bisect_right(chosen, most)]
+        if inside or (unlisted and (least not in dataset.episodes or most not in dataset.episodes)):
+            about = file.footer.row_group(group)
+            parts.append(
+                Part(name, group, about.num_rows, about.total_byte_size, {i: dataset.episodes[i] for i in inside})
+            )
+    return parts
+
+
+def _report(files: Files, lost: list[int], without_file: list[tuple[int, str]]) -> None:
+    if without_file:
+        index, name = without_file[0]
+        raise MissingFileError(
+            f"{files.folder.path}/{name}: the file is missing, and no other holds episode {index}. "
+            "Fetch it, or choose the episodes that are there with episodes=."
+        )
+    message = f"the metadata lists {len(lost):,} episodes that have no rows, such as episode {lost[0]}."
+    files.warner.warn(files.folder.path, "no rows", message)
