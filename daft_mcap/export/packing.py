@@ -19,8 +19,8 @@ from daft_mcap.storage import Folder
 _Block = tuple[str, int, int]
 
 
-def pack(folder: Folder, layout: Layout, entries: pa.Table, names: Sequence[str]) -> Iterator[str]:
-    """Fills the files `names` with the sorted `entries`, and yields each name as its file appears.
+def pack(folder: Folder, layout: Layout, entries: pa.Table, names: Sequence[str]) -> Iterator[int]:
+    """Fills the files `names` with the sorted `entries`, and yields the count of each file's rows as it appears.
 
     A segment is deleted as soon as its rows are packed, so the folder never needs room for everything twice.
     """
@@ -46,7 +46,7 @@ def pack(folder: Folder, layout: Layout, entries: pa.Table, names: Sequence[str]
             segments, rows = np.unique(shares[name]["segment"].chunk(0).indices.to_numpy(), return_counts=True)
             unpacked[segments] -= rows
             delete_segments(folder, codes.dictionary.take(segments[unpacked[segments] == 0]).to_pylist())
-            yield name
+            yield len(shares[name])
 
 
 def _pieces(folder: Folder, entries: pa.Table) -> Iterator[Piece]:

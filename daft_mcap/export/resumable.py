@@ -67,11 +67,9 @@ class Output:
         self.failed = ENTRY.empty_table()
         """The rows that this run has left for the next."""
 
-    def finished(self) -> Iterator[pa.Table]:
-        """The `row_id`, `path` and `note` of every settled row, a part at a time."""
-        yield from self.ledger.packed()
-        yield from self.ledger.dropped()
-        yield from map(pa.table, self._staging.entries().to_batches(10_000))
+    @property
+    def staged_rows(self) -> int:
+        return len(self._staging.entries())
 
     def claim(self, job: Job, layout: Layout) -> None:
         prefix, suffix = layout.file_name(0).split("000000")
@@ -116,8 +114,8 @@ class Output:
             yield len(batch)
         self.failed = _first_of_each(pa.concat_tables(failed))
 
-    def seal(self, layout: Layout) -> Iterator[str]:
-        """Packs what is staged, and yields the name of each new file.
+    def seal(self, layout: Layout) -> Iterator[int]:
+        """Packs what is staged, and yields counts of rows as they are dealt with.
 
         The new files take the lowest free numbers. Every file but the last is full, so after a kill in the middle the
         rows that are left fall into the same files as before.
@@ -127,13 +125,15 @@ class Output:
         staged = staged.filter(~KeySet(self._sealed).has_keys(key_array(staged["key"])))
         entries = _first_of_each(staged)
         if repeats := len(staged) - len(entries):
-            Warner().emit(self.folder.path, f"{repeats:,} rows repeat another's row_id. One of each is written.")
+            message = f"{repeats:,} rows repeat another's row_id. One of each is written."
+            Warner().warn(self.folder.path, "repeated ids", message)
         self.ledger.record_dropped(entries.filter(pc.invert(entries["kept"])))
         entries = entries.filter(entries["kept"]).combine_chunks()
         free = (name for name in map(layout.file_name, count()) if name not in self.ledger.sizes)
-        for name in pack(self.folder, layout, entries, list(islice(free, -(-len(entries) // layout.rows_per_file)))):
+        yield len(staged) - len(entries)
+        for rows in pack(self.folder, layout, entries, list(islice(free, -(-len(entries) // layout.rows_per_file)))):
             self._check_held()
-            yield name
+            yield rows
         self._staging.clear()
         self.ledger.record_failed(self.failed)
         self.ledger = Ledger(self.folder)
@@ -177,7 +177,8 @@ def write_resumably(
         for _ in output.seal(layout):
             pass
         if len(output.failed):
-            Warner().emit(folder.path, f"{len(output.failed):,} rows are left for another try. Run the job again.")
+            message = f"{len(output.failed):,} rows are left for another try. Run the job again."
+            Warner().warn(folder.path, "retry", message)
         return output.files()
 
 

@@ -1,0 +1,1 @@
+"""The job that `daft-mcap prepare` runs."""

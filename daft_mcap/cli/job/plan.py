@@ -1,0 +1,129 @@
+"""Works out, from summaries and the ledger, which clips a run still has to make."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from daft_mcap.cli.job.config import Config, Signal
+from daft_mcap.cli.job.summary import episode_key
+from daft_mcap.cli.job.topics import find_cameras, find_signals
+from daft_mcap.dataframe.manifest import load_manifest
+from daft_mcap.errors import McapError
+from daft_mcap.export.keys import KeySet
+from daft_mcap.samples.fields import NumericField, VideoField
+from daft_mcap.samples.opening import open_sampler, sampling
+from daft_mcap.samples.resume import Remainder, remainder
+from daft_mcap.samples.sampler import Sampler
+from daft_mcap.scan.episodes import Catalog, Episode, open_catalog
+from daft_mcap.storage import open_file
+
+EXTRAS = "manifest:extras"
+"""The column that holds a manifest's other columns, where no camera's name can clash with them."""
+
+_MANIFESTS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".parquet", ".xlsx", ".xls")
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    episode: Episode
+    task: str | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    sampler: Sampler
+    cameras: tuple[str, ...]
+    signals: tuple[str, ...]
+    found: Mapping[str, Any]
+    """The topics and joints that the recordings decided. Later runs keep them, whatever episodes are added."""
+    episodes: Mapping[str, Listed]
+    """By `episode_key`."""
+    left: Remainder
+
+
+def open_episodes(inputs: Sequence[str], config: Config) -> Catalog:
+    files = [open_file(location, config.scan.settings.storage) for location in inputs]
+    manifests = [file for file in files if file.path.lower().endswith(_MANIFESTS) and not os.path.isdir(file.path)]
+    if not manifests:
+        return open_catalog(inputs, config.scan)
+    if len(inputs) > 1:
+        raise McapError(f"{manifests[0].path}: a manifest must be the only input. List the other recordings in it.")
+    table = load_manifest(manifests[0])
+    if extras := [name for name in table.column_names if name not in ("path", "task", "start_time", "end_time")]:
+        table = table.append_column(EXTRAS, table.select(extras).to_struct_array()).drop_columns(extras)
+    return open_catalog(table, config.scan)
+
+
+def make_plan(catalog: Catalog, config: Config, earlier: Mapping[str, Any], settled: KeySet) -> Plan:
+    """`earlier` is the `found` of the run that began the folder."""
+    if not catalog.episodes:
+        raise McapError("None of the recordings can be read. Check them with `daft-mcap info`.")
+    found: dict[str, Any] = {}
+    cameras, signals = config.cameras, config.signals
+    if cameras is None:
+        found["cameras"] = earlier["cameras"] if earlier else find_cameras(catalog.recordings, signals or ())
+        cameras = {name: replace(config.any_camera, topic=topic) for name, topic in found["cameras"].items()}
+    if signals is None:
+        found["signals"] = earlier["signals"] if earlier else find_signals(catalog.recordings, cameras)
+        signals = {name: NumericField(topic, "position") for name, topic in found["signals"].items()}
+    sampler = _bind(catalog, config, cameras, signals)
+    if moved := [name for name, names in earlier.get("names", {}).items() if _names(sampler, name) != names]:
+        # The first recording decides the joints' order, and the input now begins with another.
+        pinned = {name: _with_names(signals[name], earlier["names"][name]) for name in moved}
+        sampler = _bind(catalog, config, cameras, {**signals, **pinned})
+    found["names"] = {name: _names(sampler, name) for name in signals}
+    for name, names in earlier.get("names", {}).items():
+        if found["names"][name] != names:
+            raise McapError(
+                f"{catalog.episodes[0].recording.path}: signals.{name} would be {found['names'][name]}, but the "
+                f"shards so far hold {names}. List one of the earlier recordings first, or choose another folder."
+            )
+
+    table = catalog.columns
+    tasks = table["task"].to_pylist() if table is not None and "task" in table.column_names else None
+    episodes: dict[str, Listed] = {}
+    for episode in catalog.episodes:
+        # A copy of a recording has the same key. The first stays, so no run can pick the other.
+        key = episode_key(sampler.row_ids(episode, np.zeros(1, np.int64), slice(1))[0])
+        episodes.setdefault(key, Listed(episode, tasks[episode.row] if tasks else None))
+    distinct = replace(catalog, episodes=[listed.episode for listed in episodes.values()])
+    left = remainder(sampler, distinct, settled.has if len(settled) else None)
+    if not left.rows:
+        raise McapError(
+            f"{catalog.episodes[0].recording.path}: no episode holds a whole clip of {config.window.length_s} s. "
+            "Under [clips] in a config, set a shorter length_s, or drop_partial = false."
+        )
+    return Plan(sampler, tuple(cameras), tuple(signals), found, episodes, left)
+
+
+def _bind(
+    catalog: Catalog, config: Config, cameras: Mapping[str, VideoField], signals: Mapping[str, Signal]
+) -> Sampler:
+    if not cameras and not signals:
+        raise McapError(
+            f"{catalog.episodes[0].recording.path}: there is no camera and no joint topic to take. Name topics under "
+            "[cameras] or [signals] in a config; `daft-mcap info` lists them."
+        )
+    if both := sorted({*cameras} & {*signals}):
+        raise McapError(f"{config.path}: {both[0]!r} names both a camera and a signal. Rename one.")
+    for table, step in (("caption", config.caption), ("hands", config.hands)):
+        if step and (not cameras or not {*(step.cameras or ())} <= {*cameras}):
+            raise McapError(f"{config.path}: [{table}]: cameras must be among the job's, which are {list(cameras)}.")
+    arguments = sampling({**cameras, **signals}, config.mp4.fps, None, config.window, config.clock, config.max_gap_s)
+    sampler = open_sampler(arguments, catalog)
+    if depth := [name for name in cameras if sampler.fields[name].dtype != "uint8"]:
+        raise McapError(f"{config.path}: [cameras]: {depth[0]} is depth, which an mp4 cannot hold. Leave it out.")
+    return sampler
+
+
+def _names(sampler: Sampler, signal: str) -> list[str]:
+    return list(sampler.fields[signal].names or ())
+
+
+def _with_names(signal: Signal, names: Sequence[str]) -> Signal:
+    return replace(signal, names=names) if names and isinstance(signal, NumericField) else signal
