@@ -152,3 +152,10 @@ def test_bad_arguments_are_errors_at_the_call(tmp_path):
         dm.read_topic(path, ["/topic"])
     with pytest.raises(ValueError, match="sample_messages"):
         dm.read_topic(path, "/topic", sample_messages=0)
+
+
+def test_an_error_in_the_first_batch_is_never_lost(tmp_path):
+    rows = dm.read_topic(write_streams(tmp_path / "a.mcap", (COUNTER, [(1, b"")])), "/topic")
+    for step in range(20):
+        with pytest.raises(Exception, match="shorter than a CDR header"):
+            rows.select(col("n") + step).collect()
