@@ -37,9 +37,12 @@ def image_series(flat: np.ndarray, shapes: Sequence[Shape | None], name: str = "
 
 
 def flatten(arrays: Sequence[np.ndarray | None], dtype: np.typing.DTypeLike) -> tuple[np.ndarray, list[Shape | None]]:
-    """The first two arguments of `tensor_series` or `image_series`, for rows that are separate arrays. It may copy."""
-    parts = [np.asarray(array, dtype).reshape(-1) for array in arrays if array is not None]
-    flat = parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, dtype), *parts])
+    """The first two arguments of `tensor_series` or `image_series`, for rows that are separate arrays.
+
+    They are copied, unless they already lie end to end in one array.
+    """
+    parts = [np.asarray(array, dtype).reshape(-1) for array in arrays if array is not None and array.size]
+    flat = _joined(parts) if _lie_end_to_end(parts) else np.concatenate([np.empty(0, dtype), *parts])
     return flat, [None if array is None else array.shape for array in arrays]
 
 
@@ -73,6 +76,22 @@ def is_image(dtype: DataType) -> bool:
 
 def is_tensor(dtype: DataType) -> bool:
     return dtype.is_tensor() or dtype.is_fixed_shape_tensor()
+
+
+def _lie_end_to_end(parts: Sequence[np.ndarray]) -> bool:
+    return bool(parts) and all(
+        part.flags.c_contiguous
+        and (
+            before is None
+            or (part.base is before.base is not None and part.ctypes.data == before.ctypes.data + before.nbytes)
+        )
+        for before, part in zip([None, *parts], parts, strict=False)
+    )
+
+
+def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """A view of the first part that runs on through the others, which share its base and so its lifetime."""
+    return np.lib.stride_tricks.as_strided(parts[0], (sum(part.size for part in parts),), (parts[0].itemsize,))
 
 
 def _data(flat: np.ndarray, shapes: Sequence[Shape | None]) -> pa.Array:

@@ -71,6 +71,15 @@ def test_every_kind_of_column_is_read_also_when_sliced_or_sent_to_another_proces
     assert array_views(series.slice(0, 0)) == []
 
 
+def test_rows_are_copied_only_where_they_do_not_lie_end_to_end():
+    block = np.arange(24, dtype=np.uint8).reshape(4, 2, 3)
+    flat, shapes = flatten([block[1], None, block[:0], block[2], block[3]], np.uint8)
+    assert np.shares_memory(flat, block)
+    assert (flat.tolist(), shapes) == (list(range(6, 24)), [(2, 3), None, (0, 2, 3), (2, 3), (2, 3)])
+    for rows in [block[1], block[0]], [block[0], block[2]], [block[0], block[1].T], [block[0, :, 0], block[0, :, 2]]:
+        assert flatten(rows, np.uint8)[0].tolist() == [value for row in rows for value in row.flat]
+
+
 def test_another_kind_of_column_is_refused_by_name():
     with pytest.raises(TypeError, match="'task' must hold tensors or images, not String"):
         array_views(Series.from_pylist(["a"], name="task"))
