@@ -60,7 +60,8 @@ def track_hands(
     return _track_hands(frames, options)
 
 
-@daft.func.batch(return_dtype=DataType.from_arrow_type(_FRAMES))
+# Daft gives a batch to one thread, so small batches are what spreads the work over the cores.
+@daft.func.batch(return_dtype=DataType.from_arrow_type(_FRAMES), batch_size=4)
 def _track_hands(frames: Series, options: HandOptions) -> pa.Array:
     rows = [
         None if footage is None else [[vars(hand) for hand in hands] for hands in find_hands(footage, options)]

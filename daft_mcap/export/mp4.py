@@ -21,6 +21,7 @@ _X264 = {
     # The superfast preset turns the macroblock tree off, which doubles the size of a clip and saves no time.
     "mbtree": "1",
     "rc-lookahead": "10",
+    "partitions": "none",
     "cpu-independent": "1",
     # BT.601 is what the readers that ignore these tags assume, so that they get the right colours too.
     "colormatrix": "smpte170m",
@@ -92,6 +93,7 @@ def encode_clip(footage: Footage | None, options: Mp4Options) -> bytes | None:
     return file.getvalue()
 
 
-@daft.func.batch(return_dtype=DataType.binary())
+# A clip must stay on one thread for its bytes to repeat, so small batches are what uses the other cores.
+@daft.func.batch(return_dtype=DataType.binary(), batch_size=4)
 def _encode_mp4(frames: Series, options: Mp4Options) -> pa.Array:
     return pa.array([encode_clip(footage, options) for footage in footage_rows(frames)], pa.large_binary())

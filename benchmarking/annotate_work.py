@@ -1,0 +1,164 @@
+"""The workloads and contenders of the annotate suite. A contender does its untimed set-up, and returns the work."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import av
+import daft
+import numpy as np
+import obstore
+from daft import col
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.unknown_fields import UnknownFieldSet
+from mcap.reader import SeekingReader
+from PIL import Image
+
+import daft_mcap as dm
+from benchmarking.hand_model import hand_model
+from benchmarking.harness import CACHE, SHARED
+from daft_mcap.annotate.hand_poses import HandOptions, load_landmarker
+from daft_mcap.annotate.video_checks import VideoThresholds, check_video
+from daft_mcap.export.mp4 import Mp4Options, encode_clip
+from tests.support import recordings
+from tests.support.clips import real_clip
+from tests.support.pictures import encode_frames
+
+ROOT = CACHE / "annotate"
+FRAMES, GOP = 150, 30
+PASSES = 20
+FOOTAGE = {
+    "a moving fisheye camera": ("umi_gripper_fisheye_h264_444.mp4", range(32)),
+    "a still scene": ("bottles_h264_bframes.mp4", range(0, 96, 3)),
+}
+
+
+def encoding(footage: str) -> Callable[[], int]:
+    name, frames = FOOTAGE[footage]
+    clip = real_clip(SHARED / "footage" / name, frames)
+    return lambda: max(len(encode_clip(clip, Mp4Options(10))) for _ in range(PASSES))
+
+
+def checking(footage: str) -> Callable[[], list]:
+    name, frames = FOOTAGE[footage]
+    clip = real_clip(SHARED / "footage" / name, frames)
+    return lambda: [check_video(clip, None, VideoThresholds()).problems for _ in range(PASSES)]
+
+
+def hand_recording() -> Path:
+    """A photograph of a hand that sways across the picture, under sensor noise."""
+    path = ROOT / "hand.mcap"
+    if not path.exists():
+        ROOT.mkdir(parents=True, exist_ok=True)
+        photo, random = Image.open(SHARED / "footage/hand_thumb_up.jpg"), np.random.default_rng(0)
+
+        def frame(number: int) -> np.ndarray:
+            left, top = 30 + 30 * np.sin(number / 15), 45 + 25 * np.cos(number / 20)
+            picture = np.array(photo.resize((1280, 720), box=(left, top, left + 580, top + 380)))
+            return picture.clip(0, 247) + random.integers(0, 8, picture.shape, np.uint8)
+
+        packets = encode_frames("h264", map(frame, range(FRAMES)), gop=GOP, params="bitrate=4000")
+        recordings.write(path.with_suffix(".partial"), recordings.camera(packets), chunk_size=1 << 20)
+        path.with_suffix(".partial").replace(path)
+    return path
+
+
+def _digests(frames: Iterable[list[tuple[str, Any, Any]]]) -> list[list[str]]:
+    """Each hand's side, and its points as float32, bit for bit."""
+    return [
+        [side + hashlib.sha1(np.hstack([kp2d, kp3d]).astype(np.float32)).hexdigest() for side, kp2d, kp3d in hands]
+        for hands in frames
+    ]
+
+
+def pipeline(path: str) -> Callable[[], list]:
+    def track(source: str, numbers: range) -> list:
+        rows = daft.from_pydict({"path": [source] * len(numbers), "time": list(map(recordings.time_of, numbers))})
+        frame = dm.decode_frame(col("path"), col("time"), recordings.CAMERA)
+        found = rows.select(dm.track_hands(frame, hand_model()).alias("hands")).to_pydict()["hands"]
+        return _digests([(hand["handedness"], hand["kp2d"], hand["kp3d"]) for hand in hands] for (hands,) in found)
+
+    # A copy warms the model up, so that nothing of the timed recording is cached.
+    if not (copy := ROOT / "warm_up.mcap").exists():
+        copy.write_bytes(hand_recording().read_bytes())
+    track(str(copy), range(8))
+    return partial(track, path, range(FRAMES))
+
+
+def _tracker(cores: int) -> Callable[[Callable[[int], np.ndarray], range], list]:
+    """Tracks `picture(number)` for each number, with a thread and a landmarker for each core."""
+    import mediapipe
+
+    idle = [load_landmarker(HandOptions(str(hand_model()))) for _ in range(cores)]
+
+    def hands(picture: np.ndarray) -> list[tuple[str, Any, Any]]:
+        landmarker = idle.pop()
+        found = landmarker.detect(mediapipe.Image(mediapipe.ImageFormat.SRGB, picture))
+        idle.append(landmarker)
+        return [
+            (
+                side[0].category_name.lower(),
+                [(point.x * 1280, point.y * 720) for point in flat],
+                [(point.x, point.y, point.z) for point in world],
+            )
+            for side, flat, world in zip(
+                found.handedness, found.hand_landmarks, found.hand_world_landmarks, strict=True
+            )
+        ]
+
+    def track(picture: Callable[[int], np.ndarray], numbers: range) -> list:
+        with ThreadPoolExecutor(cores) as pool:
+            found = _digests(pool.map(lambda number: hands(picture(number)), numbers))
+        while idle:
+            idle.pop().close()
+        return found
+
+    return track
+
+
+class _WebFile:
+    def __init__(self, url: str) -> None:
+        folder, name = url.rsplit("/", 1)
+        store = obstore.store.HTTPStore.from_url(folder, client_options={"allow_http": True})
+        self._file = obstore.open_reader(store, name, buffer_size=1 << 20)
+        self.seek, self.tell, self.close = self._file.seek, self._file.tell, self._file.close
+
+    def read(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size and (part := self._file.read(size - len(data))):
+            data += bytes(part)
+        return data
+
+
+def _seek(path: str, number: int) -> np.ndarray:
+    decoder, frames = av.CodecContext.create("h264", "r"), []
+    decoder.thread_count = 1
+    span = {"starting_at": recordings.time_of(number - number % GOP), "ending_at": recordings.time_of(number)}
+    with closing(_WebFile(path) if path.startswith("http") else open(path, "rb")) as file:
+        for *_, message in SeekingReader(file).iter_messages([recordings.CAMERA], **span):
+            frames = decoder.decode(av.Packet(_video(message.data))) or frames
+    return (decoder.decode(None) or frames)[-1].to_ndarray(format="rgb24", threads=1)
+
+
+def seek_for_each_row(path: str, step: int) -> Callable[[], list]:
+    return partial(_tracker(len(os.sched_getaffinity(0))), partial(_seek, path), range(0, FRAMES, step))
+
+
+def tracking_alone(path: str) -> Callable[[], list]:
+    decoder = av.CodecContext.create("h264", "r")
+    with open(path, "rb") as file:
+        packets = [av.Packet(_video(message.data)) for *_, message in SeekingReader(file).iter_messages()]
+    pictures = [frame.to_ndarray(format="rgb24") for packet in [*packets, None] for frame in decoder.decode(packet)]
+    return partial(_tracker(len(os.sched_getaffinity(0))), pictures.__getitem__, range(FRAMES))
+
+
+def _video(message: bytes) -> bytes:
+    """Field 3 of a `CompressedVideo`."""
+    return next(field.data for field in UnknownFieldSet(Empty.FromString(message)) if field.field_number == 3)

@@ -1,0 +1,61 @@
+"""Encoding clips, checking them and tracking hands.
+
+- **`encode_mp4`** and **`video_quality`** take 32 frames of 256×256 from real footage at 10 fps, on one core. The time
+  is the mean of 20 passes.
+- **Hands** are tracked in each of 150 frames of 720p H.264 at 4 Mbit/s, with a keyframe a second, from the disk and
+  from a web server that waits 50 ms before each answer. We run `track_hands(decode_frame(...))`. For each row, the peer
+  opens the file with the `mcap` package, seeks to the keyframe, whose time it is told, decodes from there with PyAV
+  and calls MediaPipe. It has a thread for each core. From the server, every seventh row is timed, and the time is
+  scaled up. The floor is MediaPipe alone on all cores, on frames that are already decoded. Loading the model is not
+  timed, and all poses must be equal bit for bit. MediaPipe sends usage metrics to Google unless the network is blocked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from benchmarking.annotate_work import FOOTAGE, FRAMES, PASSES, ROOT, hand_recording
+from benchmarking.hand_model import hand_model
+from benchmarking.harness import Contender, Figure, race
+from tests.support.web_server import WebServer
+
+
+def _contender(function: str, cores: int | None = None, **arguments: object) -> Contender:
+    return Contender(f"benchmarking.annotate_work:{function}", arguments, cores)
+
+
+def _clips(repeats: int) -> Iterator[Figure]:
+    for footage in FOOTAGE:
+        timings = race({name: _contender(name, 1, footage=footage) for name in ("encoding", "checking")}, repeats)
+        encoding, checking = timings["encoding"], timings["checking"]
+        yield Figure(f"encode_mp4 of {footage}, size", encoding.output / 1000, "KB", at_most=80)
+        yield Figure(f"encode_mp4 of {footage}, time", 1000 * encoding.seconds / PASSES, "ms", at_most=25)
+        yield Figure(f"video_quality of {footage}, time", 1000 * checking.seconds / PASSES, "ms")
+
+
+def _hands(source: str, path: str, step: int, repeats: int) -> Iterator[Figure]:
+    contenders = {
+        "ours": _contender("pipeline", path=path),
+        "peer": _contender("seek_for_each_row", path=path, step=step),
+    }
+    if step == 1:
+        contenders["floor"] = _contender("tracking_alone", path=path)
+    timings = race(contenders, repeats)
+    ours = timings.pop("ours")
+    if not all(ours.output) or any(other.output != ours.output[::step] for other in timings.values()):
+        raise RuntimeError(f"From {source}, a frame has no hand or the poses differ.")
+    seconds = {name: other.seconds * FRAMES / len(other.output) for name, other in timings.items()}
+    for name, against, target in ("peer", "a seek for each row", 5), ("floor", "tracking alone", None):
+        if name in seconds:
+            detail = f"{ours.seconds:.2f} s against {seconds[name]:.2f} s"
+            title = f"Decoding from {source} plus hand tracking, against {against}"
+            yield Figure(title, seconds[name] / ours.seconds, at_least=target, detail=detail)
+
+
+def run(repeats: int) -> Iterator[Figure]:
+    yield from _clips(repeats)
+    hand_model()
+    path = hand_recording()
+    yield from _hands("the disk", str(path), 1, repeats)
+    with WebServer(ROOT, delay_s=0.05) as server:
+        yield from _hands("a server", f"{server.url}/{path.name}", 7, repeats)
