@@ -46,9 +46,9 @@ class Warner:
 
     def warn(self, path: str, cause: str, message: str) -> None:
         if self.first(path, cause):
-            self.emit(path, cause, message)
+            self.emit(path, message, cause)
 
-    def emit(self, path: str, cause: str, message: str) -> None:
+    def emit(self, path: str, message: str, cause: str = "") -> None:
         warnings.warn(f"{path}: {message}", McapWarning, stacklevel=3)
 
 

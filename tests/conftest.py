@@ -8,6 +8,7 @@ os.environ.update(
     DO_NOT_TRACK="1",
     SCARF_NO_ANALYTICS="true",
     DAFT_ANALYTICS_ENABLED="0",
+    SVT_LOG="0",
     DAFT_PROGRESS_BAR="0",
     RAY_USAGE_STATS_ENABLED="0",
     HF_HUB_DISABLE_TELEMETRY="1",

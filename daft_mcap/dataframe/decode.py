@@ -50,7 +50,7 @@ def decode_frame(
         time: Each row's log time, in nanoseconds or as a timestamp.
         topic: The camera.
         video: The size and the lead-in. Its `fps` only sets the length of a slot.
-        match: `"previous"` (the latest at or before), `"nearest"`, or `"slot"` (the first within `1/fps` from the time).
+        match: `"previous"` (the latest at or before), `"nearest"`, or `"slot"` (the first in the next `1/fps`).
         max_staleness_s: A frame further than this from the time does not count. None is no limit.
         on_error: `"raise"`, or `"skip"` to give null for unreadable files and chunks, with a warning.
         limits: The largest input that is accepted.
@@ -112,7 +112,7 @@ def decode_clip(
     def clips_in(paths: Series, starts: Series, ends: Series) -> Series:
         names, (firsts, stops) = _rows(paths, starts, ends)
         clips = targets.clips(names, firsts, np.maximum(firsts, stops), name, max_row_bytes)
-        return clip_series(flatten([clip and clip.frames for clip in clips], name)[0], clips)
+        return clip_series(flatten([clip.frames if clip else None for clip in clips], name)[0], clips)
 
     return clips_in(_expression(path), _expression(start), _expression(end))
 

@@ -110,6 +110,8 @@ class _ListingTask(DataSourceTask):
         return Schema.from_pyarrow_schema(self.columns)
 
     async def read(self) -> AsyncIterator[RecordBatch]:
+        # Daft can lose an error that comes before a task's first batch.
+        yield RecordBatch.empty(self.schema)
         yield await asyncio.to_thread(self._batch)
 
     def _batch(self) -> RecordBatch:

@@ -22,7 +22,7 @@ def clip_type(dtype: str) -> DataType:
 
 def clip_series(flat: np.ndarray, clips: Sequence[Clip | None]) -> Series:
     """`flat` holds the clips end to end."""
-    frames = tensor_series(flat, [clip and clip.frames.shape for clip in clips]).to_arrow()
+    frames = tensor_series(flat, [clip.frames.shape if clip else None for clip in clips]).to_arrow()
     values = np.concatenate([np.empty(0, np.int64), *(clip.times for clip in clips if clip)])
     times = pa.LargeListArray.from_arrays(offsets_of([len(clip.times) if clip else 0 for clip in clips]), values)
     nulls = pa.array([clip is None for clip in clips], pa.bool_())

@@ -73,15 +73,15 @@ def columns_of(expression: Expression) -> set[str] | None:
     return found
 
 
-def _conjuncts(expression: Expression) -> list[Expression]:
+def conjuncts(expression: Expression) -> list[Expression]:
     node = _peek(expression)
-    return [part for side in node.arguments for part in _conjuncts(side)] if node.name == "and" else [expression]
+    return [part for side in node.arguments for part in conjuncts(side)] if node.name == "and" else [expression]
 
 
 def matching_episodes(episodes: list[Episode], table: pa.Table | None, filters: Expression) -> list[Episode]:
     """Applies the parts of a filter that need only `path` and the episode table's columns."""
     known = {"path", *([] if table is None else table.column_names)}
-    usable = [part for part in _conjuncts(filters) if set() < (columns_of(part) or set()) <= known]
+    usable = [part for part in conjuncts(filters) if set() < (columns_of(part) or set()) <= known]
     if not usable or not episodes:
         return episodes
     columns = {"path": pa.array([episode.recording.path for episode in episodes], pa.large_string())}
@@ -119,8 +119,8 @@ def matching_times(filters: Expression, time_columns: Mapping[str, int]) -> Span
         return intersection(above, _compared("less_than_or_equal", column, high, time_columns))
     if node.name in _MIRRORED:
         left, right = node.arguments
-        mirrored = _compared(_MIRRORED[node.name], right, left, time_columns)  # type: ignore[arg-type]
-        return intersection(_compared(node.name, left, right, time_columns), mirrored)  # type: ignore[arg-type]
+        mirrored = _compared(_MIRRORED[node.name], right, left, time_columns)
+        return intersection(_compared(node.name, left, right, time_columns), mirrored)
     return ALWAYS
 
 

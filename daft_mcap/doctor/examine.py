@@ -32,7 +32,7 @@ class Notes(Warner):
 
     by_path: list[tuple[str, Finding]] = field(default_factory=list, compare=False)
 
-    def emit(self, path: str, cause: str, message: str) -> None:
+    def emit(self, path: str, message: str, cause: str = "") -> None:
         word, _, subject = cause.partition(" ")
         # Damaged frames are reported whole, from the tallies.
         if word != "damage":
@@ -117,8 +117,8 @@ def _read(report: RecordingReport, recording: Recording, deep: bool, advance: Ca
     report.time_ordered = step_back <= (SECOND if any(camera.b_frames for camera in report.cameras) else 0)
     if not report.time_ordered:
         message = (
-            f"its log times step back, or its chunks overlap in time, by up to {step_back / SECOND:.6g} s. Readers sort "
-            "the messages, at some cost. Check the recorder's clock; `mcap sort` writes a copy in order."
+            f"its log times step back, or its chunks overlap in time, by up to {step_back / SECOND:.6g} s. Readers "
+            "sort the messages, at some cost. Check the recorder's clock; `mcap sort` writes a copy in order."
         )
         report.findings.append(Finding("time_order", message))
 

@@ -54,7 +54,7 @@ def plan_reading(
     catalog = open_catalog(paths, options)
     recordings = catalog.recordings
     selected = match_topics(patterns, recordings)
-    cameras = plan and Cameras.among(selected, named, recordings, plan)
+    cameras = None if plan is None else Cameras.among(selected, named, recordings, plan)
     if window is not None:
         return Reading(WindowRows(selected, window, cameras, max_row_bytes), catalog, cameras)
     source = MessageRows(selected, max_row_bytes) if cameras is None else FrameRows(selected, cameras, max_row_bytes)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import Protocol
 
 from daft_mcap.video.bitstream import Broken, Header, Key, NeedsSetup, Parser, recognise, stills
-from daft_mcap.video.bitstream.nal import NalParser
+from daft_mcap.video.bitstream.nal import is_length_prefixed
 from daft_mcap.video.bitstream.parser import Unit
 from daft_mcap.video.raw import raw_header
 from daft_mcap.video.track import Fault, Packet, Picture
@@ -55,7 +57,7 @@ class _Assembly:
         self.pictures: list[Picture] = []
         self._surroundings = surroundings
         self._parser: Parser | None = None
-        self._asked_for_setup = self._lost = self._fragmented = False
+        self._asked_for_setup = self._lost = False
 
     def add(self, previous: Packet | None, packet: Packet) -> None:
         if is_still(packet):
@@ -66,27 +68,16 @@ class _Assembly:
             self._broken(packet, "its message is malformed")
             return
         data = bytes(packet.data)
-        same_moment = previous is not None and (
-            abs(packet.log_time - previous.log_time) < _SAME_MOMENT_NS
-            or (bool(packet.stamp) and packet.stamp == previous.stamp and packet.publish_time == previous.publish_time)
-        )
         if previous is not None and self._parser is not None:
-            same_number = packet.sequence and packet.sequence == previous.sequence
-            if (same_moment or same_number) and previous.data is not None and data == bytes(previous.data):
+            if _repeats(previous, packet):
                 self._lost |= recognise(data) is None
                 return
-            if self._surroundings.lost_between(previous, packet):
-                self._lost = True
-                if self._fragmented:
-                    self._spoil_last()
+            self._lost |= self._surroundings.lost_between(previous, packet)
         try:
             units = self._parse(packet, data)
         except Broken as error:
-            if same_moment and isinstance(self._parser, NalParser) and _is_fragment(data) and self.pictures:
-                self._fragmented, units = True, [(None, data)]
-            else:
-                self._broken(packet, str(error))
-                return
+            self._broken(packet, str(error))
+            return
         for header, part in units:
             assert self._parser is not None
             if header:
@@ -133,13 +124,50 @@ class _Assembly:
             self.pictures[-1].fault, self.pictures[-1].detail = Fault.DAMAGE, "a part of it is lost"
 
 
-def _is_fragment(data: bytes) -> bool:
-    return not data.startswith((b"\0\0\1", b"\0\0\0\1"))
+def _same_moment(previous: Packet, packet: Packet) -> bool:
+    same_stamps = bool(packet.stamp) and (packet.stamp, packet.publish_time) == (previous.stamp, previous.publish_time)
+    return same_stamps or abs(packet.log_time - previous.log_time) < _SAME_MOMENT_NS
+
+
+def _repeats(previous: Packet, packet: Packet) -> bool:
+    if previous.data is None or packet.data is None or len(previous.data) != len(packet.data):
+        return False
+    same_number = bool(packet.sequence) and packet.sequence == previous.sequence
+    return (same_number or _same_moment(previous, packet)) and bytes(previous.data) == bytes(packet.data)
+
+
+def _has_start_code(packet: Packet) -> bool:
+    return packet.data is not None and bytes(packet.data[:4]).startswith((b"\0\0\1", b"\0\0\0\1"))
+
+
+def _rejoined(packets: Sequence[Packet], surroundings: Surroundings) -> Iterator[tuple[Packet | None, Packet]]:
+    """Each packet with the message before it. A byte stream that was cut into messages anywhere is joined again."""
+    begin = 0
+    while begin < len(packets):
+        first, stop = packets[begin], begin + 1
+        while stop < len(packets) and _same_moment(packets[stop - 1], packets[stop]) and _is_start_of_stream(first):
+            if _has_start_code(packets[stop]) or packets[stop].data is None or is_still(packets[stop]):
+                break
+            stop += 1
+        if stop > begin + 1:
+            parts = packets[begin:stop]
+            # A gap just after the last part may have taken the end of the picture.
+            lost = any(surroundings.lost_between(*pair) for pair in pairwise(packets[begin : stop + 1]))
+            repeated = any(_repeats(*pair) for pair in pairwise(parts))
+            data = b"".join(part.data or b"" for part in parts)
+            first = replace(first, data=None if lost or repeated else memoryview(data))
+        yield packets[begin - 1] if begin else None, first
+        begin = stop
+
+
+def _is_start_of_stream(packet: Packet) -> bool:
+    # A length of 256 to 511 also looks like a start code.
+    return _has_start_code(packet) and not is_length_prefixed(bytes(packet.data or b""))
 
 
 def assemble(packets: Sequence[Packet], surroundings: Surroundings) -> list[Picture]:
     """`packets` are in decode order."""
     assembly = _Assembly(surroundings)
-    for previous, packet in zip([None, *packets], packets, strict=False):
+    for previous, packet in _rejoined(packets, surroundings):
         assembly.add(previous, packet)
     return assembly.pictures

@@ -10,9 +10,9 @@ from itertools import islice
 from daft_mcap.container import Channel, Reader, Recording
 from daft_mcap.errors import Warner
 from daft_mcap.limits import LimitError, enforce
-from daft_mcap.timeline.units import SECOND
+from daft_mcap.timeline.units import FOREVER, SECOND
 from daft_mcap.video.assemble import assemble, is_still
-from daft_mcap.video.bitstream import Header
+from daft_mcap.video.bitstream import Header, recognise
 from daft_mcap.video.envelopes import is_camera, is_video_type
 from daft_mcap.video.options import Framing
 from daft_mcap.video.stream import Stream, key_of
@@ -20,6 +20,7 @@ from daft_mcap.video.track import Fault, Picture, Track, warn_of_damage
 
 _SAMPLED_RECORDINGS = 8
 _SAMPLED_MESSAGES = 8
+_MOST_PARTS = 64
 
 
 @dataclass(frozen=True)
@@ -135,12 +136,18 @@ class Camera:
                 f"({self.max_lead_in_ns / SECOND:g}), as at log time {time}. They are left out. "
                 f"Pass max_lead_in_s={math.ceil(needed / SECOND)} to get them."
             )
-        self.warner.emit(self.path, f"lead-in {self.topic}", message)
+        self.warner.emit(self.path, message, f"lead-in {self.topic}")
 
 
 def _first_header(stream: Stream) -> Header | None:
     def find() -> Header | None:
-        keyframes = (assemble([packet], stream) for packet in stream.forward() if key_of(packet))
-        return next((pictures[0].header for pictures in keyframes if pictures and pictures[0].header), None)
+        packets = stream.forward(FOREVER)
+        for packet in packets:
+            if is_still(packet) or (packet.data is not None and recognise(bytes(packet.data))):
+                # Its parameter sets and its first slice may lie in several messages.
+                run = [packet, *islice(packets, 0 if key_of(packet) else _MOST_PARTS)]
+                if header := next((picture.header for picture in assemble(run, stream) if picture.header), None):
+                    return header
+        return None
 
     return stream.remember("first header", find)

@@ -7,7 +7,7 @@ with a hole cannot be timed, so it counts as damage.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 from daft_mcap.video.bitstream import PARSERS, Key
@@ -37,10 +37,20 @@ def _runs(pictures: Sequence[Picture]) -> Iterator[range]:
             begin = place
 
 
-def _step(run: Sequence[Picture]) -> int:
+def _least_step(run: Sequence[Picture]) -> int | None:
     orders = sorted({_order(picture) for picture in run[:_LONGEST_GROUP]})
-    least = min((later - earlier for earlier, later in pairwise(orders)), default=_STEPS[run[0].decoder])
-    return least if len(orders) >= NEIGHBOURS else min(least, _STEPS[run[0].decoder])
+    return min((later - earlier for earlier, later in pairwise(orders)), default=None)
+
+
+def _is_in_order(run: Sequence[Picture]) -> bool:
+    return all(_order(earlier) < _order(later) for earlier, later in pairwise(run))
+
+
+def habit_of(pictures: Sequence[Picture]) -> tuple[int, bool]:
+    """A stream's step in order count, and whether it really reorders: many encoders only say that they might."""
+    runs = [pictures[places.start : places.stop] for places in _runs(pictures)]
+    step = min((step for run in runs if (step := _least_step(run))), default=0)
+    return step, sum(map(len, runs)) < 2 * NEIGHBOURS or not all(map(_is_in_order, runs))
 
 
 def _is_whole(group: Sequence[Picture], first: int, step: int) -> bool:
@@ -67,12 +77,20 @@ def _has_silence(pictures: Sequence[Picture], begin: int, stop: int) -> bool:
     return any(later - earlier > 1.5 * frame_period(pictures, begin, begin) for earlier, later in pairwise(times))
 
 
-def order_for_display(pictures: Sequence[Picture], max_lead_in_ns: int) -> None:
+def order_for_display(pictures: Sequence[Picture], max_lead_in_ns: int, habit: Callable[[], tuple[int, bool]]) -> None:
+    """`habit` gives `habit_of` the stream's first pictures. It is asked only where a run's own counts have gaps."""
     whole_until, next_order, last_key, last_key_time = -1, 0, -1, 0
     for places in _runs(pictures):
         run, begin = pictures[places.start : places.stop], places.start
-        key, key_time, step = run[0], run[0].packet.log_time, _step(run)
+        key, key_time, usual_step = run[0], run[0].packet.log_time, _STEPS[run[0].decoder]
         assert key.header is not None
+        step = _least_step(run) or usual_step
+        if step > usual_step:
+            step = min(step, habit()[0] or usual_step)
+        if _is_in_order(run) and not _is_whole(run, _order(key), step) and not habit()[1]:
+            # An encoder without B-frames may skip counts for the frames that it drops. No time can shift.
+            whole_until, last_key = -1, begin
+            continue
         leading = next((count for count, picture in enumerate(run[1:]) if _order(picture) > _order(key)), len(run) - 1)
         group = run[: leading + 1]
         whole = _is_whole(group, _order(key) - leading * step, step)

@@ -7,7 +7,7 @@ from bisect import bisect_left, insort
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,7 +18,7 @@ from daft_mcap.video.assemble import assemble, is_still
 from daft_mcap.video.bitstream import Broken, Key, Parser, recognise
 from daft_mcap.video.continuity import NEIGHBOURS, find_entries
 from daft_mcap.video.envelopes import unwrap
-from daft_mcap.video.reorder import LOOK_AHEAD, order_for_display
+from daft_mcap.video.reorder import LOOK_AHEAD, habit_of, order_for_display
 from daft_mcap.video.track import Fault, Packet, Picture
 
 T = TypeVar("T")
@@ -132,7 +132,7 @@ class Stream:
         pictures = assemble(packets, self)
         find_entries(pictures, self)
         logged = [picture.packet.log_time for picture in pictures]
-        order_for_display(pictures, max_lead_in_ns)
+        order_for_display(pictures, max_lead_in_ns, lambda: self.remember("habit", self._find_habit))
         for place, picture in enumerate(pictures):
             if (
                 not picture.fault
@@ -166,6 +166,16 @@ class Stream:
         steps = np.diff(np.unique(self._reader.after(self._ids, 0, _HEAD_PACKETS).sequence))
         return 2 * int((steps == 1).sum()) > len(steps)
 
+    def _find_habit(self) -> tuple[int, bool]:
+        packets = self.forward()
+        head = list(islice(packets, _HEAD_PACKETS))
+        # A recording may start between keyframes.
+        while not any(map(key_of, head[: -_HEAD_PACKETS // 2])) and (more := list(islice(packets, _HEAD_PACKETS))):
+            head = head[-_HEAD_PACKETS:] + more
+        pictures = assemble(sorted(head, key=lambda packet: packet.position), self)
+        find_entries(pictures, self)
+        return habit_of(pictures)
+
     def usual_gop_ns(self) -> int | None:
         return self.remember("gop", self._find_usual_gop)
 
@@ -178,9 +188,9 @@ class Stream:
             if len(keys) == 4:
                 break
         spans = [later - earlier for earlier, later in pairwise(keys)]
-        if not spans:
-            return None
-        return min(spans) if max(spans) < 1.25 * min(spans) else None
+        # A lost keyframe makes one span a multiple of the others.
+        regular = spans and all(abs(span / min(spans) - round(span / min(spans))) < 0.25 for span in spans)
+        return min(spans) if regular else None
 
     def earlier_setup(self, codec: type[Parser], packet: Packet) -> bytes:
         """Sets may change at any time, so the search goes back to the latest, or to where an earlier search began."""

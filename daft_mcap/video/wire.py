@@ -122,7 +122,7 @@ def _json(data: memoryview, fields: Sequence[Field]) -> Values:
     picture = values["data"]
     values["data"] = base64.b64decode(picture) if isinstance(picture, str) else bytes(list(picture))
     if isinstance(time := values.get("timestamp") or values.get("header", {}).get("stamp"), dict):
-        values["stamp"] = int(time.get("sec", 0)) * SECOND + int(time.get("nsec", time.get("nanosec", 0)))
+        values["stamp"] = int(time.get("sec", 0)) * SECOND + int(time.get("nsec") or time.get("nanosec") or 0)
     return values
 
 

@@ -31,6 +31,10 @@ def _length_prefixed(data: bytes) -> list[bytes] | None:
     return nals if nals and at == len(data) else None
 
 
+def is_length_prefixed(data: bytes) -> bool:
+    return not data.startswith(START) and _length_prefixed(data) is not None
+
+
 def _configuration(data: bytes) -> list[bytes] | None:
     """The parameter sets of an `avcC` or `hvcC` record (ISO/IEC 14496-15), which some writers send as a message."""
     if not 8 < len(data) < _LONGEST_SET or data[0] != 1:

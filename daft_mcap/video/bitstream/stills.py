@@ -8,6 +8,7 @@ NAMES = {"mjpeg": "JPEG", "png": "PNG", "webp": "WebP", "raw": "raw"}
 """By decoder."""
 
 _PNG = b"\x89PNG\r\n\x1a\n"
+_JPEG_END = b"\xff\xd9"
 _FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 DEPTH_PREFIX = 12
 """`compressedDepth` puts a format number and two floats before its PNG."""
@@ -46,6 +47,9 @@ def _jpeg_size(data: memoryview) -> tuple[int, int]:
         while data[at] != 0xFF or data[at + 1] in (0, 0xFF):
             at += 1
         if data[at + 1] in _FRAME_MARKERS:
+            # The decoder does not notice when only the last blocks are missing. Some cameras pad after the end.
+            if data[-2:] != _JPEG_END and _JPEG_END not in bytes(data[at:]):
+                raise Broken("the picture is cut short")
             return data[at + 5] << 8 | data[at + 6], data[at + 7] << 8 | data[at + 8]
         at += 2 + (data[at + 2] << 8 | data[at + 3])
 
