@@ -30,7 +30,9 @@ def read_ahead(
         while started or waiting:
             piece, future = started.popleft() if started else (waiting.popleft(), None)
             room = min(lead, _MOST_BYTES / growth) - sum(ahead.size for ahead, _ in started)
-            while waiting and len(started) < _PIECES and waiting[0].size <= room:
+            while waiting and len(started) < _PIECES:
+                if waiting[0].size > room and (started or lead == _FIRST_BYTES):
+                    break
                 ahead = waiting.popleft()
                 room -= ahead.size
                 started.append((ahead, threads.submit(list, read(ahead))))

@@ -10,23 +10,9 @@ import pyarrow as pa
 
 from daft_mcap.container import Reader
 from daft_mcap.scan.ahead import read_ahead
-from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.rows import Batch, Piece, RowSource
 
 _LOOK_BACK_NS = 10**10
-
-
-def all_columns(source: RowSource, catalog: Catalog) -> dict[str, pa.DataType | None]:
-    """`path`, the source's columns, and the episode table's."""
-    columns: dict[str, pa.DataType | None] = {"path": pa.large_string(), **source.columns}
-    for field in [] if catalog.columns is None else catalog.columns.schema:
-        if field.name in columns:
-            raise ValueError(
-                f"The table of episodes has a column {field.name!r}, and so have the rows read from it. "
-                "Rename or drop that column of the table."
-            )
-        columns[field.name] = field.type
-    return columns
 
 
 def read_pieces(

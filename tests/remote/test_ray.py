@@ -1,0 +1,129 @@
+"""A real cluster of two nodes gives what the native runner gives."""
+
+import os
+import signal
+import subprocess
+import sys
+import warnings
+
+import pytest
+from daft import col
+
+import daft_mcap as dm
+from daft_mcap.cli.job.run import run_job
+from tests.support.fleet_rows import FRONT, JOINTS, clips, rows
+from tests.support.ray_cluster import RayCluster
+from tests.support.s3_server import shared_s3
+from tests.support.web_server import WebServer
+
+TASK_BYTES = 1 << 20
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with RayCluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def server(fleet):
+    with WebServer(fleet.parent) as server:
+        yield server
+
+
+def urls(server, fleet):
+    return [f"{server.url}/fleet/{path.name}" for path in sorted(fleet.iterdir())]
+
+
+def shards(files):
+    found = {name: data for name, data in files.items() if name.endswith(".tar")}
+    assert found
+    return found
+
+
+# First, since Daft keeps every CPU of a cluster for the first driver that runs a query.
+def test_prepare_makes_the_same_shards_on_ray(cluster, server, fleet, tmp_path):
+    (config := tmp_path / "job.toml").write_text("[video]\nresize = [32, 32]\n[shards]\nsamples_per_shard = 2\n")
+    run_job(urls(server, fleet), str(tmp_path / "native"), str(config))
+    options = ["--out", tmp_path / "ray", "--config", config, "--ray", cluster.address]
+    assert not cluster.worker_pids()
+    command = [sys.executable, "-m", "daft_mcap.cli", "prepare", *urls(server, fleet), *options]
+    subprocess.run(command, env=cluster.environment, check=True, timeout=300)
+    native, ray = (
+        {path.name: path.read_bytes() for path in tmp_path.glob(f"{name}/*.tar")} for name in ("native", "ray")
+    )
+    assert shards(ray) == shards(native)
+
+
+def test_rows_are_the_same_on_ray(cluster, server, fleet):
+    io_config = server.io_config()
+
+    def query():
+        return rows(clips("s3://fleet/", io_config=io_config, task_bytes=TASK_BYTES))
+
+    assert cluster.run(query) == rows(clips(fleet))
+
+
+def write_shards(paths, out, io_config):
+    fields = {"front": dm.VideoField(FRONT, resize=(256, 256)), "state": dm.NumericField(JOINTS, "position")}
+    samples = dm.read_samples(
+        paths, fields, rate_hz=10, window=dm.WindowSpec(1.6, drop_partial=True), task_bytes=TASK_BYTES
+    )
+    samples = dm.skip_written(samples, out, io_config=io_config).with_column("mp4", dm.encode_mp4(col("front"), fps=10))
+    members = {"front.mp4": "mp4", "state.npy": "state", "json": ["path", "window_start"]}
+    dm.write_webdataset(samples, out, members, samples_per_shard=4, io_config=io_config)
+
+
+def test_a_killed_worker_changes_no_shard_and_no_frame_enters_the_object_store(cluster, server, fleet):
+    s3, paths = shared_s3(), urls(server, fleet)
+    bucket = s3.new_bucket()
+    write_shards(paths, f"{bucket}/native", s3.io_config())
+    cluster.run(lambda: dm.list_topics(paths).into_partitions(2).collect().count_rows())
+    workers, stored = cluster.worker_pids(), cluster.object_store_bytes()
+    assert len(workers) == 2
+    alive = list(workers)
+
+    def kill_at_the_second_episode(request):
+        # Both, since nothing tells which of them has a task in hand.
+        while alive and request.path.endswith("1.mcap") and not request.headers["Range"].startswith("bytes=-"):
+            os.kill(alive.pop(), signal.SIGKILL)
+
+    server.fault = kill_at_the_second_episode
+    cluster.run(write_shards, paths, f"{bucket}/ray", s3.io_config())
+    assert not alive
+    assert shards(s3.contents(f"{bucket}/ray")) == shards(s3.contents(f"{bucket}/native"))
+    one_raw_clip = 16 * 256 * 256 * 3
+    assert cluster.object_store_bytes() - stored < one_raw_clip / 3
+
+
+def test_very_many_files_are_planned_on_the_cluster(cluster, fleet, tmp_path):
+    content = (fleet / "episode_0.mcap").read_bytes()
+    for number in range(11):
+        os.link(fleet / "episode_0.mcap", tmp_path / f"{number}.mcap")
+    (tmp_path / "11.mcap").write_bytes(content[:1_000_000])
+
+    def plan(paths, spread, **options):
+        from unittest import mock
+
+        from daft_mcap.scan import cluster, opening
+
+        with (
+            mock.patch.multiple(cluster, SPREAD_FROM=2 if spread else 99, _BATCH=3),
+            mock.patch.object(opening, "open_recording", wraps=opening.open_recording) as opened_here,
+            warnings.catch_warnings(record=True) as caught,
+        ):
+            warnings.simplefilter("always")
+            found = rows(dm.list_topics(paths, **options))
+        return (
+            found,
+            sorted(str(one.message) for one in caught if one.category is dm.McapWarning),
+            opened_here.call_count,
+        )
+
+    with WebServer(tmp_path) as server:
+        paths = [f"{server.url}/{number}.mcap" for number in range(13)]
+        found, warned, opened_here = plan(paths, spread=False, on_error="skip")
+        assert (len(warned), opened_here) == (2, 13)
+        assert cluster.run(lambda: plan(paths, spread=True, on_error="skip")) == (found, warned, 1)
+        with pytest.raises(RuntimeError, match=r"MissingFileError: .*12\.mcap: not found"):
+            cluster.run(lambda: plan(paths, spread=True))
