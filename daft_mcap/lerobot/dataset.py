@@ -102,6 +102,26 @@ class Dataset:
             )
         return chosen
 
+    def cameras(self, argument: str, asked: object) -> list[str]:
+        """Checks an argument that names cameras."""
+        path = self.files.folder.path
+        known = {name: feature for name, feature in self.files.info.features.items() if feature.is_camera}
+        if asked is None or asked is False:
+            return []
+        if asked is True:
+            if depth := [name for name, feature in known.items() if feature.is_depth]:
+                self.files.warner.warn(path, "depth", f"depth cameras are not supported, and left out: {depth}.")
+            return [name for name in known if name not in depth]
+        names = [asked] if isinstance(asked, str) else asked
+        if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+            raise TypeError(f"{argument} must be a camera's name, a list of names, True or False, not {asked!r}.")
+        for name in names:
+            if name not in known:
+                raise ValueError(f"{path} has no camera {name!r}. Its cameras: {', '.join(known) or 'none'}.")
+            if known[name].is_depth:
+                raise ValueError(f"{path}: {name} is a depth camera, and those are not supported. Leave it out.")
+        return list(dict.fromkeys(names))
+
 
 def open_dataset(root: str | os.PathLike[str], options: StorageOptions, limits: Limits | None) -> Dataset:
     if not isinstance(root, str | os.PathLike):

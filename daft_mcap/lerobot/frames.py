@@ -32,7 +32,7 @@ class _Silent(Warner):
 
 
 @contextmanager
-def _needed_by(episode: int, camera: str) -> Iterator[None]:
+def needed_by(episode: int, camera: str) -> Iterator[None]:
     try:
         yield
     except (MissingFileError, Mp4Error) as error:
@@ -58,7 +58,7 @@ def shard_of(files: Files, episodes: Mapping[int, Episode], episode: int, camera
 
 def find_samples(video: Mp4Video, footage: Footage, episode: int, timestamps: np.ndarray, fps: float) -> np.ndarray:
     """The sample that a player shows at each of an episode's timestamps, to within half a frame period."""
-    with _needed_by(episode, video.topic):
+    with needed_by(episode, video.topic):
         index = video.index
     wanted_s, half_s = footage.start_s + timestamps.astype(np.float64), 0.5 / fps
     wanted = np.round(np.clip(np.nan_to_num(wanted_s, nan=-1e9), -1e9, 1e9) * SECOND).astype(np.int64)
@@ -90,7 +90,7 @@ def video_cuts(
         shards[footage.name].append((video, own))
     for members in shards.values():
         own = np.concatenate([own for _, own in members])
-        with _needed_by(indices[own[-1]], camera):
+        with needed_by(indices[own[-1]], camera):
             cuts.update(zip(own.tolist(), members[0][0].cuts(samples[own], resize), strict=True))
     return [cuts[row] for row in range(len(indices))]
 

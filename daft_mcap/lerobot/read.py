@@ -54,31 +54,12 @@ def read_lerobot(
     """
     framing = Framing(resize, fit)
     dataset = open_dataset(root, storage_options(io_config), limits)
-    cameras = _cameras(dataset.files, load_video_frames)
+    cameras = dataset.cameras("load_video_frames", load_video_frames)
     rows = FrameSource(dataset, dataset.choose(episodes), cameras, framing.resize).read()
     if not cameras:
         return rows
     own = [name for name in rows.column_names if name not in map(encoded_column, cameras)]
     return rows.select(*own, *(_images(dataset.files, camera, framing).alias(camera) for camera in cameras))
-
-
-def _cameras(files: Files, asked: object) -> list[str]:
-    path, known = files.folder.path, {name: one for name, one in files.info.features.items() if one.is_camera}
-    if asked is None or asked is False:
-        return []
-    if asked is True:
-        if depth := [name for name, feature in known.items() if feature.is_depth]:
-            files.warner.warn(path, "depth", f"Daft's images are 8-bit, so depth is left out: {', '.join(depth)}.")
-        return [name for name in known if name not in depth]
-    names = [asked] if isinstance(asked, str) else asked
-    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-        raise TypeError(f"load_video_frames must be a camera's name, a list of names or True, not {asked!r}.")
-    for name in names:
-        if name not in known:
-            raise ValueError(f"{path} has no camera {name!r}. Its cameras: {', '.join(known) or 'none'}.")
-        if known[name].is_depth:
-            raise ValueError(f"{path}: {name} holds depth, and Daft's images are 8-bit. Leave that camera out.")
-    return list(dict.fromkeys(names))
 
 
 def _images(files: Files, camera: str, framing: Framing) -> Expression:

@@ -15,7 +15,7 @@ from daft.io import DataSource, DataSourceTask
 from daft.io.pushdowns import Pushdowns
 from daft.recordbatch import RecordBatch
 
-from daft_mcap.dataframe.pruning import _conjuncts, columns_of, keep_rows
+from daft_mcap.dataframe.pruning import columns_of, conjuncts, keep_rows
 from daft_mcap.lerobot.dataset import Dataset
 from daft_mcap.lerobot.frames import stored_pictures, video_cuts
 from daft_mcap.lerobot.parts import Part, find_parts
@@ -101,7 +101,7 @@ class FrameSource(DataSource):
         last = max(self._dataset.episodes)
         beyond = range(last + 1, last + 1 + _UNLISTED_EPISODES) if self._chosen is None else []
         candidates = RecordBatch.from_pydict({"episode_index": pa.array([*listed, *beyond], pa.int64())})
-        for part in [] if filters is None else _conjuncts(filters):
+        for part in [] if filters is None else conjuncts(filters):
             if columns_of(part) == {"episode_index"}:
                 candidates = keep_rows(candidates, part)
         passing = candidates.to_pydict()["episode_index"]

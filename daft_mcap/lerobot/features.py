@@ -1,0 +1,97 @@
+"""How the fields of a call become a dataset's features."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from daft_mcap.errors import McapError
+from daft_mcap.lerobot.info import OWN_COLUMNS
+from daft_mcap.samples.bound import Bound
+from daft_mcap.samples.fields import CustomField, Field, VideoField
+
+TASK = "task"
+_USUAL_KEYS = {"state": "observation.state", "actions": "action"}
+_PYTHON_TYPES = {str: "string", int: "int64", float: "float32", bool: "bool"}
+
+
+@dataclass(frozen=True)
+class Column:
+    """A feature to be written. `shape` is that of one frame's value, with `(1,)` for a single one."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    names: tuple[str, ...] | None = None
+
+    def to_arrow(self, values: np.ndarray) -> pa.Array:
+        if self.dtype == "string":
+            return pa.array(values.reshape(-1), pa.string())
+        array = pa.array(values.reshape(-1))
+        if len(self.shape) == 1:
+            return array if self.shape == (1,) else pa.FixedSizeListArray.from_arrays(array, self.shape[0])
+        for side in reversed(self.shape):
+            array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, side, dtype=np.int32), array)
+        return array
+
+
+def keyed(fields: Mapping[str, Field]) -> dict[str, Field]:
+    """By the names that LeRobot's policies look for. A name with a dot is taken as it is."""
+    found: dict[str, Field] = {}
+    for name, field in fields.items():
+        is_camera = isinstance(field, VideoField)
+        key = f"observation.images.{name}" if is_camera and "." not in name else _USUAL_KEYS.get(name, name)
+        if key in (*OWN_COLUMNS, TASK) or not re.fullmatch(r"\w[\w.-]*", key):
+            raise ValueError(
+                f"A LeRobot feature cannot be named {name!r}. Use letters, digits, _, - and dots, and none of "
+                f"{', '.join(OWN_COLUMNS)} or task. The task's text has the argument task=."
+            )
+        if key in found:
+            raise ValueError(f"Two fields would both be the feature {key}. Rename {name!r}.")
+        if isinstance(field, VideoField | CustomField) and len(field.offsets or field.offsets_s or ()) > 1:
+            raise ValueError(
+                f"The field {name!r} has several offsets, and a LeRobot frame holds one such value. Leave them out, "
+                "and pass delta_timestamps when the dataset is loaded."
+            )
+        found[key] = field
+    return found
+
+
+def column_of(key: str, bound: Bound, path: str) -> Column:
+    """`path` is the call's first recording."""
+    if isinstance(bound.field, CustomField):
+        return Column(_custom_dtype(key, bound.field.dtype), (1,))
+    if bound.shape is None or not all(bound.shape):
+        raise McapError(
+            f"{path}: {', '.join(sorted(bound.topics))} gives {key} no value of a fixed size, which LeRobot needs. "
+            'Select a slice, such as "position[0:6]", or leave the field out.'
+        )
+    if not isinstance(bound.field, VideoField):
+        axes = () if bound.axes == (1,) else bound.axes
+        return Column(bound.dtype, (*axes, *bound.shape), None if axes else bound.names)
+    if bound.dtype != "uint8":
+        raise ValueError(f"{key} is depth, which cannot be written as video. Leave the field out.")
+    height, width = bound.shape[:2]
+    if height % 2 or width % 2:
+        raise ValueError(
+            f"{key} is {height}×{width}, and 4:2:0 video needs even sides. "
+            f"Give its field resize=({height + height % 2}, {width + width % 2})."
+        )
+    return Column("video", bound.shape, ("height", "width", "channels"))
+
+
+def _custom_dtype(key: str, dtype: Any) -> str:
+    if isinstance(dtype, type) and dtype in _PYTHON_TYPES:
+        return _PYTHON_TYPES[dtype]
+    kind = dtype.to_arrow_dtype() if hasattr(dtype, "to_arrow_dtype") else dtype
+    if not isinstance(kind, pa.DataType):
+        kind = pa.from_numpy_dtype(np.dtype(kind))
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        return "string"
+    if pa.types.is_boolean(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        return np.dtype(kind.to_pandas_dtype()).name
+    raise ValueError(f"{key} has the dtype {kind}. In a LeRobot dataset a CustomField gives text or one number.")

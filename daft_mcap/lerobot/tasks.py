@@ -1,0 +1,50 @@
+"""Finds each episode's task text before anything is converted."""
+
+from __future__ import annotations
+
+from daft_mcap.container import Recording, metadata_records
+from daft_mcap.errors import McapError
+from daft_mcap.samples.fields import CustomField
+from daft_mcap.scan.episodes import Catalog
+from daft_mcap.scan.opening import overlapped
+
+
+def check_task(task: object, task_key: object) -> None:
+    if not isinstance(task, str | CustomField | None):
+        raise TypeError(f"task must be text, or a CustomField that takes it from a topic, not {task!r}.")
+    if isinstance(task, str) and not task.strip():
+        raise ValueError("task must not be empty.")
+    if isinstance(task, CustomField) and len(task.offsets or task.offsets_s or ()) > 1:
+        raise ValueError("The field of the task cannot have several offsets.")
+    if not isinstance(task_key, str):
+        raise TypeError(f"task_key must be text, not {task_key!r}.")
+
+
+def episode_tasks(catalog: Catalog, task: str | CustomField | None, task_key: str) -> list[str | None]:
+    """None where a topic gives the text. Without `task`, the table's column comes first and then the metadata."""
+    if task is not None:
+        return [task if isinstance(task, str) else None] * len(catalog.episodes)
+    table = catalog.columns
+    column = table[task_key].to_pylist() if table is not None and task_key in table.column_names else None
+    listed = [_text(column and column[episode.row]) for episode in catalog.episodes]
+    asked = list({one.recording: None for one, text in zip(catalog.episodes, listed, strict=True) if text is None})
+    stored = dict(zip(asked, overlapped(_entries, asked, remote=False), strict=True))
+    tasks: list[str | None] = []
+    for episode, text in zip(catalog.episodes, listed, strict=True):
+        if (text := text or _text(stored[episode.recording].get(task_key))) is None:
+            keys = ", ".join(sorted(stored[episode.recording]))
+            raise McapError(
+                f"{episode.recording.path}: LeRobot needs the text of its task, and neither a manifest nor its "
+                f"metadata has a {task_key!r}{f' (the metadata has {keys})' if keys else ''}. Give the text, a topic, "
+                "or another key: task= and task_key=, or --task, --task-topic and --task-key."
+            )
+        tasks.append(text)
+    return tasks
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value).strip() or None
+
+
+def _entries(recording: Recording) -> dict[str, str]:
+    return {key: value for record in metadata_records(recording) for key, value in record.entries}
