@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 
+import numpy as np
 import pyarrow as pa
 from daft import DataType
 
@@ -16,10 +18,11 @@ from daft_mcap.samples.fields import CustomField
 from daft_mcap.samples.planning import SampleSource
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.samples.video import Shots, Video
-from daft_mcap.scan.batches import batch_rows
 from daft_mcap.scan.cameras import cut_column
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.rows import Batch, Piece
+
+_BATCH_BYTES = 32 << 20
 
 
 def matched_column(name: str) -> str:
@@ -42,8 +45,12 @@ class SampleRows(SampleSource):
             "row_id": pa.large_string(),
             **{column: kind for columns in self._columns_of.values() for column, kind in columns.items()},
         }
-        for name in sampler.fields:
-            self._guard(name, sampler.row_bytes([name]) // 16, "")
+        known = {
+            name: math.prod((*sampler.axes(name), *bound.shape)) * np.dtype(bound.dtype).itemsize
+            for name, bound in sampler.fields.items()
+            if bound.shape is not None
+        }
+        self._guard(", ".join(known), sum(known.values()), "")
 
     def _types(self, name: str, include_times: bool) -> dict[str, pa.DataType | None]:
         bound, axes = self.sampler.fields[name], self.sampler.axes(name)
@@ -69,14 +76,15 @@ class SampleRows(SampleSource):
                 for name, one in sampler.resolve(episode, times, reader, cameras).items()
                 if isinstance(one, Shots)
             }
-            cuts = {name: one.cuts() for name, one in shots.items()}
             size = sum(one.mask[0].size * cameras[name].frame_bytes(one.size) for name, one in shots.items())
             self._guard(", ".join(cameras), size, f"{episode.recording.path}: ")
             # Fields are resolved for many batches at once, unless that is too much to hold.
             at_once = not cameras or len(list(sampler.slabs(times, others))) == 1
             entries = sampler.resolve(episode, times, reader, others) if at_once else None
-            parts = batch_rows([size + sampler.row_bytes(others)] * len(times), list(cuts.values()))
-            for part in parts if cameras else [slice(0, len(times))]:
+            step = max(_BATCH_BYTES // (size + sampler.row_bytes(others)), 1)
+            parts = [slice(at, min(at + step, len(times))) for at in range(0, len(times), step)]
+            cuts = {name: deque(one.batches(parts)) for name, one in shots.items()}
+            for part in parts:
                 arrays: dict[str, pa.Array | list[object]] = {
                     column: pa.array(times[part] + distance) for column, distance in self.time_columns.items()
                 }
@@ -84,7 +92,7 @@ class SampleRows(SampleSource):
                     ids = sampler.row_ids(episode, rows, slice(done + part.start, done + part.stop))
                     arrays["row_id"] = pa.array(ids, pa.large_string())
                 for name, one in shots.items():
-                    arrays[cut_column(name)] = list(cuts[name][part])
+                    arrays[cut_column(name)] = list(cuts[name].popleft())
                     arrays[matched_column(name)] = pa.FixedSizeListArray.from_arrays(
                         one.times[part].ravel(), one.mask[0].size
                     )

@@ -38,7 +38,7 @@ class Clock:
         if not counts.all() and warner.first(recording.path, f"{self.name} clock of {topic}"):
             first = int(counts.argmin())
             complaint = self._complaint(topic, int(times[first]), int(log_times[first]))
-            warner.emit(recording.path, f"{self.name} clock of {topic}", f"{complaint} Such messages are left out.")
+            warner.emit(recording.path, f"{complaint} Such messages are left out.")
         return counts
 
     def require(self, times: np.ndarray, log_times: np.ndarray, recording: Recording, topic: str) -> None:

@@ -180,9 +180,8 @@ class ConcatField(Field):
             if not isinstance(one, NumericField | TransformField | ConcatField):
                 raise TypeError(f"ConcatField joins NumericFields and TransformFields, as in (a, b), not {one!r}.")
         shared = {name: value for name, value in shared.items() if value is not None}
-        for name in ("offsets_s", "offsets"):
-            if name in shared:
-                shared = {"offsets_s": None, "offsets": None, **shared, name: _items(name, shared[name], "numbers")}
+        if offsets := {name: _items(name, shared[name], "numbers") for name in _SHARED[:2] if name in shared}:
+            shared |= {"offsets_s": None, "offsets": None, **offsets}
         flat = [part for one in fields for part in (one.fields if isinstance(one, ConcatField) else [one])]
         parts = tuple(replace(part, **shared) for part in flat)
         if len({(part.offsets, offsets_ns(part)) for part in parts}) > 1:

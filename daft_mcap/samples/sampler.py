@@ -93,9 +93,9 @@ class Sampler:
         times = rows[part]
         whole, length = content_hash(episode, self.identity), self.timetable.length_ns
         ids = [span_id(episode, time, time + length, whole) for time in times.tolist()]
-        for cut, rows in self._cut_by_time_range(episode, times).items():
+        for cut, near in self._cut_by_time_range(episode, times).items():
             digest = content_hash(episode, {**self.identity, "time_range": cut})
-            for place in np.flatnonzero(rows).tolist():
+            for place in np.flatnonzero(near).tolist():
                 ids[place] = span_id(episode, int(times[place]), int(times[place]) + length, digest)
         if isinstance(rows, np.ndarray):
             repeats = np.arange(*part.indices(len(rows))) - np.searchsorted(rows, times)

@@ -62,6 +62,9 @@ class _Search:
         low = min(max(reach.first - skew - _MARGIN_NS, floor), ceiling + 1)
         high = max(min(reach.last + skew + _MARGIN_NS, ceiling), floor - 1)
         self._strands = self._stream.read(self._reader.between(self._ids, low, high + 1), self._recording)
+        for key in self._needed(self._strands):
+            if key not in self._strands:
+                self._note(key, None, 1, low - 1, high)
         back: dict[Key, int] = {}
         ahead: dict[Key, int] = {}
         while self._extend(-1, -reach.first, -low, -floor, back) + self._extend(1, reach.last, high, ceiling, ahead):
@@ -70,7 +73,7 @@ class _Search:
 
     def _extend(self, sign: int, edge: int, begun: int, limit: int, reached: dict[Key, int]) -> int:
         """Reads on until every needed key is settled on one side, and counts the steps. `reached` is by key."""
-        steps, width = 0, _MARGIN_NS
+        steps, width, scout = 0, _MARGIN_NS, Reader(self._recording)
         while True:
             needed = {key: reached.get(key, begun) for key in self._needed(self._strands)}
             open_ = {key: at for key, at in needed.items() if at < limit and not self._settled(key, sign, edge, at)}
@@ -80,7 +83,8 @@ class _Search:
             start = min(self._past_barren(key, sign, at + 1) for key, at in open_.items())
             start, end = self._next_span(sign, start, width, limit)
             # Chunks far from the task are of no use to its other fields, so they are not kept.
-            reader = self._reader if end - begun <= _NEAR_NS else Reader(self._recording)
+            reader = self._reader if end - begun <= _NEAR_NS else scout
+            scout.keep_only(*_span(sign, start, end))
             found = self._stream.read(reader.between(self._ids, *_span(sign, start, end)), self._recording)
             for key, at in open_.items():
                 if at < end:

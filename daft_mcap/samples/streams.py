@@ -16,6 +16,8 @@ from daft_mcap.messages import Decoder, FieldPath, PayloadError, SchemaError, op
 from daft_mcap.messages.stamps import to_nanoseconds
 from daft_mcap.samples.clock import NO_STAMP, Clock
 from daft_mcap.scan.topic_types import in_file
+from daft_mcap.video.envelopes import is_camera, unwrap
+from daft_mcap.video.track import Packet
 
 Key: TypeAlias = Hashable
 """Names something that is held on its own, such as a joint or a link. Most topics have the one key None."""
@@ -126,23 +128,30 @@ class Stream:
                 self.clock.require(times, log_times, recording, self.topic)
 
     def _strands(self, messages: Messages, recording: Recording) -> Iterator[tuple[Key, Strand]]:
-        if self.content is None and self.clock.name != "header":
-            times = messages.log_time if self.clock.name == "log" else messages.publish_time
-            yield (
-                None,
-                Strand(np.array(times), np.array(messages.log_time), np.array(messages.position), np.array(times)),
-            )
+        if self.content is None:
+            for own, times in self._times(messages, recording):
+                yield (
+                    None,
+                    Strand(np.array(times), np.array(own.log_time), np.array(own.position), np.zeros(len(own), bool)),
+                )
             return
         for decoded in self.decode(messages, recording):
-            own, rows = decoded.messages, np.arange(len(decoded.messages))
-            times = own.publish_time if self.clock.name == "publish" else own.log_time
-            if self.clock.name == "header":
-                times = stamps_in(decoded.batch, decoded.stamp_field)
-            for key, found in (
-                {None: Readings(rows, rows)} if self.content is None else self.content.parse(decoded)
-            ).items():
-                at = found.stamps if self.clock.name == "header" and found.stamps is not None else times[found.rows]
+            own, by_header = decoded.messages, self.clock.name == "header"
+            times = stamps_in(decoded.batch, decoded.stamp_field) if by_header else own.rows[f"{self.clock.name}_time"]
+            for key, found in self.content.parse(decoded).items():
+                at = found.stamps if by_header and found.stamps is not None else times[found.rows]
                 yield key, Strand(at, own.log_time[found.rows], own.position[found.rows], found.values)
+
+    def _times(self, messages: Messages, recording: Recording) -> Iterator[tuple[Messages, np.ndarray]]:
+        if self.clock.name != "header":
+            yield messages, messages.rows[f"{self.clock.name}_time"]
+            return
+        cameras = [one for one in recording.channels.values() if one.topic == self.topic and is_camera(one)]
+        for channel in cameras:
+            own = messages.on([channel.id])
+            yield own, packet_stamps(unwrap(channel, own, recording.settings.limits))
+        for decoded in self.decode(messages[~messages.mask([one.id for one in cameras])], recording):
+            yield decoded.messages, stamps_in(decoded.batch, decoded.stamp_field)
 
     def decoder(self, channel: Channel, recording: Recording) -> Decoder:
         return self.sampled.get(schema_of(channel)) or open_decoder(channel, recording.settings.limits)
@@ -194,3 +203,7 @@ def stamps_in(batch: pa.RecordBatch, path: FieldPath | None) -> np.ndarray:
         return np.full(len(batch), NO_STAMP)
     stamps: np.ndarray = to_nanoseconds(batch, path).fill_null(NO_STAMP).to_numpy()
     return stamps
+
+
+def packet_stamps(packets: Sequence[Packet]) -> np.ndarray:
+    return np.array([NO_STAMP if packet.stamp is None else packet.stamp for packet in packets], np.int64)

@@ -18,6 +18,7 @@ from daft_mcap.samples.streams import Content, Stream
 from daft_mcap.scan.episodes import Catalog, Episode
 from daft_mcap.scan.topic_types import find_types, in_file
 from daft_mcap.scan.topics import match_topics
+from daft_mcap.video.envelopes import is_camera
 
 _SPREAD_CHUNKS = 4
 _SPREAD_FILES = 8
@@ -52,7 +53,10 @@ class Survey:
 
         With `floating`, whole numbers in JSON are taken as fractions, which later messages may well hold.
         """
-        typed = content is not None or clock.name == "header"
+        cameras = (
+            is_camera(one) for holder in self.recordings for one in holder.channels.values() if one.topic == topic
+        )
+        typed = content is not None or (clock.name == "header" and not all(cameras))
         stream = Stream(topic, clock, content, latched, self._json_decoders(topic, floating) if typed else {})
         if content is not None:
             self._check(stream, content)

@@ -20,6 +20,7 @@ from daft_mcap.samples.timetable import stretches
 from daft_mcap.samples.vectors import Vector
 from daft_mcap.samples.wanted import Request, Wanted
 from daft_mcap.timeline import matching
+from daft_mcap.timeline.units import FOREVER, SECOND
 
 Tree = Mapping[Key, Strand]
 """By child frame."""
@@ -72,7 +73,18 @@ class Transform(Vector):
                 found.values[entries] = poses.compose(poses.invert(target.poses[down]), source.poses[up])
                 found.times[entries] = np.maximum(source.times[up], target.times[down])
                 found.real[entries] = True
+        if moving and wanted.possible.any() and not {one.frame for one in targets} & {one.frame for one in sources}:
+            self._report_apart(wanted, {**moving, **static})
         return replace(found, values=found.values.astype(self.dtype))
+
+    def _report_apart(self, wanted: Wanted, tree: Tree) -> None:
+        """Tells of frames that a recording seems never to join, and not of links that are late to start, or stale."""
+        recording, last = wanted.request.episode.recording, int(wanted.times.max())
+        (targets, sources), _ = self._ancestors(tree)
+        if not targets & sources and wanted.staleness_ns == FOREVER and last > recording.start_ns + SECOND:
+            target, source = self._ends
+            message = f"no links join {target!r} to {source!r} by {last}. The field is null until they do."
+            recording.settings.warner.warn(recording.path, f"frames {target} and {source}", message)
 
     def _climb(self, frame: str, wanted: Wanted, static: Tree, moving: Tree) -> list[_Climb]:
         """Level by level. Entries part ways where a frame's parent changes in time."""
@@ -91,6 +103,11 @@ class Transform(Vector):
 
     def _links_between(self, tree: Tree) -> set[Key]:
         """The child frames on the way, or all that might be where the way is not plain yet."""
+        (targets, sources), forked = self._ancestors(tree)
+        return targets | sources if forked else targets ^ sources
+
+    def _ancestors(self, tree: Tree) -> tuple[list[set[Key]], bool]:
+        """Each end with all frames above it, and whether any of those has had more than one parent."""
         lines, forked = [], False
         for end in self._ends:
             line: list[Key] = [end]
@@ -99,8 +116,7 @@ class Transform(Vector):
                 forked |= len(parents) > 1
                 line += parents - set(line)
             lines.append(set(line))
-        shared = lines[0] & lines[1]
-        return (lines[0] | lines[1]) - (set() if forked else shared)
+        return lines, forked
 
     def _static_tree(self, recording: Recording) -> Tree:
         """All of the recording's static links, read once in each process. Repeats of a link are dropped."""

@@ -8,20 +8,25 @@ from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
+import pyarrow as pa
 
 from daft_mcap.container import Reader, Recording
+from daft_mcap.messages import SchemaError, needs_sample, open_decoder
 from daft_mcap.samples.bound import Bound, timing_identity
-from daft_mcap.samples.clock import NO_STAMP, Clock
+from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Entries, Found, any_in_row
 from daft_mcap.samples.fields import VideoField
+from daft_mcap.samples.reels import SharedCut, reels_for, render_shared
 from daft_mcap.samples.search import Reach
+from daft_mcap.samples.streams import packet_stamps
 from daft_mcap.samples.survey import Survey
 from daft_mcap.samples.wanted import Request, Wanted
 from daft_mcap.timeline.matching import hold
 from daft_mcap.timeline.units import SECOND, duration_ns
-from daft_mcap.video.camera import Camera, camera_kind
+from daft_mcap.video.camera import Camera, camera_channels, camera_kind
+from daft_mcap.video.envelopes import is_camera
 from daft_mcap.video.options import Framing
-from daft_mcap.video.render import frame_shape, render
+from daft_mcap.video.render import frame_shape
 from daft_mcap.video.track import Cut, Track
 
 _FIRST_LOOK_NS = SECOND // 2
@@ -36,9 +41,19 @@ class Shots(Entries):
 
     def cuts(self) -> list[Cut | None]:
         """For each row that is present. An entry that is not real is blank, for `develop` to fill."""
+        return self.batches([slice(None)])[0]
+
+    def batches(self, parts: Sequence[slice]) -> list[list[Cut | None]]:
+        """The cuts of parts that are developed one by one, on any threads. Together they decode each packet once."""
         frames = np.where(self.mask, self.values, -1)
-        rows = enumerate(self.present.tolist())
-        return [Cut(self.track, frames[row, ...], self.size) if present else None for row, present in rows]
+        shared = reels_for(self.track, [self.values[part][self.mask[part]] for part in parts])
+        return [
+            [
+                SharedCut(self.track, frames[row, ...], self.size, reels) if self.present[row] else None
+                for row in range(len(self))[part]
+            ]
+            for part, reels in zip(parts, shared, strict=True)
+        ]
 
 
 @dataclass(frozen=True)
@@ -65,7 +80,7 @@ class Pictures:
 def develop(cuts: Sequence[Cut | None], entries: int, framing: Framing, dtype: str) -> Pictures:
     """Decodes rows of so many `entries` each. An entry with no picture repeats the row's last real one."""
     rows = [row for row, cut in enumerate(cuts) if cut is not None]
-    rendered = render([cut for cut in cuts if cut is not None], framing, dtype)
+    rendered = render_shared([cut for cut in cuts if cut is not None], framing, dtype)
     mask = np.zeros((len(cuts), entries), bool)
     mask[rows] = np.reshape(rendered.decoded, (len(rows), entries))
     present, shown = any_in_row(mask), hold(mask)
@@ -80,6 +95,27 @@ def develop(cuts: Sequence[Cut | None], entries: int, framing: Framing, dtype: s
     return Pictures(flat, clips, mask, shown)
 
 
+def _require_camera(recording: Recording, topic: str) -> None:
+    """A type that is not a known camera's will do, unless its schema shows that it has no bytes to hold a picture."""
+    for channel in camera_channels(recording, topic):
+        if is_camera(channel) or needs_sample(channel):
+            return
+        try:
+            if _has_bytes(pa.struct(open_decoder(channel, recording.settings.limits).schema)):
+                return
+        except SchemaError:
+            return
+    cameras = sorted({channel.topic for channel in recording.channels.values() if is_camera(channel)})
+    raise ValueError(
+        f"{recording.path}: {topic} holds {channel.schema_name} messages, which have no picture. "
+        f"The cameras are: {', '.join(cameras) or 'none'}."
+    )
+
+
+def _has_bytes(kind: pa.DataType) -> bool:
+    return pa.types.is_large_binary(kind) or (pa.types.is_struct(kind) and any(_has_bytes(one.type) for one in kind))
+
+
 class Video(Bound):
     field: VideoField
     entry_bytes = 256
@@ -89,6 +125,8 @@ class Video(Bound):
         self.field, self.topics, self._clock = field, frozenset([self.topic]), clock
         self.framing = Framing(field.resize, field.fit)
         self._max_lead_in_ns = duration_ns("max_lead_in_s", field.max_lead_in_s, allow_zero=True)
+        for recording in islice(survey.holders(self.topic), 1):
+            _require_camera(recording, self.topic)
         kind = camera_kind(survey.recordings, self.topic)
         self.dtype, self.stills = kind.dtype, kind.stills
         sizes = (self.camera(one).frame_size(self.framing) for one in islice(survey.holders(self.topic), 8))
@@ -154,8 +192,7 @@ class Video(Bound):
         if self._clock.name == "publish":
             times = np.array([packet.publish_time for packet in track.packets], np.int64)
         else:
-            stamps = (packet.stamp for packet in track.packets)
-            times = np.array([NO_STAMP if one is None or abs(one) > -NO_STAMP else one for one in stamps], np.int64)
+            times = packet_stamps(track.packets)
         frames = np.flatnonzero(self._clock.believed(times, track.times, recording, self.topic))
         frames = frames[np.argsort(times[frames], kind="stable")]
         return frames, times[frames]

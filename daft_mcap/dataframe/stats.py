@@ -1,0 +1,113 @@
+"""`compute_stats`: the figures that normalise a policy's inputs and outputs."""
+
+from __future__ import annotations
+
+import math
+import pickle
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from daft_mcap.dataframe.source import scan
+from daft_mcap.io_config import storage_options
+from daft_mcap.limits import Limits, check_count
+from daft_mcap.samples.bound import Bound
+from daft_mcap.samples.custom import Custom
+from daft_mcap.samples.fields import Field
+from daft_mcap.samples.moments import Moments
+from daft_mcap.samples.opening import MAX_GAP_S, MAX_SKEW_S, open_sampler, sampling
+from daft_mcap.samples.tallies import TALLIES, Tally, TallyRows, add_tally
+from daft_mcap.samples.video import Video
+from daft_mcap.scan.arguments import TimeRange, scan_options
+from daft_mcap.scan.episodes import open_catalog
+
+if TYPE_CHECKING:
+    from daft.io import IOConfig
+
+    from daft_mcap.scan.episodes import Paths
+
+
+def compute_stats(
+    paths: Paths,
+    fields: Mapping[str, Field],
+    rate_hz: float | None = None,
+    *,
+    index: str | None = None,
+    clock: str = "log",
+    video_frames: int = 500,
+    max_gap_s: float | None = MAX_GAP_S,
+    max_skew_s: float = MAX_SKEW_S,
+    merge_splits: bool = False,
+    time_range: TimeRange | None = None,
+    on_error: str = "raise",
+    task_bytes: int | None = None,
+    limits: Limits | None = None,
+    io_config: IOConfig | None = None,
+) -> dict[str, dict[str, Any]]:
+    """Computes each field's figures over the real entries of `read_samples`, in one pass.
+
+    Offsets are pooled, so an action chunk has one figure per joint. NaN and infinity are left out, with a warning.
+    Quantiles are exact up to 200,000 entries (fewer for vectors of over 20 numbers), and beyond that come from a
+    random sample of as many, which is the same on every run. A `CustomField` is left out unless it gives numbers.
+
+    Args:
+        paths: As for `read_samples`.
+        fields: As for `read_samples`.
+        rate_hz: The rate of ticks.
+        index: In place of `rate_hz`, a topic that gives a tick for each of its messages.
+        clock: `"log"`, `"publish"` or `"header"`.
+        video_frames: About how many frames of each camera are decoded.
+        max_gap_s: There are no ticks inside a longer silence of all the fields' topics.
+        max_skew_s: The furthest that a header stamp or publish time may be from its log time.
+        merge_splits: Reads `x_0.mcap`, `x_1.mcap`, … as one recording. A rosbag2 folder always is.
+        time_range: `(start, end)` in nanoseconds or aware datetimes; either may be None.
+        on_error: `"raise"`, or `"skip"` to leave out unreadable files, chunks and messages with a warning.
+        task_bytes: Uncompressed bytes per task.
+        limits: The largest input that is accepted.
+        io_config: Credentials and endpoints. Daft's default otherwise.
+
+    Returns:
+        For each field a dict: `names`, a list with a name for each dimension, or None; `count`, the number of entries
+        or of decoded frames; and `min`, `max`, `mean`, `std`, `q01` and `q99`, float64 arrays with a value for each
+        dimension. For video that is each channel, in the pixels' own units: 0 to 255 for colour.
+    """
+    arguments = sampling(fields, rate_hz, index, None, clock, max_gap_s, max_skew_s)
+    video_frames = check_count("video_frames", video_frames)
+    options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, task_bytes, limits)
+    catalog = open_catalog(paths, options)
+    sampler = open_sampler(arguments, catalog)
+
+    tallies: dict[str, Tally] = {}
+    rows = scan(TallyRows(sampler, catalog, video_frames), catalog).select(TALLIES)
+    for batch in rows.to_arrow_iter():
+        for pickled in batch[TALLIES].to_pylist():
+            for tally in pickle.loads(pickled).values():
+                add_tally(tallies, tally)
+
+    measured = {name: one for name, one in sampler.fields.items() if name in tallies or not isinstance(one, Custom)}
+    where, warner = "compute_stats", options.settings.warner
+    for name, bound in measured.items():
+        if name not in tallies:
+            warner.warn(where, name, f"the field {name!r} has no real entry, so its figures are NaN.")
+        elif not isinstance(bound, Video) and (
+            lost := tallies[name].count - tallies[name].moments.counts.min(initial=tallies[name].count)
+        ):
+            warner.warn(
+                where,
+                name,
+                f"the field {name!r} has NaN or infinity in {lost:,} or more entries. Those values are left out.",
+            )
+    return {name: _figures(bound, tallies.get(name)) for name, bound in measured.items()}
+
+
+def _figures(bound: Bound, tally: Tally | None) -> dict[str, Any]:
+    names, shape = bound.names, bound.shape or (0,)
+    if isinstance(bound, Video):
+        names = ("red", "green", "blue") if bound.dtype == "uint8" else ("depth",)
+        shape = (len(names),)
+    moments = tally.moments if tally else Moments.of(np.empty((0, math.prod(shape))), np.empty(0, np.uint64))
+    if len(moments.counts) != math.prod(shape):
+        names, shape = None, (-1,)
+    figures = {name: values.reshape(shape) for name, values in moments.figures().items()}
+    return {"names": names and list(names), "count": tally.count if tally else 0, **figures}
