@@ -40,6 +40,7 @@ _MODELS = {
 model = "HuggingFaceTB/SmolVLM-256M-Instruct"
 cameras = ["front"]
 frames_per_camera = 2
+batch_size = 1
 """,
     "hands": "\n[hands]\n",
 }

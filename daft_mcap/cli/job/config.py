@@ -96,7 +96,7 @@ class Config:
 
 
 @dataclass
-class _Reader:
+class Reader:
     path: str
     options: dict[str, Any] = field(default_factory=dict)
 
@@ -109,7 +109,7 @@ class _Reader:
 
     def table(self, where: str, given: Any, defaults: Mapping[str, Any]) -> dict[str, Any]:
         with self.checking(where):
-            _check_keys(given, defaults)
+            check_keys(given, defaults)
         for key, value in given.items():
             name = f"{where}.{key}"
             if value != defaults[key] and defaults[key] != {} and not _FREE.fullmatch(name):
@@ -120,7 +120,7 @@ class _Reader:
         if given is None:
             return None
         with self.checking(where):
-            _check_keys(given, None)
+            check_keys(given, None)
             for name in given:
                 if not _NAME.fullmatch(name) or name in TAKEN_NAMES:
                     raise ValueError(
@@ -166,24 +166,27 @@ class _Reader:
         return os.path.join(os.path.dirname(self.path), os.path.expanduser(name))
 
 
+def read_toml(location: str, storage: StorageOptions) -> tuple[str, dict[str, Any]]:
+    """The file's path, as fit for messages, and its tables."""
+    file = open_file(location, storage)
+    data = bytes(file.read(0, file.size))
+    try:
+        return file.path, tomllib.loads(data.decode(json.detect_encoding(data)))
+    except UnicodeDecodeError:
+        raise McapError(f"{file.path}: the text is not UTF-8. Save the file as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise McapError(f"{file.path}: this is not valid TOML: {error}.") from None
+
+
 def load_config(location: str | None, storage: StorageOptions) -> Config:
     """With no file, the defaults."""
-    path, document = "the default config", {}
-    if location is not None:
-        file = open_file(location, storage)
-        path, data = file.path, bytes(file.read(0, file.size))
-        try:
-            document = tomllib.loads(data.decode(json.detect_encoding(data)))
-        except UnicodeDecodeError:
-            raise McapError(f"{path}: the text is not UTF-8. Save the file as UTF-8.") from None
-        except tomllib.TOMLDecodeError as error:
-            raise McapError(f"{path}: this is not valid TOML: {error}.") from None
-    return _config(_Reader(path), document, storage)
+    path, document = ("the default config", {}) if location is None else read_toml(location, storage)
+    return _config(Reader(path), document, storage)
 
 
-def _config(reader: _Reader, document: dict[str, Any], storage: StorageOptions) -> Config:
+def _config(reader: Reader, document: dict[str, Any], storage: StorageOptions) -> Config:
     with reader.checking(""):
-        _check_keys(document, ["version", "cameras", "signals", *_TABLES])
+        check_keys(document, ["version", "cameras", "signals", *_TABLES])
         if not isinstance(version := document.get("version"), str | int | None):
             raise TypeError(f"version must be text or a whole number, not {version!r}.")
     reader.options["version"] = version
@@ -229,7 +232,7 @@ def _config(reader: _Reader, document: dict[str, Any], storage: StorageOptions) 
     )
 
 
-def _caption(reader: _Reader, values: dict[str, Any]) -> ModelStep:
+def _caption(reader: Reader, values: dict[str, Any]) -> ModelStep:
     if values["base_url"] is not None:
         values["concurrency"] = _REQUESTS_AT_ONCE if values["concurrency"] is None else values["concurrency"]
     elif isinstance(values["model"], str) and os.path.isdir(folder := reader.beside(values["model"])):
@@ -237,7 +240,7 @@ def _caption(reader: _Reader, values: dict[str, Any]) -> ModelStep:
     return reader.model_step("caption", values, caption, {"camera": daft.col("camera")})
 
 
-def _hands(reader: _Reader, values: dict[str, Any]) -> ModelStep:
+def _hands(reader: Reader, values: dict[str, Any]) -> ModelStep:
     if isinstance(values["model_path"], str):
         values["model_path"] = reader.beside(values["model_path"])
     step = reader.model_step("hands", values, track_hands, daft.col("camera"))
@@ -259,7 +262,7 @@ def _texts(name: str, value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(values))
 
 
-def _check_keys(given: Any, known: Collection[str] | None) -> None:
+def check_keys(given: Any, known: Collection[str] | None) -> None:
     if not isinstance(given, dict):
         raise TypeError(f"this must be a table of options, not {given!r}.")
     for key in given:

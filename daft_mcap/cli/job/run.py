@@ -30,7 +30,7 @@ def run_job(inputs: Sequence[str], out: str, config_file: str | None = None, ray
     config = load_config(config_file, storage_options(None))
     folder = open_output(out, None)
     if ray_address is not None:
-        _join_cluster(ray_address)
+        join_cluster(ray_address)
     catalog = open_episodes(inputs, config)
 
     with hold(folder) as output:
@@ -56,7 +56,7 @@ def run_job(inputs: Sequence[str], out: str, config_file: str | None = None, ray
     _close(folder.path, summary, len(without_clips), made, time.monotonic() - began)
 
 
-def _join_cluster(address: str) -> None:
+def join_cluster(address: str) -> None:
     ray = import_extra("ray", "ray")
     try:
         ray.init(address, logging_level="ERROR")
