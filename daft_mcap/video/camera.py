@@ -91,8 +91,9 @@ class Camera:
         """Of every clip from this camera: `resize`, or else the size of its first picture."""
         if framing.resize:
             return framing.resize
-        headers = map(_first_header, self._streams(reader))
-        return next((header.size for header in headers if header), (0, 0))
+        sizes = (header.size for header in map(_first_header, self._streams(reader)) if header)
+        most = self.recording.settings.limits.max_picture_pixels
+        return next((size for size in sizes if math.prod(size) <= most), (0, 0))
 
     def _streams(self, reader: Reader | None) -> list[Stream]:
         reader = reader or Reader(self.recording)

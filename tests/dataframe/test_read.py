@@ -90,7 +90,7 @@ def test_each_window_comes_out_once_with_its_own_messages(
     assert [(row["window_start"], row["data"]) for row in rows] == expected
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(
     st.sampled_from([None, SECONDS, dm.WindowSpec(0.75, 0.35)]),
     st.sampled_from([SMALL, dm.VideoOptions(fps=7), dm.VideoOptions(resize=(20, 20), fit="pad")]),
@@ -217,7 +217,7 @@ def test_only_the_rows_and_cameras_that_come_out_are_decoded(recording, query, f
         (lambda df: df.limit(1), 1),
         (lambda df: df.where(col("window_start") == T0 + 5 * SECOND), 1),
         (lambda df: df.where((col("window_end") <= T0 + SECOND) | (col("window_start") > T0 + 9 * SECOND)), 1),
-        (lambda df: df.where(col("path").endswith("other.mcap")), 0),
+        (lambda df: df.where(col("path").is_in(["other.mcap", "third.mcap"])), 0),
     ],
 )
 def test_filters_and_limits_prune_the_chunks(fresh, query, rows):

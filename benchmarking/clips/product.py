@@ -1,0 +1,85 @@
+"""daft-mcap as a contender. Imports and Daft's first query are set-up; planning is timed."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import daft
+import pyarrow.compute as pc
+from daft import DataType, Series, col
+
+import daft_mcap as dm
+from benchmarking.clips.schemas import CAMERAS, FPS, JOINTS, SIZE, WINDOW_NS, fingerprint
+from daft_mcap.container import chunks
+from daft_mcap.dataframe.tensors import array_views
+from daft_mcap.video import stream
+from daft_mcap.work import measure
+
+
+def _warm_up() -> None:
+    identity = daft.func.batch(return_dtype=DataType.int64())(lambda numbers: numbers)
+    daft.from_pydict({"n": [1]}).select(identity(col("n"))).to_arrow()
+    assert dm.read
+
+
+def clips(folder: str, pause_s: float = 0, time_checks: bool = False) -> Callable[[], dict[str, float]]:
+    """`pause_s` is spent on each row, as by a slow model. `time_checks` adds the CPU time of the integrity checks."""
+
+    @daft.func.batch(return_dtype=DataType.list(DataType.float64()))
+    def use(front: Series, wrist: Series, joints: Series) -> list[list[float]]:
+        time.sleep(pause_s * len(joints))
+        rows = zip(array_views(front), array_views(wrist), strict=True)
+        return [[sum(map(len, row)), sum(map(fingerprint, row))] for row in rows]
+
+    spent: list[float] = []
+    if time_checks:
+        chunks.zlib_ng = type("Timed", (), {"crc32": staticmethod(_timed(chunks.zlib_ng.crc32, spent))})
+        stream.Stream._check = _timed(stream.Stream._check, spent)
+    _warm_up()
+
+    def work() -> dict[str, float]:
+        with measure() as done:
+            df = dm.read(folder, [*CAMERAS, JOINTS], dm.WindowSpec(WINDOW_NS / 1e9), dm.VideoOptions(FPS, SIZE))
+            used = use(*(col(f"frames:{topic}") for topic in CAMERAS), col("data"))
+            frames, level = map(sum, zip(*df.select(used.alias("used")).to_pydict()["used"], strict=True))
+        return {
+            "frames": frames,
+            "level": level,
+            "packets": done["packets"],
+            "chunks": done["chunks"],
+            "checks": sum(spent),
+        }
+
+    return work
+
+
+def _timed(function: Callable[..., Any], spent: list[float]) -> Callable[..., Any]:
+    def timed(*arguments: Any) -> Any:
+        began = time.thread_time()
+        result = function(*arguments)
+        spent.append(time.thread_time() - began)
+        return result
+
+    return timed
+
+
+def count_messages(folder: str) -> Callable[[], int]:
+    """Every column is made, `row_id` too."""
+    _warm_up()
+    return lambda: sum(
+        pc.sum(pc.binary_length(batch["data"])).as_py() or 0 for batch in dm.read(folder).to_arrow_iter()
+    )
+
+
+def plan(folder: str) -> Callable[[], None]:
+    """Up to the list of tasks, which `explain` makes without running them."""
+    _warm_up()
+    return lambda: dm.read(folder, window=dm.WindowSpec(3.2), video=dm.VideoOptions()).explain(True)
+
+
+def first_show(folder: str) -> Callable[[], None]:
+    """With no warm-up, beyond the imports."""
+    assert dm.read
+    return lambda: dm.read(folder, video=dm.VideoOptions()).show()
