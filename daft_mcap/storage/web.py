@@ -9,7 +9,7 @@ import tempfile
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -46,6 +46,10 @@ class Resource:
     url: str = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
     patience: Patience
+
+
+class _NoSuffixRanges(Exception):
+    """The server takes ranges, but not "the last n bytes": Azure, for one."""
 
 
 class _Copy:
@@ -153,7 +157,10 @@ def fetch(resource: Resource, span: slice, known: Stamp | None) -> tuple[bytes, 
         with copy.lock:
             if copy.size == known.size:
                 return copy.read(span), known
-    return persist(resource.path, resource.patience, lambda: _fetch_once(resource, span, known))
+    with suppress(_NoSuffixRanges):
+        return persist(resource.path, resource.patience, lambda: _fetch_once(resource, span, known))
+    size = (stamp := fetch(resource, slice(0, 1), known)[1]).size
+    return fetch(resource, slice(max(0, size + span.start), size), stamp) if size else (b"", stamp)
 
 
 def _fetch_once(resource: Resource, span: slice, known: Stamp | None) -> tuple[bytes, Stamp]:
@@ -196,11 +203,13 @@ def _receive(
 ) -> tuple[bytes, Stamp]:
     headers = response.headers
     tag = Stamp.of(0, tag or headers.get("ETag") or headers.get("Last-Modified") or "").tag
-    if response.status == 416 and span.stop is None:
-        return b"", Stamp(0, tag)  # Only an empty file has no last bytes.
+    suffix = span.start is not None and span.stop is None
+    if suffix and response.status in (400, 416, 501):
+        raise _NoSuffixRanges
+    if response.status == 416 and span.start == 0:
+        return b"", Stamp(0, tag)  # Only an empty file has no first byte.
     if response.status not in (200, 206):
-        wait = headers.get("Retry-After", "")
-        raise Fault(f"HTTP {response.status}", response.status, wait_s=int(wait) if wait.isdecimal() else 0)
+        raise Fault(f"HTTP {response.status}", response.status, wait_s=_asked_wait_s(response))
     if headers.get("Content-Encoding", "identity") != "identity":
         raise Fault("the server compresses the file, so its byte ranges cannot be read", final=True)
     if response.status == 206:
@@ -209,7 +218,16 @@ def _receive(
     if span.start is None or (length.isdecimal() and len(range(int(length))[span]) == int(length)):
         data = response.read()
         return data, Stamp(len(data), tag)
+    if suffix and headers.get("Accept-Ranges") == "bytes":
+        raise _NoSuffixRanges
     return _receive_copy(resource, span, response, tag)
+
+
+def _asked_wait_s(response: urllib3.BaseHTTPResponse) -> int:
+    """From `Retry-After`, or from the Hub's `RateLimit`, once that says that no requests remain."""
+    asked = re.fullmatch(r"(\d+)", response.headers.get("Retry-After", ""))
+    asked = asked or re.search(r"\br=0;\s*t=(\d+)", response.headers.get("RateLimit", ""))
+    return int(asked[1]) if asked else 0
 
 
 def _receive_range(span: slice, response: urllib3.BaseHTTPResponse, tag: str) -> tuple[bytes, Stamp]:

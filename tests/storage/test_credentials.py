@@ -1,5 +1,9 @@
+import json
 import pickle
 import re
+import ssl
+import subprocess
+from base64 import urlsafe_b64decode
 from datetime import UTC, datetime, timedelta
 
 import daft
@@ -115,3 +119,39 @@ def test_a_bucket_in_another_region_is_found(server):
 
 def test_requester_pays_is_declared(server):
     assert read(server, key_id="K", access_key="s", requester_pays=True)["x-amz-request-payer"] == "requester"
+
+
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    """The files of a certificate for 127.0.0.1 that signs itself, and of its key."""
+    files = [tmp_path_factory.mktemp("tls") / "file.pem" for _ in range(2)]
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    options = ["-addext", "basicConstraints=CA:FALSE", "-out", files[0], "-keyout", files[1]]
+    subprocess.run([*command.split(), *options], check=True, capture_output=True)
+    return files
+
+
+@pytest.mark.parametrize("scheme", ["s3", "https"])
+@pytest.mark.parametrize("trusted", [False, True])
+def test_a_certificate_must_be_trusted(folder, content, certificate, monkeypatch, scheme, trusted):
+    server, context = WebServer(folder.parent), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*certificate)
+    server.socket, server.url = context.wrap_socket(server.socket, True), server.url.replace("http:", "https:")
+    if trusted:
+        monkeypatch.setenv("AWS_CA_BUNDLE" if scheme == "s3" else "SSL_CERT_FILE", str(certificate[0]))
+    file = open_file(f"{'s3:/' if scheme == 's3' else server.url}/fleet/a.mcap", storage_options(server.io_config()))
+    with server:
+        if trusted:
+            assert file.read(0, 4) == content[:4]
+        else:
+            with pytest.raises(UnavailableError, match="certificate is not trusted"):
+                file.read(0, 4)
+
+
+def test_a_google_service_account_signs_its_own_token(server, certificate, monkeypatch):
+    monkeypatch.setenv("GOOGLE_BASE_URL", server.url)
+    account = {"type": "service_account", "private_key": certificate[1].read_text(), "private_key_id": "1"}
+    config = GCSConfig(credentials=json.dumps({**account, "client_email": "robot@example.invalid"}), num_tries=2)
+    open_file("gs://fleet/a.mcap", storage_options(IOConfig(gcs=config))).read(0, 1)
+    claims = server.requests[0].headers["Authorization"].split(".")[1]
+    assert json.loads(urlsafe_b64decode(claims + "=="))["iss"] == "robot@example.invalid"

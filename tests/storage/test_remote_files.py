@@ -133,6 +133,15 @@ def test_a_server_that_ignores_range_sends_each_file_once(store, content):
 
 
 @only_http
+@pytest.mark.parametrize("status", [200, 400, 416])
+def test_a_server_without_suffix_ranges_is_still_read_by_range(store, content, status):
+    answer, refusal = store.server.answer, (status, {"Accept-Ranges": "bytes"}, content if status == 200 else b"")
+    store.server.answer = lambda request: refusal if "=-" in request.headers["Range"] else answer(request)
+    assert opened(store).tail(10) == content[-10:]
+    assert [request.span for request in store.server.requests] == [None, (0, 1), (299_990, 300_000)]
+
+
+@only_http
 def test_a_signed_url_is_sent_whole_but_shown_bare(store, content):
     file = opened(store, "a.mcap?X-Amz-Signature=s%2Fg&versionId=7&token=hidden#part")
     assert (file.path, file.read(0, 4)) == (f"{store.url}/a.mcap?versionId=7", content[:4])
@@ -173,8 +182,9 @@ def test_a_server_that_sends_the_wrong_range_is_not_believed(store):
 
 
 @only_http
-def test_retry_after_is_honoured(store, monkeypatch):
-    answers, pauses = iter([(429, {"Retry-After": "7"}, b""), (200, {}, b"x")]), []
+@pytest.mark.parametrize("headers", [{"Retry-After": "7"}, {"RateLimit": '"resolvers";r=0;t=7'}])
+def test_a_wait_that_the_server_asks_for_is_honoured(store, monkeypatch, headers):
+    answers, pauses = iter([(429, headers, b""), (200, {}, b"x")]), []
     store.server.answer = lambda request: next(answers)
     monkeypatch.setattr("daft_mcap.storage.faults._pause", lambda seconds: not pauses.append(seconds))
     assert opened(store).read(0, 1) == b"x"
