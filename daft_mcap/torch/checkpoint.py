@@ -1,0 +1,72 @@
+"""How far a worker is in its epoch, and the stored form of that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from daft_mcap.errors import McapError
+from daft_mcap.torch.layout import Layout
+from daft_mcap.torch.partition import Seat
+
+VERSION = 1
+
+
+@dataclass
+class Progress:
+    """`draws` include skipped samples. For each strand, `places` is where its open block begins, and `taken` how many
+    samples have come from that. On a manifest, those and the round follow from `draws`, which is the same on all ranks.
+    """
+
+    samples: str
+    """The digest of what the numbers mean."""
+    layout: Layout
+    seat: Seat
+    seed: int
+    epoch: int
+    earlier: list[list[int]] = field(default_factory=list)
+    draws: int = 0
+    round: int = 0
+    turn: int = 0
+    places: list[int] = field(default_factory=list)
+    taken: list[int] = field(default_factory=list)
+
+    def stored(self) -> dict[str, Any]:
+        return {"version": VERSION, **asdict(self)}
+
+    @staticmethod
+    def restored(state: Mapping[str, Any]) -> Progress:
+        try:
+            if state["version"] > VERSION:
+                raise McapError(
+                    f"The dataset's state has format {state['version']}, and this release reads up to {VERSION}. "
+                    "Upgrade daft-mcap."
+                )
+            parts = {name: value for name, value in state.items() if name != "version"}
+            return Progress(**parts | {"layout": Layout(**state["layout"]), "seat": Seat(**state["seat"])})
+        except (KeyError, TypeError):
+            raise ValueError(
+                "This is not what McapIterableDataset.state_dict gives. A loader's state goes to the loader."
+            ) from None
+
+    def moved_to(self, seat: Seat, on_manifest: bool) -> Progress:
+        """A copy that goes on in a seat, which may be of another job."""
+        old = self.seat
+        if not self.draws and not self.earlier:
+            return Progress(self.samples, self.layout, seat, self.seed, self.epoch)
+        if (old.worker, old.workers) != (seat.worker, seat.workers):
+            raise McapError(
+                f"The state is that of worker {old.worker} of {old.workers}, but this is worker {seat.worker} of "
+                f"{seat.workers}. Resume through torchdata's StatefulDataLoader, with the same num_workers."
+            )
+        if old != seat and not on_manifest:
+            raise McapError(
+                f"The state is that of rank {old.rank} of {old.ranks}, but this is rank {seat.rank} of {seat.ranks}. "
+                "Give each rank its own state. Only a dataset with a sample_manifest can resume on other ranks."
+            )
+        if old.ranks != seat.ranks:
+            return Progress(
+                self.samples, self.layout, seat, self.seed, self.epoch, [*self.earlier, [old.ranks, self.draws]]
+            )
+        return replace(self, seat=seat, places=list(self.places), taken=list(self.taken))

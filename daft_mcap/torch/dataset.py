@@ -1,0 +1,53 @@
+"""What the two datasets have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import cloudpickle
+
+from daft_mcap.samples.opening import Sampling
+from daft_mcap.scan.arguments import ScanOptions
+from daft_mcap.scan.episodes import open_catalog
+from daft_mcap.torch.manifest import SampleManifest
+from daft_mcap.torch.source import Sample, Source, open_source
+
+if TYPE_CHECKING:
+    from daft_mcap.scan.episodes import Paths
+
+Transform = Callable[[Sample], Any]
+
+
+class SampleDataset:
+    _source: Source
+    _transform: Transform | None
+
+    def _open(
+        self,
+        paths: Paths,
+        arguments: Sampling,
+        options: ScanOptions,
+        include_times: bool,
+        transform: Transform | None,
+        manifest: SampleManifest | None,
+    ) -> None:
+        if not isinstance(include_times, bool):
+            raise TypeError(f"include_times must be True or False, not {include_times!r}.")
+        if transform is not None and not callable(transform):
+            raise TypeError(f"transform must be a function of one sample, not {transform!r}.")
+        if not isinstance(manifest, SampleManifest | None):
+            raise TypeError(
+                f"sample_manifest must be a SampleManifest, as SampleManifest.load gives, not {manifest!r}."
+            )
+        source = open_source(arguments, open_catalog(paths, options), include_times)
+        self._source, self._transform = source if manifest is None else manifest._applied_to(source), transform
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Spawned workers get the dataset through `pickle`, which refuses a lambda in a field or as the transform.
+        state = dict(vars(self))
+        return state | {"_source": cloudpickle.dumps((state["_source"], state.pop("_transform")))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._source, self._transform = cloudpickle.loads(state["_source"])

@@ -1,0 +1,93 @@
+"""Draws one worker's samples from its open blocks, and reads the next blocks ahead."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from daft_mcap.torch.checkpoint import Progress
+from daft_mcap.torch.order import Order
+from daft_mcap.torch.partition import Share
+from daft_mcap.torch.source import Block, Sample, Source
+
+# Local reads are bound by the interpreter, so more threads would gain nothing there.
+_REMOTE_THREADS = 32
+
+
+def draws(source: Source, progress: Progress) -> Generator[Sample, None, None]:
+    """Whenever a sample is given, `progress` already counts it."""
+    deal = progress.layout.deal(source, progress.seed, progress.epoch)
+    rounds = deal.rounds(progress.seat, progress.earlier)
+    if deal.equal or not progress.draws:
+        progress.round, progress.turn, progress.places = rounds.after(progress.draws)
+        progress.taken = [0] * len(progress.places)
+    threads = ThreadPoolExecutor(_REMOTE_THREADS if source.remote else 1, thread_name_prefix="daft-mcap-block")
+    strands = [
+        _Strand(source, deal.order, share, progress, number, threads) for number, share in enumerate(rounds.strands)
+    ]
+    painters, joined = source.painters(), 0
+    try:
+        while not all(strand.finished for strand in strands):
+            turns = rounds.turns(progress.round)
+            for number in turns[progress.turn :] + turns[: progress.turn] if len(turns) > joined else ():
+                strands[number].begin()
+            joined = len(turns)
+            for number in turns[progress.turn :]:
+                block = strands[number].open_block()
+                sample = None if block is None else block.take(painters)
+                progress.turn += 1
+                if sample is not None:
+                    strands[number].advance()
+                    progress.draws += 1
+                    yield sample
+            progress.round, progress.turn = progress.round + 1, 0
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+
+
+class _Strand:
+    def __init__(
+        self, source: Source, order: Order, share: Share, progress: Progress, number: int, threads: ThreadPoolExecutor
+    ) -> None:
+        self._source, self._order, self._share, self._threads = source, order, share, threads
+        self._progress, self._number, self._length = progress, number, len(share)
+        self._block: Block | None = None
+        self._ahead: Future[Block] | None = None
+        # Where the blocks end in the strand: the open one, and the last that has been asked for.
+        self._end = self._asked = progress.places[number]
+
+    @property
+    def finished(self) -> bool:
+        return self._progress.places[self._number] == self._length
+
+    def begin(self) -> None:
+        if self._block is None:
+            self._read_ahead(self._progress.taken[self._number])
+
+    def open_block(self) -> Block | None:
+        while self._block is None and self._ahead is not None:
+            self._block, self._ahead, self._end = self._ahead.result(), None, self._asked
+            if not self._block.left:
+                self._close()
+        return self._block
+
+    def advance(self) -> None:
+        """Counts a sample of the open block."""
+        assert self._block is not None
+        self._progress.taken[self._number] += 1
+        if not self._block.left:
+            self._close()
+        elif 2 * self._block.left <= self._block.size:
+            self._read_ahead()
+
+    def _close(self) -> None:
+        self._block, self._progress.places[self._number], self._progress.taken[self._number] = None, self._end, 0
+        self._read_ahead()
+
+    def _read_ahead(self, skip: int = 0) -> None:
+        if self._ahead is None and self._asked < self._length:
+            position, room = self._share.at(self._asked)
+            first, size = self._order.block(position)
+            size, at_keyframes = min(size, room), self._progress.layout.finds_keyframes(self._source)
+            self._ahead = self._threads.submit(self._source.block, first, first + size, at_keyframes, skip)
+            self._asked += size

@@ -1,0 +1,184 @@
+"""`SampleManifest`."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from tqdm import tqdm
+
+from daft_mcap.errors import McapError
+from daft_mcap.io_config import storage_options
+from daft_mcap.scan.episodes import Episode
+from daft_mcap.storage import open_file, open_folder
+from daft_mcap.torch.index import Kept, SampleIndex, rows_digest
+from daft_mcap.torch.screening import screen
+from daft_mcap.torch.source import Source
+
+if TYPE_CHECKING:
+    from daft.io import IOConfig
+
+    from daft_mcap.torch.iterable import McapIterableDataset
+    from daft_mcap.torch.mapped import McapMapDataset
+
+VERSION = 1
+_KEY = b"daft_mcap.sample_manifest"
+_NUMBERS = pa.large_list(pa.int64())
+_SCHEMA = pa.schema(
+    {
+        "path": pa.string(),
+        "digest": pa.string(),
+        "start_time": pa.int64(),
+        "end_time": pa.int64(),
+        "rows_digest": pa.string(),
+        "run_firsts": _NUMBERS,
+        "run_lengths": _NUMBERS,
+        "block_starts": _NUMBERS,
+    }
+)
+_REMOTE_THREADS = 16
+_AGAIN = "Build the sample manifest again."
+
+
+class SampleManifest:
+    """The samples of a dataset that have their required fields, found once, before training.
+
+    With it as `sample_manifest`, nothing is skipped while training, so every rank takes the same number of steps. It
+    knows recordings by their content, so they may move. Make one with `build` or `load`.
+    """
+
+    def __init__(self, episodes: pa.Table, fields: dict[str, Any]) -> None:
+        self._episodes, self._fields = episodes, fields
+
+    @property
+    def required_fields(self) -> tuple[str, ...]:
+        """The fields that every sample has."""
+        return tuple(self._fields)
+
+    def __len__(self) -> int:
+        return sum(int(part.flatten().to_numpy().sum()) for part in self._episodes["run_lengths"].chunks)
+
+    def __repr__(self) -> str:
+        return f"SampleManifest({len(self):,} samples of {len(self._episodes):,} episodes, with {list(self._fields)})"
+
+    @staticmethod
+    def build(
+        dataset: McapIterableDataset | McapMapDataset,
+        required_fields: Iterable[str] | None = None,
+        *,
+        decode_video: bool = True,
+    ) -> SampleManifest:
+        """Reads every episode of a dataset once, on all cores.
+
+        Args:
+            dataset: Either kind. Its shuffle, rank and transform play no part.
+            required_fields: A sample in which one of these has no real entry is left out. By default, all fields.
+            decode_video: False is much faster, and still finds lost and malformed packets. A picture that only the
+                decoder refuses then stops the training.
+        """
+        if not isinstance(source := getattr(dataset, "_source", None), Source):
+            raise TypeError(f"dataset must be a McapIterableDataset or a McapMapDataset, not {dataset!r}.")
+        if isinstance(required_fields, str):
+            raise TypeError(f"required_fields must be a list of names, such as [{required_fields!r}].")
+        names = list(source.sampler.fields if required_fields is None else required_fields)
+        if unknown := [name for name in names if name not in source.sampler.fields]:
+            raise ValueError(f"required_fields has {unknown[0]!r}, but the fields are {list(source.sampler.fields)}.")
+
+        def row(number: int) -> list[Any]:
+            episode, found = source.catalog.episodes[number], screen(source, number, names, decode_video)
+            known = episode.recording.path, *_key(episode), rows_digest(source.index.rows[number])
+            return [*known, found.firsts, found.lengths, found.starts]
+
+        count = len(source.catalog.episodes)
+        threads = ThreadPoolExecutor(max(os.cpu_count() or 1, _REMOTE_THREADS if source.remote else 1))
+        try:
+            rows = list(
+                tqdm(threads.map(row, range(count)), "Checking samples", count, unit="episode", delay=3, disable=None)
+            )
+        finally:
+            threads.shutdown(cancel_futures=True)
+        episodes = pa.table([[row[column] for row in rows] for column in range(len(_SCHEMA))], schema=_SCHEMA)
+        return SampleManifest(episodes, {name: _identity(source, name) for name in names})
+
+    def save(self, path: str | os.PathLike[str], *, io_config: IOConfig | None = None) -> None:
+        """Writes one Parquet file, to a local path or a URL. It appears whole or not at all."""
+        header, sink = json.dumps({"version": VERSION, "fields": self._fields}), pa.BufferOutputStream()
+        episodes = self._episodes.replace_schema_metadata({_KEY: header})
+        pq.write_table(episodes, sink, compression="zstd", write_page_checksum=True)
+        folder, name = os.path.split(path)
+        open_folder(folder or ".", storage_options(io_config)).put(name, sink.getvalue().to_pybytes())
+
+    @staticmethod
+    def load(path: str | os.PathLike[str], *, io_config: IOConfig | None = None) -> SampleManifest:
+        """Reads what `save` wrote, in this release or an earlier one."""
+        file = open_file(os.fspath(path), storage_options(io_config))
+        data = pa.BufferReader(file.read(0, file.size))
+        try:
+            episodes = pq.ParquetFile(data, page_checksum_verification=True).read(use_threads=False)
+            header = json.loads((episodes.schema.metadata or {})[_KEY])
+        except (pa.ArrowException, OSError, KeyError, ValueError):
+            raise McapError(
+                f"{file.path}: it is not a whole sample manifest, as SampleManifest.save writes. A manifest of "
+                "episodes goes through read_manifest, to the dataset's paths."
+            ) from None
+        if header["version"] > VERSION:
+            raise McapError(
+                f"{file.path}: the sample manifest has format {header['version']}, and this release reads up to "
+                f"{VERSION}. Upgrade daft-mcap."
+            )
+        return SampleManifest(episodes, header["fields"])
+
+    def _applied_to(self, source: Source) -> Source:
+        for name, identity in self._fields.items():
+            if name not in source.sampler.fields or _identity(source, name) != identity:
+                state = "has other options now" if name in source.sampler.fields else "the dataset does not have"
+                raise McapError(f"The sample manifest requires the field {name!r}, which {state}. {_AGAIN}")
+        kept, starts, table = [], [], self._episodes
+        for row, episode, rows in zip(self._rows_of(source), source.catalog.episodes, source.index.rows, strict=True):
+            if table["rows_digest"][row].as_py() != rows_digest(rows):
+                raise McapError(
+                    f"{episode.recording.path}: its samples are at other times than when the sample manifest was "
+                    f"built, as with another rate_hz, index, window or time_range. {_AGAIN}"
+                )
+            firsts, lengths, places = (table[name][row].values.to_numpy() for name in _SCHEMA.names[-3:])
+            kept.append(Kept.of(firsts, lengths))
+            starts.append(places)
+        index = SampleIndex(source.index.rows, kept)
+        numbers = np.concatenate([np.empty(0, np.int64), *map(np.add, starts, index.bounds)])
+        return replace(source, index=index, required=self.required_fields, starts=numbers)
+
+    def _rows_of(self, source: Source) -> list[int]:
+        """The manifest's row for each episode. Every rank must have them all, or their steps would differ."""
+        paths = self._episodes["path"].to_pylist()
+        keys = list(zip(*(self._episodes[name].to_pylist() for name in _SCHEMA.names[1:4]), strict=True))
+        rows = {key: row for row, key in enumerate(keys)}
+        for episode in source.catalog.episodes:
+            if _key(episode) not in rows:
+                recording = episode.recording
+                known = any(key[0] == recording.digest.hex() for key in keys)
+                changed = not known and any(os.path.basename(path) == recording.name for path in paths)
+                cause = "the recording has changed since" if changed else "this episode was not in the dataset when"
+                raise McapError(f"{recording.path}: {cause} the sample manifest was built. {_AGAIN}")
+        if absent := rows.keys() - set(map(_key, source.catalog.episodes)):
+            raise McapError(
+                f"{paths[min(rows[key] for key in absent)]}: the sample manifest has an episode of it that the dataset "
+                "lacks. Give the dataset the same episodes, or build the manifest again."
+            )
+        return [rows[_key(episode)] for episode in source.catalog.episodes]
+
+
+def _key(episode: Episode) -> tuple[str, int | None, int | None]:
+    return episode.recording.digest.hex(), episode.start_time, episode.end_time
+
+
+def _identity(source: Source, name: str) -> Any:
+    """All that decides whether a field has a value at a time, as it comes back from JSON."""
+    options = {key: value for key, value in source.sampler.fields[name].identity.items() if key != "resize"}
+    return json.loads(json.dumps(options | {"ticks": source.sampler.timetable.axes}))

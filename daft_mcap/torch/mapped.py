@@ -1,0 +1,94 @@
+"""`McapMapDataset`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch.utils.data import Dataset
+
+from daft_mcap.io_config import storage_options
+from daft_mcap.limits import Limits
+from daft_mcap.samples.fields import Field
+from daft_mcap.samples.opening import MAX_GAP_S, MAX_SKEW_S, sampling
+from daft_mcap.scan.arguments import TimeRange, scan_options
+from daft_mcap.scan.opening import overlapped
+from daft_mcap.timeline.windows import WindowSpec
+from daft_mcap.torch.dataset import SampleDataset, Transform
+from daft_mcap.torch.manifest import SampleManifest
+
+if TYPE_CHECKING:
+    from daft.io import IOConfig
+
+    from daft_mcap.scan.episodes import Paths
+
+
+class McapMapDataset(SampleDataset, Dataset[Any]):
+    """The rows of `read_samples` by number, for any sampler: episode by episode, in time.
+
+    A sample is a dict of `path`, `time`, each field as a tensor, each `mask:<name>`, and the episode table's other
+    columns. Pictures have their channels first. A field with no real entry is None.
+
+    It also takes `index`, `window`, `clock`, `include_times`, `max_gap_s`, `max_skew_s`, `merge_splits`, `time_range`,
+    `on_error`, `limits` and `io_config`, as `read_samples` does.
+
+    Args:
+        paths: A file, folder, glob or URL, or a list of them; or a table of episodes.
+        fields: The name of each value, and what it holds.
+        rate_hz: Samples are at the multiples of `1 / rate_hz` from the epoch.
+        transform: Gets each sample, and returns what the dataset gives in its place.
+        sample_manifest: Only its samples are numbered.
+    """
+
+    def __init__(
+        self,
+        paths: Paths,
+        fields: Mapping[str, Field],
+        rate_hz: float | None = None,
+        *,
+        index: str | None = None,
+        window: WindowSpec | None = None,
+        transform: Transform | None = None,
+        sample_manifest: SampleManifest | None = None,
+        clock: str = "log",
+        include_times: bool = False,
+        max_gap_s: float | None = MAX_GAP_S,
+        max_skew_s: float = MAX_SKEW_S,
+        merge_splits: bool = False,
+        time_range: TimeRange | None = None,
+        on_error: str = "raise",
+        limits: Limits | None = None,
+        io_config: IOConfig | None = None,
+    ) -> None:
+        arguments = sampling(fields, rate_hz, index, window, clock, max_gap_s, max_skew_s)
+        options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, None, limits)
+        self._open(paths, arguments, options, include_times, transform, sample_manifest)
+        self._remote = self._source.remote
+
+    def __len__(self) -> int:
+        return len(self._source.index)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Iterable[int]) -> list[Any]:
+        """A batch, in the order asked for. Samples that lie close together are read and decoded in one pass."""
+        source, count = self._source, len(self)
+        wanted = [operator.index(one) for one in indices]
+        if outside := [one for one in wanted if not -count <= one < count]:
+            raise IndexError(f"There is no sample {outside[0]}: the dataset has {count}.")
+        numbers = np.array([one % count for one in wanted], np.int64)
+        order = np.argsort(numbers, kind="stable")
+        episodes, firsts = np.unique(source.index.episodes(numbers[order]), return_index=True)
+        clusters = [
+            (episode, samples[part])
+            for episode, samples in zip(episodes.tolist(), np.split(numbers[order], firsts[1:]), strict=False)
+            for part in source.clusters(source.index.times(episode, samples))
+        ]
+        painters = source.painters()
+        blocks = overlapped(lambda cluster: source.read(*cluster), clusters, self._remote)
+        samples = [sample for block in blocks for sample in block.drain(painters)]
+        batch = [samples[place] for place in np.argsort(order).tolist()]
+        return batch if self._transform is None else list(map(self._transform, batch))

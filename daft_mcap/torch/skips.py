@@ -1,0 +1,35 @@
+"""Drops the samples that lack a field, up to a limit."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from daft_mcap.errors import McapError
+from daft_mcap.torch.source import Sample, Source
+
+
+def complete(samples: Iterable[Sample], source: Source, most_in_a_row: int | None) -> Iterator[Sample]:
+    warner, names = source.catalog.options.settings.warner, list(source.sampler.fields)
+    in_a_row, by_field = 0, Counter[str]()
+    for sample in samples:
+        if not (missing := [name for name in names if sample[name] is None]):
+            in_a_row = 0
+            by_field.clear()
+            yield sample
+            continue
+        in_a_row += 1
+        by_field.update(missing)
+        for name in missing:
+            if warner.first("", f"skipped {name}"):
+                message = (
+                    f"the field {name!r} has no value at time {sample['time']}. All samples without it are skipped."
+                )
+                warner.emit(sample["path"], message, f"skipped {name}")
+        if most_in_a_row is not None and in_a_row > most_in_a_row:
+            counts = ", ".join(f"{name!r} in {count}" for name, count in by_field.most_common())
+            raise McapError(
+                f"{sample['path']}: {in_a_row} samples in a row lack a field, the last at time {sample['time']}: "
+                f"{counts}. That is over max_consecutive_skipped_samples ({most_in_a_row}). Check those fields' "
+                "topics and max_staleness_s, leave the samples out with a SampleManifest, or pass None for no limit."
+            )

@@ -1,0 +1,84 @@
+"""Turns the values of fields other than cameras into tensors."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+_PLAIN = {int: "int64", float: "float64", bool: "bool"}
+
+
+def tensor(values: Any) -> torch.Tensor:
+    """A copy, so that a transform may change it in place."""
+    return torch.from_numpy(np.array(values))
+
+
+@dataclass(frozen=True)
+class CustomValues:
+    """Numbers become tensors, of `dtype` and, where it is fixed, of `shape`. Other values stay as they are."""
+
+    name: str
+    dtype: np.dtype | None
+    shape: tuple[int, ...] | None = None
+
+    @staticmethod
+    def of(name: str, dtype: Any) -> CustomValues:
+        """From a `CustomField`'s `dtype`, however it was given."""
+        if hasattr(dtype, "to_arrow_dtype"):
+            return _of_daft(name, dtype)
+        if isinstance(dtype, pa.DataType):
+            shape = tuple(dtype.shape) if isinstance(dtype, pa.FixedShapeTensorType) else None
+            while hasattr(dtype, "value_type"):
+                dtype = dtype.value_type
+            numeric = pa.types.is_integer(dtype) or pa.types.is_floating(dtype) or pa.types.is_boolean(dtype)
+            return CustomValues(name, pa.array([], dtype).to_numpy(False).dtype if numeric else None, shape)
+        if dtype in (str, bytes, object, "str", "string"):
+            return CustomValues(name, None)
+        try:
+            if dtype is not None and (kind := np.dtype(_PLAIN.get(dtype, dtype))).kind in "biuf":
+                return CustomValues(name, kind)
+        except TypeError:
+            pass
+        raise TypeError(
+            f"The dtype of the field {name!r} must be a daft.DataType, an Arrow or NumPy type, or str, int, float, "
+            f"bool or bytes, not {dtype!r}."
+        )
+
+    def __call__(self, values: Any, axes: int) -> Any:
+        """Entries of differing shape give a list for each axis."""
+        if axes:
+            parts = [self(part, axes - 1) for part in values]
+            even = all(isinstance(part, torch.Tensor) and part.shape == parts[0].shape for part in parts)
+            return torch.stack(parts) if even else parts
+        if self.dtype is None:
+            return copy.deepcopy(values)
+        try:
+            given = np.asarray(values)
+            if given.dtype.kind not in "biuf":
+                raise ValueError(f"it is {values!r:.80}")
+            numbers = given.astype(self.dtype)
+            if self.dtype.kind != "f" and (numbers != given).any():
+                raise ValueError("it has a fraction, or is out of range")
+            return torch.from_numpy(numbers if self.shape is None else numbers.reshape(self.shape))
+        except ValueError as cause:
+            raise TypeError(
+                f"decode of the field {self.name!r} gave a value that is not of its dtype, {self.dtype}: {cause}"
+            ) from None
+
+
+def _of_daft(name: str, dtype: Any) -> CustomValues:
+    if dtype.is_image() or dtype.is_fixed_shape_image():
+        return CustomValues(name, np.dtype(np.uint8))
+    shape = tuple(dtype.shape) if dtype.is_fixed_shape_tensor() else None
+    while any(getattr(dtype, f"is_{kind}")() for kind in _DAFT_ARRAYS):
+        dtype = dtype.dtype
+    numeric = dtype.is_numeric() or dtype.is_boolean()
+    return CustomValues(name, CustomValues.of(name, dtype.to_arrow_dtype()).dtype if numeric else None, shape)
+
+
+_DAFT_ARRAYS = ("tensor", "fixed_shape_tensor", "embedding", "list", "fixed_size_list")
