@@ -42,8 +42,8 @@ def test_the_request_holds_the_task_four_frames_of_each_camera_and_the_schema():
         )
     assert row == CAPTION | {"summary": "wipe the table", "error": None}
     (request,) = server.requests
-    seen = [part.split(",")[0] if isinstance(part, str) else number_of(part) for part in request.parts[1:-2]]
-    assert seen == ['Camera "front"', 0, 10, 20, 30, 'Camera "wrist"', 0, 3, 6, 9, 'Camera "top"', 5]
+    seen = [part.split()[3] if isinstance(part, str) else number_of(part) for part in request.parts[1:-2]]
+    assert seen == ["front", 0, 10, 20, 30, "wrist", 0, 3, 6, 9, "top", 5]
     assert request.parts[-3].shape == (432, 768, 3)
     assert (request.path, request.body["model"], request.body["temperature"]) == ("/v1/chat/completions", "vlm", 0)
     assert request.body["response_format"]["type"] == "json_schema"

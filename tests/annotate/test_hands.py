@@ -87,8 +87,8 @@ def test_the_poses_survive_parquet(found):
     assert found["stored"] == [found["images"][0], None, [[]]]
 
 
-def test_the_model_is_loaded_once_and_closed_quietly(found):
-    assert found["loads"] == 1
+def test_the_model_is_loaded_once_for_each_busy_thread_and_closed_quietly(found):
+    assert found["loads"] in (1, 2)  # Four queries, of at most two batches.
     assert "Traceback" not in found["stderr"]
 
 

@@ -43,7 +43,7 @@ class LoadedModel:
         try:
             self.processor = transformers.AutoProcessor.from_pretrained(name)
             self.network = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=dtype).to(device)
-        except (OSError, ValueError, ImportError, torch.OutOfMemoryError) as error:
+        except Exception as error:  # Loading runs code of many libraries, whose errors share no class.
             raise McapError(
                 f"The caption model {name!r} cannot be loaded: {' '.join(str(error).split())[:500]} "
                 "Pass the Hub name or the folder of a vision-language model as model, or a server as base_url."

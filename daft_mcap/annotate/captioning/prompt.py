@@ -36,7 +36,7 @@ class Prompt:
         fields = _DEFAULT_FIELDS if self.schema is None else f"Answer in JSON that fits this schema: {self.schema}"
         parts: list[str | Image.Image] = [f"{fields}\n"]
         for name, frames in cameras.items():
-            parts.append(f'Camera "{name}", in time order:')
+            parts.append(f"Frames of the {name} camera, in time order:")
             parts.extend(_picture(frame) for frame in frames)
         if task:
             parts.append(f"Task: {task}\n")
