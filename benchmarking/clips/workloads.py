@@ -37,7 +37,7 @@ class Workload:
 WORKLOADS = {
     "jpeg": Workload("jpeg", (1024, 1280), 20, 105),
     "h264": Workload("h264", (720, 1280), 30, 105, bit_rate=4_000_000),
-    "episodes": Workload("h264", (480, 640), 30, 3.2, files=1000, bit_rate=1_500_000),
+    "episodes": Workload("h264", (480, 640), 30, 2, files=1000, bit_rate=1_500_000),
     "h264 x10": Workload("h264", (720, 1280), 30, 1050, bit_rate=4_000_000),
 }
 GOP = 30

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ CHUNK = np.dtype(
 )
 """`start` and `last` are log times, both inclusive. `size` is uncompressed; `position` is the sum of those before."""
 
-_TRAVELS_WHOLE = 2048
+_TRAVELS_WHOLE = 128
 _reopened: Recent[Recording] = Recent(4_000_000)
 
 
@@ -83,21 +83,33 @@ class Recording:
         return np.flatnonzero(holds[chunks["channel_set"]] & (chunks["start"] < end_ns) & (chunks["last"] >= start_ns))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A long recording has thousands of tasks. Each worker reads its summary once, so that no task carries it.
+        # A long recording has many tasks. Each worker reads its summary once, so that no task carries it.
         if len(self.chunks) > _TRAVELS_WHOLE and all(part.index.from_summary for part in self.parts):
-            return _reopen, (
-                Location(self.path, tuple(part.index.file for part in self.parts)),
-                self.key,
-                self.settings,
-            )
-        return Recording, tuple(vars(self).values())
+            files = tuple(part.index.file for part in self.parts)
+            return _Unopened, (Location(self.path, files), self.key, self.settings)
+        return Recording, tuple(getattr(self, field.name) for field in fields(Recording))
 
 
-def _reopen(location: Location, key: tuple[str, bytes, str], settings: Settings) -> Recording:
-    if (recording := _reopened.get((key, settings))) is None:
-        recording = open_recording(location, settings)
-        _reopened.put((key, settings), recording, len(recording.chunks))
-    return recording
+class _Unopened(Recording):
+    """Becomes its recording when first used. Ray's scheduler unpickles every task of a job, and uses none."""
+
+    def __init__(self, location: Location, key: tuple[str, bytes, str], settings: Settings) -> None:
+        vars(self).update(_recipe=(location, key, settings), path=location.path, digest=key[1], settings=settings)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in Recording.__dataclass_fields__:
+            raise AttributeError(name)
+        location, key, settings = self._recipe
+        if (recording := _reopened.get((key, settings))) is None:
+            # Skipping a split that planning could read would renumber the chunks.
+            recording = replace(open_recording(location, replace(settings, skip_errors=False)), settings=settings)
+            _reopened.put((key, settings), recording, len(recording.chunks))
+        vars(self).update(vars(recording))
+        object.__setattr__(self, "__class__", Recording)
+        return vars(self)[name]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Unopened, self._recipe
 
 
 def open_recording(location: Location, settings: Settings) -> Recording:

@@ -17,8 +17,8 @@ from daft_mcap.dataframe.pruning import columns_of, keep_rows, matching_episodes
 from daft_mcap.errors import format_bytes
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.execute import read_pieces
-from daft_mcap.scan.plan import MAX_TASK_BYTES, Plan, Task
-from daft_mcap.scan.rows import Batch, RowSource
+from daft_mcap.scan.plan import Plan, Task
+from daft_mcap.scan.rows import MAX_TASK_BYTES, Batch, RowSource
 from daft_mcap.timeline.spans import ALWAYS, Spans
 
 _SMALL_LIMIT_BYTES = 512 << 20

@@ -15,7 +15,7 @@ from daft_mcap.doctor.cameras import CameraTally
 from daft_mcap.doctor.report import CameraReport, Finding, RecordingReport, Span, TopicReport
 from daft_mcap.errors import McapError, Warner
 from daft_mcap.scan.inventory import topics_of
-from daft_mcap.scan.plan import MAX_TASK_BYTES
+from daft_mcap.scan.rows import MAX_TASK_BYTES
 from daft_mcap.timeline.tasks import cut_points
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.video.camera import Camera

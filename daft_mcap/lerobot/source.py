@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,6 +22,7 @@ from daft_mcap.lerobot.parts import Part, find_parts
 from daft_mcap.lerobot.rows import Rows
 from daft_mcap.scan.batches import batch_rows
 from daft_mcap.scan.opening import overlapped
+from daft_mcap.video.reels import share_decoding
 from daft_mcap.video.track import Cut
 
 _TASK_BYTES = 8 << 20
@@ -190,21 +191,22 @@ class _Task(DataSourceTask):
         cuts = overlapped(
             lambda camera: video_cuts(files, part.episodes, camera, table, self.resize), videos, files.folder.remote
         )
+        batches = list(_split(table.num_rows, cuts))
         columns = {name: Series.from_arrow(table[name], name) for name in self.columns}
         for camera in self.cameras:
             name = encoded_column(camera)
             columns[name] = (
-                Series.from_pylist(cuts[videos.index(camera)], name, pyobj="force")
+                Series.from_pylist(share_decoding(cuts[videos.index(camera)], batches), name, pyobj="force")
                 if camera in videos
                 else Series.from_arrow(stored_pictures(files, table[camera]), name)
             )
         batch = RecordBatch.from_pydict(columns)
         if not self.cameras:
             return [batch]
-        return [batch.slice(rows.start, rows.stop) for rows in _split(table.num_rows, cuts)]
+        return [batch.slice(rows.start, rows.stop) for rows in batches]
 
 
-def _split(count: int, cameras: list[list[Cut]]) -> Iterator[slice]:
+def _split(count: int, cameras: list[list[Cut]]) -> Iterable[slice]:
     if not cameras:
         return (slice(row, min(row + _STORED_BATCH_ROWS, count)) for row in range(0, count, _STORED_BATCH_ROWS))
-    return batch_rows([sum(3 * math.prod(cut.size) for cut in row) for row in zip(*cameras, strict=True)], cameras)
+    return batch_rows([sum(3 * math.prod(cut.size) for cut in row) for row in zip(*cameras, strict=True)])

@@ -16,7 +16,6 @@ from daft_mcap.samples.bound import Bound, timing_identity
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Entries, Found, any_in_row
 from daft_mcap.samples.fields import VideoField
-from daft_mcap.samples.reels import SharedCut, reels_for, render_shared
 from daft_mcap.samples.search import Reach
 from daft_mcap.samples.streams import packet_stamps
 from daft_mcap.samples.survey import Survey
@@ -26,7 +25,8 @@ from daft_mcap.timeline.units import SECOND, duration_ns
 from daft_mcap.video.camera import Camera, camera_channels, camera_kind
 from daft_mcap.video.envelopes import is_camera
 from daft_mcap.video.options import Framing
-from daft_mcap.video.render import frame_shape
+from daft_mcap.video.reels import SharedCut, reels_for
+from daft_mcap.video.render import frame_shape, render
 from daft_mcap.video.track import Cut, Track
 
 _FIRST_LOOK_NS = SECOND // 2
@@ -80,7 +80,7 @@ class Pictures:
 def develop(cuts: Sequence[Cut | None], entries: int, framing: Framing, dtype: str) -> Pictures:
     """Decodes rows of so many `entries` each. An entry with no picture repeats the row's last real one."""
     rows = [row for row, cut in enumerate(cuts) if cut is not None]
-    rendered = render_shared([cut for cut in cuts if cut is not None], framing, dtype)
+    rendered = render([cut for cut in cuts if cut is not None], framing, dtype)
     mask = np.zeros((len(cuts), entries), bool)
     mask[rows] = np.reshape(rendered.decoded, (len(rows), entries))
     present, shown = any_in_row(mask), hold(mask)

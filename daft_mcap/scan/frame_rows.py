@@ -11,7 +11,8 @@ from daft_mcap.errors import McapError, format_bytes
 from daft_mcap.scan.batches import batch_rows
 from daft_mcap.scan.cameras import Cameras, cut_column
 from daft_mcap.scan.message_rows import MessageRows
-from daft_mcap.scan.rows import Batch, Piece
+from daft_mcap.scan.rows import MAX_TASK_BYTES, Batch, Piece
+from daft_mcap.video.reels import share_decoding
 from daft_mcap.video.render import image_cut
 from daft_mcap.video.track import Cut, Track
 
@@ -25,6 +26,7 @@ class FrameRows(MessageRows):
         self.columns = {**self.columns, FRAME_CUT: None}
         self.identity["video"] = cameras.plan.identity
         self.min_span_ns = cameras.min_span_ns
+        self.default_task_bytes = MAX_TASK_BYTES
 
     def read(self, piece: Piece, reader: Reader, columns: Collection[str]) -> Iterator[Batch]:
         messages, recording, plan = self.messages(piece, reader), reader.recording, self._cameras.plan
@@ -54,9 +56,9 @@ class FrameRows(MessageRows):
                 f"{recording.path}: a frame would take {format_bytes(max(sizes))}, over max_row_bytes "
                 f"({format_bytes(self.max_row_bytes)}). Pass resize=, or raise the limit."
             )
-        tracks = dict.fromkeys(cut.track for cut in cuts if cut)
-        by_camera = [[cut if cut and cut.track is track else None for cut in cuts] for track in tracks]
-        for part in batch_rows(sizes, by_camera):
+        batches = batch_rows(sizes)
+        cuts = share_decoding(cuts, batches)
+        for part in batches:
             yield Batch(len(cuts[part]), {**self.arrays(messages[part], piece.episode, columns), FRAME_CUT: cuts[part]})
 
     def _shown(self, track: Track) -> np.ndarray:

@@ -20,6 +20,9 @@ _GUESSED_MESSAGE_BYTES = 1024
 class PerMessage(RowSource):
     """The planning that all sources with a row per message share."""
 
+    # Nothing is wasted at a task's edges, and small ones reuse memory that large ones would have to fault in.
+    default_task_bytes = 4 << 20
+
     def __init__(self, topics: Sequence[str]) -> None:
         self.topics = frozenset(topics)
         self.time_columns = {"log_time": 0}

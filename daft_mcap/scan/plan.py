@@ -8,12 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from daft_mcap.scan.episodes import Episode
-from daft_mcap.scan.rows import Piece, RowSource
+from daft_mcap.scan.rows import MAX_TASK_BYTES, Piece, RowSource
 from daft_mcap.timeline.spans import ALWAYS, Spans, intersection
 from daft_mcap.timeline.tasks import cut_points
 from daft_mcap.timeline.units import FOREVER
 
-MAX_TASK_BYTES = 32 << 20
 _MIN_TASK_BYTES = 1 << 20
 _TASKS_PER_CORE = 4
 _PIECES_PER_TASK = 64
@@ -46,7 +45,7 @@ class Plan:
 
     def tasks(self, task_bytes: int | None, times: Spans = ALWAYS, at_most: int = MAX_TASK_BYTES) -> list[Task]:
         """In file order, then time. Long episodes are split, and short ones share a task."""
-        largest = (task_bytes or at_most) / self._source.growth
+        largest = (task_bytes or min(at_most, self._source.default_task_bytes)) / self._source.growth
         even_share = max(self.size / (cores() * _TASKS_PER_CORE), _MIN_TASK_BYTES)
         usual = largest if task_bytes else min(largest, even_share)
         tasks: list[Task] = []

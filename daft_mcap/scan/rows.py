@@ -11,6 +11,8 @@ import pyarrow as pa
 from daft_mcap.container import Reader, Recording
 from daft_mcap.scan.episodes import Episode
 
+MAX_TASK_BYTES = 32 << 20
+
 
 @dataclass(frozen=True, slots=True)
 class Piece:
@@ -39,6 +41,7 @@ class RowSource(ABC):
     """The columns that are a row's time plus a constant. Filters on them prune the plan."""
     growth: float = 1
     """The bytes of rows that a byte of chunks turns into, before any decoding, where that is over 1."""
+    default_task_bytes: int = MAX_TASK_BYTES
     min_span_ns: int = 0
     """A task shorter than this wastes work at its edges, so it is not made merely to occupy cores."""
 

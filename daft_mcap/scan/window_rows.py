@@ -18,6 +18,7 @@ from daft_mcap.scan.message_rows import MESSAGE_COLUMNS, message_column
 from daft_mcap.scan.rows import Batch, Piece, RowSource
 from daft_mcap.timeline.units import FOREVER, SECOND
 from daft_mcap.timeline.windows import Grid, WindowSpec
+from daft_mcap.video.reels import share_decoding
 from daft_mcap.video.render import frame_shape
 from daft_mcap.video.track import Cut
 
@@ -112,12 +113,14 @@ class WindowRows(RowSource):
         )
         self._guard(recording, starts, sizes)
 
-        for rows in batch_rows(sizes.tolist(), list(cuts.values())):
+        batches = batch_rows(sizes.tolist())
+        shared = {topic: share_decoding(own, batches) for topic, own in cuts.items()}
+        for rows in batches:
             arrays = _lists(messages, firsts[rows], stops[rows], recording, columns)
             arrays["window_start"], arrays["window_end"] = pa.array(starts[rows]), pa.array(starts[rows] + grid.length)
             if "row_id" in columns:
                 arrays["row_id"] = self._ids(episode, starts[rows].tolist(), grid.length)
-            yield Batch(len(starts[rows]), arrays | {cut_column(topic): cuts[topic][rows] for topic in decoded})
+            yield Batch(len(starts[rows]), arrays | {cut_column(topic): shared[topic][rows] for topic in decoded})
 
     def _cuts(self, topic: str, reader: Reader, begins: np.ndarray, ends: np.ndarray) -> list[Cut]:
         assert self._cameras is not None

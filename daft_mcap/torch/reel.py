@@ -13,7 +13,7 @@ from daft_mcap.timeline.matching import hold
 from daft_mcap.torch.painters import Painter
 from daft_mcap.video.bitstream import stills
 from daft_mcap.video.decoder import Decoded, decode
-from daft_mcap.video.render import _check as check_picture
+from daft_mcap.video.draw import check_picture
 from daft_mcap.video.track import Track, warn_of_damage
 from daft_mcap.work import count
 

@@ -7,15 +7,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import av
 import numpy as np
 
-from daft_mcap.errors import McapError
 from daft_mcap.video.decoder import decode
+from daft_mcap.video.draw import draw_frame
 from daft_mcap.video.options import Framing
+from daft_mcap.video.reels import Reel, SharedCut
 from daft_mcap.video.scaler import Scaler
-from daft_mcap.video.track import Cut, Track, reload_track, warn_of_damage
-from daft_mcap.work import count
+from daft_mcap.video.track import Cut, Track, reload_track
+
+_Targets = dict[int, list[tuple[int, tuple[int, ...]]]]
+"""For each frame, the rows and entries that want it."""
 
 
 @dataclass(frozen=True)
@@ -49,48 +51,31 @@ def render(cuts: Sequence[Cut], framing: Framing, dtype: str = "uint8") -> Rende
     decoded = [np.zeros(cut.frames.shape, bool) for cut in cuts]
     times = [np.zeros(cut.frames.shape, np.int64) for cut in cuts]
 
-    by_track: dict[Track | bytes, dict[int, list[tuple[int, tuple[int, ...]]]]] = defaultdict(lambda: defaultdict(list))
+    sources: dict[Reel | Track | bytes, _Targets] = defaultdict(lambda: defaultdict(list))
     for row, cut in enumerate(cuts):
+        reels = cut.reels if isinstance(cut, SharedCut) else {}
         for entry, frame in zip(np.ndindex(cut.frames.shape), cut.frames.ravel().tolist(), strict=True):
             if frame >= 0:
-                by_track[cut.track][frame].append((row, entry))
+                sources[reels.get(frame, cut.track)][frame].append((row, entry))
     scaler = Scaler()
-    for known, targets in by_track.items():
-        track = reload_track(known) if isinstance(known, bytes) else known
-        for frame, picture in decode(track, list(targets), framing):
-            (row, entry), *others = targets[frame]
-            out, header = clips[row][entry], track.picture(frame).header
-            assert header is not None
-            # Only a JPEG is decoded at another size than its own, and only for `resize`.
-            size = picture.shape if isinstance(picture, np.ndarray) else (picture.height, picture.width)
-            placement = framing.place(header.size if framing.resize else size)
-            _check(track, frame, header.dtype, dtype, placement.frame, out.shape[:2])
-            try:
-                scaler.draw(picture, placement, out)
-            except av.FFmpegError as error:
-                warn_of_damage(track.source, track.picture(frame).packet, f"its pixels cannot be converted ({error})")
-                continue
-            count("frames")
-            for row, entry in others:
-                clips[row][entry] = out
+    # Reels come last, and the latest first: the batch before this one is likely to be at work on the earliest.
+    for source in sorted(reversed(sources), key=lambda source: isinstance(source, Reel)):
+        targets = sources[source]
+        outs = {frame: clips[row][entry] for frame, ((row, entry), *_) in targets.items()}
+        track = (
+            source.track if isinstance(source, Reel) else reload_track(source) if isinstance(source, bytes) else source
+        )
+        drawn = source.fill(outs, framing) if isinstance(source, Reel) else set()
+        # What a reel no longer has, as when a batch is run a second time, is decoded afresh.
+        for frame, picture in decode(track, list(outs.keys() - drawn), framing):
+            if draw_frame(track, frame, picture, framing, scaler, outs[frame]):
+                drawn.add(frame)
+        for frame in drawn:
+            for row, entry in targets[frame][1:]:
+                clips[row][entry] = outs[frame]
             for row, entry in targets[frame]:
                 decoded[row][entry], times[row][entry] = True, track.times[frame]
     return Rendered(flat, clips, decoded, times)
-
-
-def _check(track: Track, frame: int, found: str, dtype: str, size: tuple[int, ...], expected: tuple[int, ...]) -> None:
-    if found == dtype and size == expected:
-        return
-    where = f"{track.source.path}: {track.source.topic}"
-    if found != dtype:
-        raise McapError(
-            f"{where} has {found} pictures at log time {track.times[frame]}, but the column holds {dtype}. Read "
-            f'colour and each type of depth in a call of its own; decode_clip takes dtype="{found}".'
-        )
-    raise McapError(
-        f"{where} changes size from {expected[0]}×{expected[1]} to {size[0]}×{size[1]}, as at log time "
-        f"{track.times[frame]}. Pass resize=({expected[0]}, {expected[1]}), or another size, to read it."
-    )
 
 
 def render_clips(cuts: Sequence[Cut], framing: Framing, dtype: str) -> tuple[np.ndarray, list[Clip]]:

@@ -100,7 +100,7 @@ def test_each_window_comes_out_once_with_its_own_messages(
 def test_no_column_depends_on_tasks_or_batches(recording, window, video, task_bytes, batch_bytes):
     expected = dm.read(recording, None, window, video).to_pylist()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(batches, "_MOST_BYTES", batch_bytes)
+        patch.setattr(batches, "_BATCH_BYTES", batch_bytes)
         assert same(dm.read(recording, None, window, video, task_bytes=task_bytes).to_pylist(), expected)
         assert same(list(dm.iter_windows(recording, None, window, video, task_bytes=task_bytes)), expected)
 
