@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -28,3 +29,12 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip(f"real data is absent from {folder}; set DAFT_MCAP_DATA")
     return folder
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI has every program and all the data, so a skip there is a fault, unless it is for a GPU."""
+    report = yield
+    if os.environ.get("CI") and report.skipped and not re.search("GPU|CUDA", str(report.longrepr)):
+        report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
+    return report
