@@ -59,7 +59,8 @@ def render(cuts: Sequence[Cut], framing: Framing, dtype: str = "uint8") -> Rende
                 sources[reels.get(frame, cut.track)][frame].append((row, entry))
     scaler = Scaler()
     # Reels come last, and the latest first: the batch before this one is likely to be at work on the earliest.
-    for source in sorted(reversed(sources), key=lambda source: isinstance(source, Reel)):
+    own = [source for source in sources if not isinstance(source, Reel)]
+    for source in [*own, *(source for source in reversed(sources) if isinstance(source, Reel))]:
         targets = sources[source]
         outs = {frame: clips[row][entry] for frame, ((row, entry), *_) in targets.items()}
         track = (
