@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import json
 import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from daft_mcap.cli.job.config import _check_keys, _Reader
+from daft_mcap.cli.job.config import Reader, check_keys
 from daft_mcap.cli.job.topics import find_cameras
 from daft_mcap.container import Recording, metadata_records
 from daft_mcap.errors import McapError
 from daft_mcap.lerobot.topics import METADATA, METADATA_FORMAT
 from daft_mcap.samples.fields import CustomField, Field
 from daft_mcap.scan.episodes import Catalog
-from daft_mcap.storage import StorageOptions, open_file
 
 Document = dict[str, dict[str, Any]]
 
@@ -30,15 +28,6 @@ _COMMANDS = {
 }
 _IS_COMMAND = re.compile(r"command|cmd|action|target|goal|desired|setpoint|leader|trajectory")
 _TEXT_KEYS = ("task", "instruction", "text", "data", "message", "value", "values")
-
-
-def read_toml(location: str, storage: StorageOptions) -> tuple[str, Document]:
-    file = open_file(location, storage)
-    data = bytes(file.read(0, file.size))
-    try:
-        return file.path, tomllib.loads(data.decode(json.detect_encoding(data)))
-    except ValueError as error:
-        raise McapError(f"{file.path}: this is not valid TOML in UTF-8: {error}.") from None
 
 
 def text_of(message: Any) -> str | None:
@@ -99,13 +88,13 @@ def as_toml(document: Document) -> str:
 
 
 def to_fields(path: str, document: Document, resize: list[int] | None) -> dict[str, Field]:
-    reader = _Reader(path)
+    reader = Reader(path)
     with reader.checking(""):
-        _check_keys(document, _TABLES)
+        check_keys(document, _TABLES)
     fields: dict[str, Field] = {}
     for table, entries in document.items():
         with reader.checking(table):
-            _check_keys(entries, None)
+            check_keys(entries, None)
         for name, given in _undotted(entries):
             where = f"{table}.{name}"
             if name in fields:

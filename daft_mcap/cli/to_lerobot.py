@@ -37,10 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     os.environ.setdefault("DAFT_PROGRESS_BAR", "0")
-    from daft_mcap.cli.job.config import load_config
+    from daft_mcap.cli.job.config import load_config, read_toml
     from daft_mcap.cli.job.plan import EXTRAS, open_episodes
-    from daft_mcap.cli.job.run import _join_cluster
-    from daft_mcap.cli.lerobot_fields import as_toml, origin_of, propose, read_toml, text_of, to_fields
+    from daft_mcap.cli.job.run import join_cluster
+    from daft_mcap.cli.lerobot_fields import as_toml, origin_of, propose, text_of, to_fields
     from daft_mcap.errors import McapError
     from daft_mcap.io_config import storage_options
     from daft_mcap.lerobot.topics import TASK_TOPIC
@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
     storage = storage_options(None)
     source, document = read_toml(arguments.config, storage) if arguments.config else ("", {})
     if arguments.ray:
-        _join_cluster(arguments.ray)
+        join_cluster(arguments.ray)
     options = scan_options(storage, arguments.merge_splits, on_error=arguments.on_error)
     catalog = open_episodes(arguments.inputs, replace(load_config(None, storage), scan=options))
     if catalog.columns is not None:

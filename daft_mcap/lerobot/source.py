@@ -149,6 +149,8 @@ class _Task(DataSourceTask):
         return _schema(self.rows, self.columns, self.cameras)
 
     async def read(self) -> AsyncIterator[RecordBatch]:
+        # Daft can lose an error that comes before a task's first batch, and end the query as if all were well.
+        yield RecordBatch.empty(self.schema)
         # Every task's coroutine runs on one thread, so the work is done on another.
         batches = self._batches()
         while (batch := await asyncio.to_thread(next, batches, None)) is not None:

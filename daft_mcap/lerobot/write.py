@@ -14,6 +14,8 @@ import numpy as np
 import pyarrow as pa
 from daft import DataFrame
 
+from daft_mcap.container import Messages, Reader
+from daft_mcap.dataframe.udf_arguments import check_number
 from daft_mcap.errors import McapError
 from daft_mcap.export.job import Job, refuse_changes, write_job
 from daft_mcap.export.lock import STATE
@@ -45,6 +47,7 @@ if TYPE_CHECKING:
 _WRITER = "write_lerobot"
 _SUMMARY = f"{STATE}/summary.json"
 _MOST_FPS = 1000
+_TIMED_MESSAGES = 100
 
 
 def write_lerobot(
@@ -100,11 +103,11 @@ def write_lerobot(
         A row for each episode: `episode_index`, `path`, `start_time` (of frame 0, in the recording), `length`, `task`,
         `trimmed_ticks`, and `repeated_frames` (pictures that repeat the one before, over all cameras).
     """
-    sampling(fields, 1 if fps is None else fps, None, None, clock, max_gap_s, max_skew_s)
+    sampling(fields, 1, None, None, clock, max_gap_s, max_skew_s)
     features, encoding = keyed(fields), Encoding(codec, crf, gop)
     check_task(task, task_key)
-    if fps is not None and not 1 / _MOST_FPS <= fps <= _MOST_FPS:
-        raise ValueError(f"fps must be between {1 / _MOST_FPS} and {_MOST_FPS}, not {fps!r}.")
+    if fps is not None:
+        check_number("fps", fps, 1 / _MOST_FPS, _MOST_FPS)
     if not isinstance(robot_type, str | None):
         raise TypeError(f"robot_type must be text, not {robot_type!r}.")
     options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, None, limits)
@@ -143,8 +146,13 @@ def usual_fps(catalog: Catalog, fields: Mapping[str, Field]) -> int:
     field = next((one for one in fields.values() if isinstance(one, VideoField)), next(iter(fields.values())))
     survey = Survey(catalog)
     topic = survey.topic(vars(field.fields[0] if isinstance(field, ConcatField) else field)["topic"])
-    for _, messages in survey.samples(topic):
-        if len(steps := np.diff(np.unique(messages.log_time))):
+    for recording in survey.holders(topic):
+        ids, times = recording.channel_ids([topic]), np.empty(0, np.int64)
+        for chunk in recording.chunks_with(ids, recording.start_ns, recording.end_ns)[:, None]:
+            times = np.union1d(times, Messages.join(Reader(recording).load(chunk)).on(ids).log_time)
+            if len(times) > _TIMED_MESSAGES:
+                break
+        if len(steps := np.diff(times)):
             # Jitter cancels out in a mean, and dropouts must not count in it.
             return int(np.clip(round(SECOND / steps[steps < 1.5 * np.quantile(steps, 0.75)].mean()), 1, _MOST_FPS))
     raise ValueError(f"{topic} has too few messages to tell its rate. Give fps.")

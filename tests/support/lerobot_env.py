@@ -21,7 +21,7 @@ _PROJECT = Path(__file__).parents[2]
 _HOME = _PROJECT / ".cache" / "lerobot-env"
 _OUR_AV = _HOME / "daft-mcap-av"
 _CONDA = ["python=3.12", "pytorch=2.10=cpu*", "torchvision=*=cpu*", "torchcodec=*=cpu*", "uv"]
-_PYPI = ["lerobot[dataset]==0.7.1", "torchdata"]
+_PYPI = ["lerobot[dataset]==0.7.1", "torchdata", "foxglove-schemas-protobuf"]
 _BRIDGE = "import av, types; av.option = types.SimpleNamespace(Option=object)"
 """`lerobot` names this module, which `av` no longer has, in an annotation that every import of it evaluates."""
 

@@ -1,0 +1,36 @@
+"""Recordings in which every frame, state and command follows from one number, for conversion to LeRobot."""
+
+import numpy as np
+
+import daft_mcap as dm
+from tests.support.pictures import numbered
+from tests.support.recordings import SECOND, T0, video_topic, write
+from tests.support.robot_topics import joints
+
+JOINTS = ("waist", "elbow", "grip")
+FIELDS = {
+    "front": dm.VideoField("/camera"),
+    "state": dm.NumericField("/joint_states", "position"),
+    "actions": dm.NumericField("/joint_commands", "position"),
+}
+
+
+def tick(number):
+    return T0 + number * SECOND // 30
+
+
+def state_of(number):
+    return np.float32([np.sin(number / 5), number / 7, number % 2])
+
+
+def joint_topic(name, ticks, first=0, sign=1):
+    return joints(name, [(tick(n), dict(zip(JOINTS, sign * state_of(first + n), strict=True))) for n in ticks])
+
+
+def write_episode(path, first=0, length=12, *others, frames=None, states=None, codec="h264", size=(64, 96), **options):
+    """At tick `n` the number is `first + n`, and the command is minus the state. `frames` and `states` list ticks."""
+    packets = numbered(codec, length, gop=1 if frames is not None else 10, size=size, first=first)
+    camera = video_topic([(tick(n), data) for n, data in packets if frames is None or n in frames])
+    state = joint_topic("/joint_states", range(length) if states is None else states, first)
+    path.parent.mkdir(exist_ok=True)
+    return write(path, camera, state, joint_topic("/joint_commands", range(length), first, -1), *others, **options)

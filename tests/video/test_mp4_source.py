@@ -1,0 +1,150 @@
+import io
+import pickle
+import struct
+
+import av
+import numpy as np
+import pytest
+
+from daft_mcap import Limits, McapError
+from daft_mcap.errors import Warner
+from daft_mcap.storage import StorageOptions, open_file
+from daft_mcap.video.mp4 import Mp4Video
+from daft_mcap.video.options import Framing
+from daft_mcap.video.render import render_images
+from daft_mcap.work import measure
+from tests.support.lerobot_sets import ENCODERS, numbered_mp4, plain_frames
+from tests.support.pictures import numbers_of, picture
+from tests.support.web_server import WebServer
+
+
+def source(path, limits=None):
+    return Mp4Video(open_file(str(path), StorageOptions()), "camera", Warner(), limits or Limits())
+
+
+def saved(tmp_path, data):
+    (tmp_path / "video.mp4").write_bytes(data)
+    return tmp_path / "video.mp4"
+
+
+def shown(video, places):
+    return render_images(video.cuts(video.index.shown[places], None), Framing())[1]
+
+
+def assert_plays_like_ffmpeg(path):
+    video, plain = source(path), plain_frames(path)
+    assert video.index.shown_times / 1e9 == pytest.approx(list(plain), abs=1e-6)
+    frames, count = list(plain.values()), len(plain)
+    scattered = np.random.default_rng(0).permutation(count)[:7]
+    for places in (np.arange(count), scattered, *np.arange(min(count, 20))[:, None]):
+        assert np.array_equal(shown(video, places), [frames[place] for place in places])
+    return frames
+
+
+@pytest.mark.parametrize("codec", ENCODERS)
+def test_any_frame_equals_a_plain_decode(tmp_path, codec):
+    assert numbers_of(assert_plays_like_ffmpeg(saved(tmp_path, numbered_mp4(30, 0, codec, 8)))) == list(range(30))
+
+
+@pytest.mark.parametrize("codec", ["h264", "h264 with B-frames", "av1"])
+def test_frames_before_time_zero_are_decoded_but_not_shown(tmp_path, codec):
+    frames = assert_plays_like_ffmpeg(saved(tmp_path, numbered_mp4(20, 0, codec, 8, first_pts=-3)))
+    assert numbers_of(frames) == list(range(3, 20))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"first_pts": 6},
+        {"use_editlist": "0"},
+        {"movflags": "faststart+negative_cts_offsets"},
+        {"movflags": "frag_keyframe+empty_moov"},
+        {"video_track_timescale": "90000"},
+    ],
+    ids=str,
+)
+def test_every_layout_of_the_file_plays_as_in_ffmpeg(tmp_path, options):
+    assert_plays_like_ffmpeg(saved(tmp_path, numbered_mp4(20, 0, "h264 with B-frames", 8, **options)))
+
+
+def test_an_edit_that_starts_inside_a_frame_and_ends_early_plays_as_in_ffmpeg(tmp_path):
+    data = bytearray(numbered_mp4(20, 0, "h264", 8))
+    struct.pack_into(">Ii", data, data.index(b"elst") + 12, 300, 512 * 4 + 100)
+    assert numbers_of(assert_plays_like_ffmpeg(saved(tmp_path, data))) == list(range(5, 14))
+
+
+def test_sound_between_the_pictures_is_passed_over(tmp_path):
+    with av.open(file := io.BytesIO(), "w", format="mp4") as container:
+        sound, video = container.add_stream("aac", 32000, layout="mono"), container.add_stream("mpeg4", 30)
+        video.height, video.width, video.bit_rate = 64, 96, 2_000_000
+        for number in range(20):
+            noise = av.AudioFrame.from_ndarray(np.ones((1, 1024), np.float32), "fltp", "mono")
+            noise.sample_rate, noise.pts = 32000, 1024 * number
+            container.mux([*sound.encode(noise), *video.encode(av.VideoFrame.from_ndarray(picture(number), "rgb24"))])
+        container.mux([*sound.encode(), *video.encode()])
+    assert numbers_of(assert_plays_like_ffmpeg(saved(tmp_path, file.getvalue()))) == list(range(20))
+
+
+@pytest.mark.parametrize("name", ["bottles_h264_bframes.mp4", "umi_gripper_fisheye_h264_444.mp4"])
+def test_real_footage_equals_a_plain_decode(shared_data, name):
+    video, wanted = source(shared_data / "footage" / name), [0, 1, 17, 40]
+    with av.open(video.path) as container:
+        plain = [
+            frame.to_ndarray(format="rgb24")
+            for n, frame in zip(range(41), container.decode(video=0), strict=False)
+            if n in wanted
+        ]
+    assert np.array_equal(shown(video, wanted), plain)
+
+
+def test_a_cluster_costs_one_seek_and_a_far_target_only_its_own_gop(tmp_path):
+    data = numbered_mp4(400, 0, "h264", 10, movflags="faststart")
+    saved(tmp_path, data)
+    with WebServer(tmp_path) as server, measure() as work:
+        video = source(f"{server.url}/video.mp4")
+        assert numbers_of(shown(video, [*range(5, 25), 392])) == [*range(5, 25), 392]
+        assert numbers_of(shown(video, [1])) == [1]
+    assert (work["seeks"], work["packets"]) == (3, 25 + 3 + 2)
+    assert len(server.requests) == 1 + 3
+    assert sum(request.sent for request in server.requests[1:]) < len(data) / 8
+
+
+def test_a_cut_decodes_in_another_process(tmp_path):
+    video = source(saved(tmp_path, numbered_mp4(30, 0, "h264 with open GOPs", 8)))
+    cuts = pickle.loads(pickle.dumps(video.cuts(video.index.shown[[29, 7, 15]], None)))
+    assert numbers_of(render_images(cuts, Framing())[1]) == [29, 7, 15]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda data: b"", "not an MP4"),
+        (lambda data: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (lambda data: data[: data.index(b"moov") - 4], "no index"),
+        (lambda data: data.replace(b"avc1\0", b"apch\0"), "'apch'.* not supported"),
+        (lambda data: data.replace(b"stco", b"none"), "index is damaged"),
+    ],
+)
+def test_a_file_that_cannot_be_read_says_why(tmp_path, spoil, cause):
+    with pytest.raises(McapError, match=f"video.mp4: .*{cause}"):
+        shown(source(saved(tmp_path, spoil(numbered_mp4(8)))), [0])
+
+
+def test_a_picture_over_the_limit_is_refused(tmp_path):
+    with pytest.raises(McapError, match="max_picture_pixels"):
+        shown(source(saved(tmp_path, numbered_mp4(8)), Limits(max_picture_pixels=100)), [0])
+
+
+@pytest.mark.filterwarnings("ignore::daft_mcap.McapWarning")
+def test_a_damaged_index_gives_only_our_errors(tmp_path):
+    data, random, refused = numbered_mp4(20, 0, "h264 with B-frames", 8), np.random.default_rng(0), 0
+    for _ in range(400):
+        spoilt = bytearray(data)
+        for at in random.integers(data.index(b"moov"), len(data), 3):
+            spoilt[at] = random.choice([0, 1, 127, 255])
+        video = source(saved(tmp_path, spoilt))
+        try:
+            video.cuts(video.index.shown[::3], None)
+        except McapError:
+            refused += 1
+    assert 0 < refused < 400
