@@ -37,6 +37,7 @@ offsets_s = [0, 0.02, 0.04, 0.06, 0.08]
 _MODELS = {
     "caption": """
 [caption]
+# This model is small enough for a CPU, and writes poor captions. Remove the line to use the default model.
 model = "HuggingFaceTB/SmolVLM-256M-Instruct"
 cameras = ["front"]
 frames_per_camera = 2
@@ -83,6 +84,8 @@ def run(arguments: argparse.Namespace) -> int:
     command = ["daft-mcap", "prepare", str(manifest), "--out", str(shards), "--config", str(config)]
     print(f"Running: {shlex.join(command)}", file=sys.stderr)
     run_job([str(manifest)], str(shards), str(config))
+    if arguments.caption:
+        print(f"The demo's tiny model only shows that captioning runs. For good captions, see {config}.")
     return 0
 
 

@@ -55,17 +55,20 @@ def refuse_changes(folder: Folder, earlier: Job, job: Job) -> None:
         raise OptionsChangedError(
             f"{folder.path}: the folder was made by {earlier.writer}, not {job.writer}. Choose another folder."
         )
-    now = json.loads(json.dumps(job.options))
-    changes = [
-        f"{name} was {_shown(earlier.options.get(name))} and is now {_shown(now.get(name))}"
-        for name in sorted({*earlier.options, *now})
-        if earlier.options.get(name) != now.get(name)
-    ]
-    if changes:
+    if changes := changed_options(earlier, job):
         raise OptionsChangedError(
             f"{folder.path}: the folder holds work done with other options: {'; '.join(changes)}. "
             "Go back to those, or choose another folder."
         )
+
+
+def changed_options(earlier: Job, job: Job) -> list[str]:
+    now = json.loads(json.dumps(job.options))
+    return [
+        f"{name} was {_shown(earlier.options.get(name))} and is now {_shown(now.get(name))}"
+        for name in sorted({*earlier.options, *now})
+        if earlier.options.get(name) != now.get(name)
+    ]
 
 
 def _shown(value: Any) -> str:

@@ -66,6 +66,10 @@ class Ledger:
         """One list for each run that reached its end."""
         self._append(self._failed, _FAILED, entries)
 
+    def forget_failures(self) -> None:
+        self.folder.delete(self._failed)
+        self._failed = []
+
     def _append(self, names: list[str], prefix: str, entries: pa.Table) -> None:
         if len(entries):
             number = int(names[-1].removeprefix(prefix).removesuffix(".rows")) + 1 if names else 0

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daft_mcap.errors import McapError, Warner
-from daft_mcap.export.job import RECORD, Job, read_job, refuse_changes, write_job
+from daft_mcap.export.job import RECORD, Job, changed_options, read_job, refuse_changes, write_job
 from daft_mcap.export.keys import KeySet, key_array, row_key
 from daft_mcap.export.layout import Layout
 from daft_mcap.export.ledger import Ledger
@@ -54,7 +54,7 @@ class Output:
     def __init__(self, folder: Folder, check_held: Callable[[], None]) -> None:
         self.folder = folder
         self._check_held = check_held
-        earlier = read_job(folder)
+        self._recorded = earlier = read_job(folder)
         self.ledger = Ledger(folder)
         self._staging = Staging(folder, self.ledger.sizes)
         self._sealed = self.ledger.settled_keys()
@@ -80,6 +80,8 @@ class Output:
                 "it. Move it away, or choose another folder."
             )
         if self.earlier is None:
+            if self._recorded and changed_options(self._recorded, job):
+                self.ledger.forget_failures()
             write_job(self.folder, job)
         else:
             refuse_changes(self.folder, self.earlier, job)

@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import threading
 import time
 from functools import cache
 
@@ -161,9 +160,9 @@ def test_a_job_killed_at_random_moments_ends_with_the_same_bytes(job):
     chance, victim = random.Random(5), {}
 
     def respond(request):
-        if victim and len(server.requests) == victim["at"]:
-            threading.Timer(chance.random() / 20, victim["process"].kill).start()
-        time.sleep(0.05)
+        time.sleep(chance.random() / 10)
+        if victim and len(server.requests) >= victim["at"]:
+            victim["process"].kill()
         return echo_task(request)
 
     with caption_server(respond) as server:
@@ -171,7 +170,7 @@ def test_a_job_killed_at_random_moments_ends_with_the_same_bytes(job):
         all_frames = job.done["frames"]
         for _ in range(3):
             with subprocess.Popen([sys.executable, "-m", "daft_mcap.cli", *job.words(captioned(server))]) as process:
-                victim.update(process=process, at=len(server.requests) + chance.randint(4, 7))
+                victim.update(process=process, at=len(server.requests) + chance.randint(5, 8))
             assert process.returncode == -signal.SIGKILL
         victim.clear()
         with hold(open_output(job.out, None)) as output:

@@ -31,18 +31,6 @@ def unsettled(numbers, out, **options):
     return dm.skip_written(rows(numbers), out, **options).select("number").to_pydict()["number"]
 
 
-def stopping_after(df, last):
-    """Fails the job at row `last`, once all the rows before it have passed."""
-
-    @daft.func(return_dtype=DataType.binary(), use_process=False)
-    def stop(number, blob):
-        if number == last:
-            raise RuntimeError("stopped")
-        return blob
-
-    return df.with_column("blob", stop(col("number"), col("blob")))
-
-
 def stage_only(monkeypatch, df, out, writer="webdataset", **options):
     """A run that ends just before it packs."""
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
@@ -172,11 +160,11 @@ def test_a_udf_in_keep_is_no_change(tmp_path):
     assert len(row_ids(tmp_path)) == 3
 
 
-def test_options_may_change_while_the_folder_holds_no_work(tmp_path):
-    with pytest.raises(Exception, match="stopped"):
-        write(stopping_after(rows(range(1)), 0), tmp_path, version=1)
-    write(rows(range(1)), tmp_path, version=2)
-    assert row_ids(tmp_path) == [row_id(0)]
+@pytest.mark.filterwarnings("ignore:.*left for another try")
+def test_options_may_change_while_the_folder_holds_no_work_and_tries_then_count_anew(tmp_path):
+    for version in (1, 1, 2, 2):
+        assert write(rows(range(1)), tmp_path, retry=daft.lit(True), version=version).count_rows() == 0
+    assert write(rows(range(1)), tmp_path, retry=daft.lit(True), version=2).count_rows() == 1
 
 
 def test_a_shard_of_unknown_origin_is_never_overwritten(tmp_path):
