@@ -18,11 +18,10 @@ from daft_mcap.samples.fields import CustomField
 from daft_mcap.samples.planning import SampleSource
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.samples.video import Shots, Video
+from daft_mcap.scan.batches import batch_rows
 from daft_mcap.scan.cameras import cut_column
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.rows import Batch, Piece
-
-_BATCH_BYTES = 32 << 20
 
 
 def matched_column(name: str) -> str:
@@ -81,8 +80,7 @@ class SampleRows(SampleSource):
             # Fields are resolved for many batches at once, unless that is too much to hold.
             at_once = not cameras or len(list(sampler.slabs(times, others))) == 1
             entries = sampler.resolve(episode, times, reader, others) if at_once else None
-            step = max(_BATCH_BYTES // (size + sampler.row_bytes(others)), 1)
-            parts = [slice(at, min(at + step, len(times))) for at in range(0, len(times), step)]
+            parts = list(batch_rows([size + sampler.row_bytes(others)] * len(times)))
             cuts = {name: deque(one.batches(parts)) for name, one in shots.items()}
             for part in parts:
                 arrays: dict[str, pa.Array | list[object]] = {

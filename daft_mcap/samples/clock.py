@@ -13,6 +13,8 @@ from daft_mcap.timeline.units import SECOND
 NO_STAMP = -1 << 62
 """Further from every log time than any limit."""
 
+_LONGEST_UPTIME_NS = 10**8 * SECOND
+
 
 @dataclass(frozen=True)
 class Clock:
@@ -56,6 +58,8 @@ class Clock:
         offset, side = time_ns - log_time_ns, "before" if time_ns < log_time_ns else "after"
         if abs(offset) < 86_400 * SECOND:
             remedy = f'Pass max_skew_s={abs(offset) // SECOND + 1} or more, or use clock="log".'
+        elif time_ns > _LONGEST_UPTIME_NS:
+            remedy = 'It was set by another clock, or the recording was replayed. Use clock="log".'
         else:
             remedy = f'The {noun} is {time_ns / SECOND:.9g} s, so it is unset or counts from boot. Use clock="log".'
         return (

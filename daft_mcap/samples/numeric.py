@@ -158,16 +158,23 @@ def _between(before: np.ndarray, after: np.ndarray, weights: np.ndarray) -> np.n
 
 
 def _find_joints(field: NumericField, select: Select, layout: Layout, stream: Stream, survey: Survey) -> Joints | None:
-    """None where the first recording's messages name no joints."""
+    """None where the messages of the first recordings name no joints, and `names` does not name every value."""
     order: dict[Key, None] = {}
+    seen, widths = set(), set()
     for recording, messages in survey.samples(stream.topic):
+        if not order and recording in seen:
+            break
+        seen.add(recording)
         strands = replace(stream, clock=Clock(), content=Joints(select)).read(messages, recording)
         # Joints that first come in the same message keep their order, since the sort is stable.
         order |= dict.fromkeys(sorted(strands, key=lambda key: (strands[key].times[0], strands[key].positions[0])))
-        if not order or set(field.names or ()) <= set(order):
+        if order and set(field.names or ()) <= set(order):
             break
+        for decoded in stream.decode(survey.thinned(messages), recording):
+            widths |= set(select.take(decoded.batch.to_struct_array()).counts.tolist())
     if not order:
-        return None
+        whole = field.names is not None and layout.pick is None and widths <= {0, len(field.names)}
+        return Joints(select, tuple(field.names or ()), tuple(field.names or ())) if whole else None
     known = tuple(map(str, order))
     if unknown := [name for name in field.names or () if name not in order]:
         raise ValueError(

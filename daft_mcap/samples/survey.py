@@ -24,6 +24,8 @@ _SPREAD_CHUNKS = 4
 _SPREAD_FILES = 8
 _CHUNKS_PER_STEP = 16
 _MOST_BYTES = 512 << 20
+_QUICK_BYTES = 1 << 20
+_FEW_MESSAGES = 64
 _JSON_MESSAGES = 2000
 _STAMPS = ("header", "stamp", "timestamp")
 
@@ -65,7 +67,7 @@ class Survey:
     def check_clock(self, stream: Stream) -> Stream:
         if stream.clock.name != "log":
             for recording, messages in islice(self.samples(stream.topic), 1):
-                stream.check_clock(self.thinned(messages), recording)
+                stream.check_clock(messages[:: -(-len(messages) // _FEW_MESSAGES)], recording)
         return stream
 
     def samples(self, topic: str) -> Iterator[tuple[Recording, Messages]]:
@@ -89,8 +91,9 @@ class Survey:
                     yield recording, messages
 
     @staticmethod
-    def thinned(messages: Messages, count: int = 64) -> Messages:
-        return messages[:: -(-len(messages) // count)]
+    def thinned(messages: Messages) -> Messages:
+        """As many as are quick to decode."""
+        return messages[:: int(messages.length.sum()) // _QUICK_BYTES + 1]
 
     def _check(self, stream: Stream, content: Content) -> None:
         fault: Exception | None = None

@@ -21,6 +21,7 @@ def stamped(folder, stamp, name="a.mcap"):
     [
         (lambda time: 0, "1,700,000,000.000 s before its log time.*unset or counts from boot"),
         (lambda time: time - T0 + 12 * SECOND, "1,699,999,988.000 s before.*stamp is 12 s"),
+        (lambda time: time - 10**6 * SECOND, "1,000,000.000 s before.*replayed"),
         (lambda time: time + 3500 * MS, "3.500 s after.*max_skew_s=4"),
     ],
 )
@@ -35,10 +36,10 @@ def test_the_limit_that_the_error_names_reads_the_recording(tmp_path):
     assert [row if row is None else row[0] for row in rows.to_pydict()["x"]] == [None] * 4 + [0, 1, 2, 3]
 
 
-@pytest.mark.filterwarnings("ignore:.*no value for the joints")
 def test_bad_stamps_in_a_later_recording_are_left_out_with_a_warning(tmp_path):
     paths = [stamped(tmp_path, lambda time: time), stamped(tmp_path, lambda time: 0, "b.mcap")]
-    with pytest.warns(dm.McapWarning, match=r"b\.mcap.*1,700,000,000.000 s before"):
+    offset = pytest.warns(dm.McapWarning, match=r"b\.mcap.*1,700,000,000.000 s before")
+    with pytest.warns(dm.McapWarning, match="no value for the joints"), offset:
         assert dm.read_samples(paths, STATE, 1, clock="header").to_pydict()["mask:x"] == [True] * 8 + [False] * 8
 
 

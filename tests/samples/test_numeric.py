@@ -67,6 +67,14 @@ def test_messages_that_never_name_their_joints_go_by_place(tmp_path):
         values(path, position(names=["p"]))
 
 
+def test_named_joints_are_matched_by_name_also_after_a_recording_without_names(tmp_path):
+    bare = write(tmp_path / "a.mcap", ros_topic("/joints", each_second(joint_state(T0, "", [1, 2]))))
+    named = write(tmp_path / "b.mcap", joints("/joints", each_second({"a": 3, "b": 4}, {"b": 6, "a": 5})))
+    assert values([bare, named], position(names=["a", "b"])) == [[1, 2], [3, 4], [5, 6]]
+    with pytest.warns(dm.McapWarning, match="another order"):
+        assert values([bare, named], position()) == [[1, 2], [3, 4], [5, 6]]
+
+
 def test_values_that_do_not_fit_their_names_are_left_out_with_a_warning(tmp_path):
     path = write(
         tmp_path / "a.mcap",
