@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from daft_mcap.video.assemble import Surroundings
-from daft_mcap.video.bitstream import Header, Key
+from daft_mcap.video.bitstream import Key
 from daft_mcap.video.track import Fault, Picture
 
 NEIGHBOURS = 8
@@ -38,10 +38,19 @@ def _silences(pictures: Sequence[Picture]) -> dict[int, int]:
     return dict(zip(first_beyond[longer].tolist(), steps[longer].tolist(), strict=True))
 
 
-def _may_hide_a_loss(header: Header, silence: int, period: int, since_key: int, surroundings: Surroundings) -> bool:
+def _may_hide_a_loss(
+    pictures: Sequence[Picture], key_place: int, place: int, silence: int, surroundings: Surroundings
+) -> bool:
     """A camera that pauses loses nothing, but looks like a loss which leaves the counter where it was."""
-    periods = silence / period if period else 0
+    header, period, since_key = pictures[place].header, frame_period(pictures, key_place, place), place - key_place
+    if header is None or not period:
+        return False
+    periods = silence / period
     missing, long = round(periods) - 1, periods >= _LONG_SILENCE
+    if header.order is not None and missing > 2:
+        # Where log times are in display order, one loss leaves several silences.
+        elapsed = pictures[place].packet.log_time - pictures[key_place].packet.log_time
+        missing = max(missing, round(elapsed / period) - since_key)
     if not header.wrap or (long and 2 * periods >= header.wrap - 1):
         return long
     # Otherwise the counter could only be fooled by losing a keyframe and the pictures that lead from it to this count.
@@ -50,7 +59,8 @@ def _may_hide_a_loss(header: Header, silence: int, period: int, since_key: int, 
         return False
     if (gop_ns := surroundings.usual_gop_ns()) is None:
         return long
-    return since_key + missing >= round(gop_ns / period) + needed - missing // 8
+    slack = missing // 8 + (NEIGHBOURS // 2 if header.order is not None and long else 0)
+    return since_key + missing >= round(gop_ns / period) + needed - slack
 
 
 def _lacks_slices(pictures: Sequence[Picture], first: int, place: int) -> bool:
@@ -91,8 +101,7 @@ def find_entries(pictures: Sequence[Picture], surroundings: Surroundings) -> Non
         if header.key != Key.CLOSED:
             picture.after_loss |= not header.follows
             if not picture.after_loss and place in silences:
-                period = frame_period(pictures, key_place, place)
-                picture.after_loss = _may_hide_a_loss(header, silences[place], period, place - key_place, surroundings)
+                picture.after_loss = _may_hide_a_loss(pictures, key_place, place, silences[place], surroundings)
             if picture.after_loss and (entry >= 0 or refreshing):
                 entry, fault, refreshing = -1, Fault.DAMAGE, []
 

@@ -26,7 +26,7 @@ class Reel:
 
     def __init__(self, track: Track, batches_by_frame: Counter[int]) -> None:
         self.track, self._waiting = track, batches_by_frame
-        self._lock = threading.Lock()
+        self._lock, self._undecoded = threading.Lock(), set(batches_by_frame)
         self._decoding: tuple[Iterator[tuple[int, Decoded]], Scaler] | None = None
         self._kept: dict[int, np.ndarray] = {}
 
@@ -36,10 +36,11 @@ class Reel:
             drawn = outs.keys() & self._kept.keys()
             for frame in drawn:
                 outs[frame][...] = self._kept[frame]
-            if self._decoding is None and self._waiting:
-                self._decoding = decode(self.track, list(self._waiting), framing), Scaler()
+            if self._decoding is None and self._undecoded:
+                self._decoding = decode(self.track, list(self._undecoded), framing), Scaler()
             while self._decoding and len(drawn) < len(outs) and (step := next(self._decoding[0], None)):
                 frame, picture = step
+                self._undecoded.discard(frame)
                 out = outs[frame] if frame in outs else np.empty_like(next(iter(outs.values())))
                 if not draw_frame(self.track, frame, picture, framing, self._decoding[1], out):
                     continue
@@ -51,7 +52,9 @@ class Reel:
                     self._kept[frame] = out.copy()
             self._waiting -= Counter(outs.keys())
             self._kept = {frame: kept for frame, kept in self._kept.items() if frame in self._waiting}
-            self._decoding = self._decoding if self._waiting else None
+            self._undecoded -= outs.keys()
+            # A decoder weighs many pictures, so it goes as soon as it has nothing more to give.
+            self._decoding = self._decoding if self._undecoded else None
             return drawn
 
 

@@ -2,7 +2,7 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import daft_mcap as dm
@@ -65,6 +65,8 @@ def check_harm(folder, stream, harm, at, stamps, with_sequence):
 
 
 @settings(max_examples=120)
+@example(("h265", 16, 3, ""), "drop 16", 22, "display", False)
+@example(("av1", 60, 0, ""), "no start", 128, "display", True)
 @given(
     st.sampled_from(STREAMS),
     st.sampled_from(HARMS),

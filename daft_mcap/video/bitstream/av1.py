@@ -21,14 +21,13 @@ def _obus(data: bytes) -> list[tuple[int, bytes, bytes]]:
     while at < len(data):
         begin, first = at, data[at]
         kind, at = first >> 3, at + 1 + (first >> 2 & 1)
-        size = len(data) - at
-        if first & 2:
-            size = 0
-            for shift, byte in enumerate(data[at : at + 8]):
-                size, at = size | (byte & 127) << 7 * shift, at + 1
-                if byte < 128:
-                    break
-        if kind not in _KNOWN or first & 1 or size < 0 or at + size > len(data):
+        size = 0
+        for shift, byte in enumerate(data[at : at + 8]):
+            size, at = size | (byte & 127) << 7 * shift, at + 1
+            if byte < 128:
+                break
+        # In the low-overhead format (section 5.2), every unit states its size.
+        if kind not in _KNOWN or first & 3 != 2 or at + size > len(data):
             raise Broken("the sizes of its OBUs do not add up")
         whole = data[begin : at + size] if kind == _SEQUENCE else b""
         units.append((kind, data[at : at + min(size, 512 if whole else 16)], whole))
