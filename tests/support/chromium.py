@@ -10,6 +10,8 @@ import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
+
 FLAGS = [
     "--headless",
     "--disable-gpu",
@@ -25,7 +27,8 @@ FLAGS = [
 def evaluate(html, script, timeout_s=120):
     """What `script`, the body of an async function, returns on the page `html`."""
     program = shutil.which("chromium")
-    assert program, "these tests need chromium on PATH"
+    if not program:
+        pytest.skip("chromium is not on PATH")
     page = f"""<!doctype html>{html}<script>
         (async () => {{ {script} }})().catch(error => ({{thrown: String(error)}}))
             .then(result => fetch("/", {{method: "POST", body: JSON.stringify(result)}}));

@@ -1,6 +1,7 @@
 """Schemas and payloads in each encoding, made by the encodings' own tools."""
 
 import json
+import shutil
 import subprocess
 import tempfile
 from dataclasses import fields, is_dataclass, replace
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pytest
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format, timestamp_pb2
 from mcap.writer import Writer
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
@@ -112,6 +114,8 @@ def flatc(schema, name, *messages):
 
 @cache
 def _run_flatc(schema, messages):
+    if not shutil.which("flatc"):
+        pytest.skip("flatc, the FlatBuffers compiler, is not on PATH")
     with tempfile.TemporaryDirectory() as name:
         folder, names = Path(name), [f"{place}.json" for place in range(len(messages))]
         for file, text in zip(["schema.fbs", *names], [schema, *messages], strict=True):
