@@ -8,6 +8,7 @@ import_extra("cloudpickle", "torch")
 from daft_mcap.torch.iterable import McapIterableDataset  # noqa: E402
 from daft_mcap.torch.manifest import SampleManifest  # noqa: E402
 from daft_mcap.torch.mapped import McapMapDataset  # noqa: E402
+from daft_mcap.torch.pooling import PooledCollator  # noqa: E402
 from daft_mcap.torch.shuffles import BlockShuffle, NoShuffle, SampleShuffle  # noqa: E402
 from daft_mcap.torch.yuv import Yuv420Collator, Yuv420Frame  # noqa: E402
 
@@ -16,6 +17,7 @@ __all__ = [
     "McapIterableDataset",
     "McapMapDataset",
     "NoShuffle",
+    "PooledCollator",
     "SampleManifest",
     "SampleShuffle",
     "Yuv420Collator",

@@ -12,6 +12,7 @@ import torch
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from daft_mcap.samples.video import Video
+from daft_mcap.torch import buffers
 from daft_mcap.torch.yuv import Colours, Yuv420Frame, chroma_size
 from daft_mcap.video.decoder import Decoded
 from daft_mcap.video.options import Placement
@@ -45,7 +46,7 @@ class _Rgb:
         self._dtype, self._scaler, self._reformatter = dtype, Scaler(), VideoReformatter()
 
     def paint(self, picture: Decoded, placement: Placement) -> np.ndarray:
-        out = np.empty((3 if self._dtype == "uint8" else 1, *placement.frame), self._dtype)
+        out = buffers.empty((3 if self._dtype == "uint8" else 1, *placement.frame), self._dtype)
         if (
             isinstance(picture, av.VideoFrame)
             and (picture.height, picture.width) == placement.scaled == placement.frame
@@ -57,7 +58,9 @@ class _Rgb:
         return out
 
     def value(self, painted: Sequence[np.ndarray], axes: tuple[int, ...], shared: bool) -> torch.Tensor:
-        pixels = np.stack(painted) if shared or len(painted) > 1 else painted[0]
+        pixels = painted[0]
+        if shared or len(painted) > 1:
+            pixels = np.stack(painted, out=buffers.empty((len(painted), *pixels.shape), pixels.dtype))
         return torch.from_numpy(pixels.reshape(*axes, *painted[0].shape))
 
 
@@ -98,7 +101,7 @@ class _Yuv:
         planes = self._reformatter.reformat(picture, width, height, interpolation=RESIZING, threads=1, **options).planes
 
         size, half, (top, left) = placement.frame, chroma_size(placement.frame), placement.offset
-        flat = np.empty(size[0] * size[1] + 2 * half[0] * half[1], np.uint8)
+        flat = buffers.empty((size[0] * size[1] + 2 * half[0] * half[1],), "uint8")
         paste(_plane(planes[0]), (top, left), flat[: size[0] * size[1]].reshape(size), 0 if full else 16)
         for plane, out in zip(planes[1:], flat[size[0] * size[1] :].reshape(2, *half), strict=True):
             paste(_plane(plane), (int(top / 2), int(left / 2)), out, 128)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -54,21 +54,8 @@ class Yuv420Frame:
     @staticmethod
     def stack(frames: Sequence[Yuv420Frame]) -> Yuv420Frame:
         """Joins frames of one shape on a new first axis, in one tensor. Their ranges and matrices may differ."""
-        if not all(isinstance(frame, Yuv420Frame) for frame in frames):
-            raise TypeError("stack takes Yuv420Frames. Leave out the samples whose field is None.")
-        if len(shapes := {tuple(frame.shape) for frame in frames}) != 1:
-            raise ValueError(f"stack needs frames of one shape, not {sorted(shapes)}. Give the VideoField resize=.")
-        distinct: dict[int, tuple[int, torch.Tensor, Colours]] = {}
-        shown = []
-        for frame in frames:
-            places = [
-                distinct.setdefault(picture.data_ptr(), (len(distinct), picture, colours))[0]
-                for picture, colours in zip(frame._pictures, frame._colours, strict=True)
-            ]
-            shown.append(torch.tensor(places)[frame._shown])
-        _, pictures, colours_of = zip(*distinct.values(), strict=True)
         # In a worker, this writes straight to shared memory.
-        return Yuv420Frame(default_collate(list(pictures)), colours_of, torch.stack(shown), frames[0]._size)
+        return stacked(frames, default_collate)
 
     def pin_memory(self) -> Yuv420Frame:
         """A copy in pinned memory. `DataLoader(pin_memory=True)` calls it."""
@@ -110,6 +97,23 @@ class Yuv420Frame:
 
     def _joined(self) -> torch.Tensor:
         return self._pictures if isinstance(self._pictures, torch.Tensor) else torch.stack(self._pictures)
+
+
+def stacked(frames: Sequence[Yuv420Frame], join: Callable[[list[torch.Tensor]], torch.Tensor]) -> Yuv420Frame:
+    if not all(isinstance(frame, Yuv420Frame) for frame in frames):
+        raise TypeError("stack takes Yuv420Frames. Leave out the samples whose field is None.")
+    if len(shapes := {tuple(frame.shape) for frame in frames}) != 1:
+        raise ValueError(f"stack needs frames of one shape, not {sorted(shapes)}. Give the VideoField resize=.")
+    distinct: dict[int, tuple[int, torch.Tensor, Colours]] = {}
+    shown = []
+    for frame in frames:
+        places = [
+            distinct.setdefault(picture.data_ptr(), (len(distinct), picture, colours))[0]
+            for picture, colours in zip(frame._pictures, frame._colours, strict=True)
+        ]
+        shown.append(torch.tensor(places)[frame._shown])
+    _, pictures, colours_of = zip(*distinct.values(), strict=True)
+    return Yuv420Frame(join(list(pictures)), colours_of, torch.stack(shown), frames[0]._size)
 
 
 def _conversion(colours: Colours) -> list[list[float]]:

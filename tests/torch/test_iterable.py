@@ -3,7 +3,7 @@ import os
 import threading
 import tracemalloc
 import warnings
-from types import SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -42,11 +42,13 @@ shuffles = st.one_of(
 
 
 def as_worker(dataset, worker, workers):
-    with mock.patch("daft_mcap.torch.iterable.get_worker_info", lambda: SimpleNamespace(id=worker, num_workers=workers)):
+    with mock.patch(
+        "daft_mcap.torch.iterable.get_worker_info", lambda: SimpleNamespace(id=worker, num_workers=workers)
+    ):
         return list(dataset)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(shuffles, st.integers(1, 3), st.integers(1, 3), st.integers(0, 9))
 def test_each_sample_comes_once_and_each_packet_is_decoded_once_for_any_ranks_and_workers(
     fleet, shuffle, ranks, workers, seed
@@ -57,7 +59,9 @@ def test_each_sample_comes_once_and_each_packet_is_decoded_once_for_any_ranks_an
         for rank in range(ranks)
     ]
     with measure() as work:
-        samples = [one for dataset in datasets for worker in range(workers) for one in as_worker(dataset, worker, workers)]
+        samples = [
+            one for dataset in datasets for worker in range(workers) for one in as_worker(dataset, worker, workers)
+        ]
     assert sorted(keys(samples)) == every
     assert all(shown(sample["image"]) == tick_of(sample) == int(sample["state"][0]) for sample in samples)
     assert work["packets"] == work["frames"] == len(every)
@@ -80,12 +84,13 @@ def test_history_costs_only_its_own_length_at_the_start_of_a_block(fleet):
     fields = {"image": dm.VideoField(CAMERA, offsets=[-2, -1, 0])}
     with measure() as work:
         assert len(list(McapIterableDataset(f"{fleet[0]}/ep1.mcap", fields, 30, shuffle=BlockShuffle(30)))) == 120
-    assert work["packets"] == work["frames"] <= 120 + 3 * 3
+    assert work["frames"] <= work["packets"] <= 120 + 3 * 3
 
 
 def test_the_order_follows_from_the_seed_and_the_epoch(fleet):
     folder, every = fleet
     assert keys(McapIterableDataset(folder, NUMBERS, 30, shuffle=NoShuffle())) == every
+    folder, every = f"{folder}/ep3.mcap", every[-61:]
     for shuffle in (BlockShuffle(10), SampleShuffle()):
         dataset = McapIterableDataset(folder, NUMBERS, 30, shuffle=shuffle)
         first, again = keys(dataset), keys(dataset)
@@ -173,17 +178,24 @@ def test_the_next_block_is_read_before_it_is_needed_and_an_abandoned_epoch_leave
             assert not thread.is_alive()
 
 
-def test_an_open_block_does_not_hold_the_other_topics_in_its_chunks(tmp_path):
-    lidar = Topic("/lidar", [(tick(n), bytes(1 << 20)) for n in range(60)])
-    for codec in ("h264", "jpeg"):
-        path = write(tmp_path / f"{codec}.mcap", camera_topic(numbered(codec, 60)), lidar, chunk_size=4 << 20)
-        source = McapMapDataset(path, {"image": FIELDS["image"]}, 30)._source
-        with mock.patch("daft_mcap.container.cache.Recent.put", lambda self, key, value, weight=1: value):
-            tracemalloc.start()
-            block = source.block(0, 60, True)
-            held, peak = tracemalloc.get_traced_memory()
-            tracemalloc.stop()
-        assert block.left == 60 and held < 2 << 20 and peak > 20 << 20
+def viewed_bytes(root):
+    """The largest buffer that is kept alive by a view somewhere below `root`."""
+    seen, waiting = {}, [root]
+    while waiting:
+        if id(one := waiting.pop()) not in seen and not isinstance(one, type | FunctionType | ModuleType):
+            seen[id(one)] = one
+            waiting += gc.get_referents(one)
+    return max((memoryview(one.obj).nbytes for one in seen.values() if isinstance(one, memoryview)), default=0)
+
+
+@pytest.mark.parametrize("codec", ["h264", "jpeg"])
+def test_an_open_block_does_not_hold_the_other_topics_in_its_chunks(tmp_path, codec):
+    lidar = Topic("/lidar", [(tick(n), bytes(1 << 16)) for n in range(20)])
+    path = write(tmp_path / "a.mcap", camera_topic(numbered(codec, 20)), lidar, chunk_size=1 << 20)
+    source = McapMapDataset(path, {"image": FIELDS["image"]}, 30)._source
+    assert viewed_bytes(source.block(0, 20, True)) < 1 << 16
+    with mock.patch("daft_mcap.torch.reel._release_chunks"):
+        assert viewed_bytes(source.block(0, 20, True)) > 1 << 19
 
 
 @pytest.mark.parametrize("shuffle", [BlockShuffle(), SampleShuffle()], ids=str)

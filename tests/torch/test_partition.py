@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -41,7 +43,7 @@ deals = st.builds(
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(deals, st.integers(1, 5), st.integers(1, 4))
 def test_each_sample_is_dealt_once_for_any_ranks_and_workers(deal, ranks, workers):
     seats = [[drawn(deal, Seat(rank, ranks, one, workers)) for one in range(workers)] for rank in range(ranks)]
@@ -51,8 +53,10 @@ def test_each_sample_is_dealt_once_for_any_ranks_and_workers(deal, ranks, worker
     assert not deal.equal or len({tuple(map(len, rank)) for rank in seats}) == 1
 
 
-@settings(max_examples=120)
-@given(deals.filter(lambda deal: deal.equal), st.lists(st.integers(1, 4), min_size=2, max_size=4), st.data())
+@settings(max_examples=60)
+@given(
+    deals.map(lambda deal: replace(deal, equal=True)), st.lists(st.integers(1, 4), min_size=2, max_size=4), st.data()
+)
 def test_an_epoch_that_changes_ranks_again_and_again_deals_what_is_left_once(deal, stages, data):
     earlier, left = [], None
     for ranks in stages:

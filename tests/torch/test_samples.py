@@ -88,7 +88,9 @@ def test_open_gops_and_two_cameras_on_one_topic_equal_the_rows(tmp_path):
 
 def test_depth_keeps_its_values_and_has_no_yuv(tmp_path):
     depths = np.random.default_rng(0).integers(0, 65536, (5, 6, 8), np.uint16)
-    path = write(tmp_path / "a.mcap", topic_of("cdr", [ros_image("cdr", d.tobytes(), "16UC1", 6, 8, 16) for d in depths]))
+    path = write(
+        tmp_path / "a.mcap", topic_of("cdr", [ros_image("cdr", d.tobytes(), "16UC1", 6, 8, 16) for d in depths])
+    )
     samples = McapIterableDataset(path, {"depth": dm.VideoField(CAMERA)}, index=CAMERA, shuffle=NoShuffle())
     np.testing.assert_array_equal(next(iter(DataLoader(samples, 5)))["depth"].numpy(), depths[:, None], strict=True)
     with pytest.raises(ValueError, match="'depth' is uint16 depth"):

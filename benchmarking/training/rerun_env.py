@@ -1,6 +1,6 @@
 """Rerun's SDK with what its training loader needs, in an environment of its own.
 
-    python -m benchmarking.rerun_env    # builds it if need be, and prints its interpreter
+    python -m benchmarking.training.rerun_env    # builds it if need be, and prints its interpreter
 
 It needs `micromamba`: conda-forge has CPU builds of torch and torchvision, where PyPI's take 5 GB. The loader
 decodes with its default backend, PyAV, in the release that this package runs on.
@@ -9,6 +9,7 @@ decodes with its default backend, PyAV, in the release that this package runs on
 from __future__ import annotations
 
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarking.harness import CACHE
+from tests.support.offline import NO_NETWORK
 
 VERSION = "0.47.0"
 _HOME = CACHE / "rerun-env"
@@ -23,7 +25,10 @@ _CONDA = ["python=3.12", "pytorch=*=cpu*", "torchvision=*=cpu*", "uv"]
 
 
 def interpreter() -> Path:
-    """Builds the environment on the first call, and again when its list of packages changes."""
+    """Builds the environment on the first call, and again when its list of packages changes.
+
+    The interpreter runs with the loopback interface alone, so that the SDK sends no usage data.
+    """
     python, done = _HOME / "bin" / "python", _HOME / "done.json"
     install = [_HOME / "bin" / "uv", "pip", "install", "--native-tls", "--compile-bytecode", "--python", python]
     steps = [
@@ -37,7 +42,10 @@ def interpreter() -> Path:
         for command in steps:
             subprocess.run(command, check=True, stdout=sys.stderr, cwd=CACHE)
         done.write_text(wanted)
-    return python
+    launcher = _HOME / "bin" / "offline-python"
+    launcher.write_text(f'#!/bin/sh\nexec {shlex.join([*NO_NETWORK, str(python)])} "$@"\n')
+    launcher.chmod(0o755)
+    return launcher
 
 
 if __name__ == "__main__":

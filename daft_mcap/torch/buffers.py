@@ -1,0 +1,42 @@
+"""Arrays whose memory is used again once nothing refers to it. A fresh page costs more than filling it."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Callable
+
+import numpy as np
+
+_SMALL_BYTES = 64 << 10
+_SPARE_BYTES = 256 << 20
+_spare: dict[int, list[np.ndarray]] = {}
+
+
+def borrowed(memory: np.ndarray, give_back: Callable[[], object]) -> np.ndarray:
+    """The same bytes. `give_back` is called, on any thread, when they have no more views or tensors."""
+    # Views of an array that stands on a memoryview all refer to that array, and never past it.
+    array = np.frombuffer(memory.data, np.uint8)
+    weakref.finalize(array, give_back).atexit = False
+    return array
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype | str) -> np.ndarray:
+    if (size := math.prod(shape) * np.dtype(dtype).itemsize) < _SMALL_BYTES:
+        return np.empty(shape, dtype)
+    try:
+        memory = _spare[size].pop()
+    except LookupError:
+        memory = np.empty(size, np.uint8)
+    return borrowed(memory, lambda: _keep(memory)).view(dtype).reshape(shape)
+
+
+def _keep(memory: np.ndarray) -> None:
+    def spare_bytes() -> int:
+        return sum(size * len(kept) for size, kept in _spare.copy().items())
+
+    if spare_bytes() + memory.size > _SPARE_BYTES:
+        for size in _spare.copy().keys() - {memory.size}:
+            _spare.pop(size, None)
+    if spare_bytes() + memory.size <= _SPARE_BYTES:
+        _spare.setdefault(memory.size, []).append(memory)

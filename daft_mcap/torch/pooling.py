@@ -1,0 +1,122 @@
+"""`PooledCollator`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+from weakref import WeakValueDictionary
+
+import torch
+from torch.utils.data import default_collate, get_worker_info
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
+
+from daft_mcap.limits import check_count
+from daft_mcap.torch.buffers import borrowed
+from daft_mcap.torch.yuv import Yuv420Frame, stacked
+
+_SMALL_BYTES = 256 << 10
+_HEADER_BYTES = 64
+_collators: WeakValueDictionary[str, PooledCollator] = WeakValueDictionary()
+
+
+@dataclass
+class _Slot:
+    """Shared memory. Its first byte is set while the training process has it, and `held` while the worker does."""
+
+    name: tuple[str, int, int]
+    """The collator, the worker, and the slot's number there."""
+    memory: torch.Tensor
+    held: bool = False
+
+    def fits(self, size: int) -> bool:
+        return not self.held and size <= len(self.memory) - _HEADER_BYTES < 2 * size and not self.memory[0]
+
+
+class _Lent(torch.Tensor):
+    """A batch in a slot, which reaches the training process without a copy. Operations on it give plain tensors."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    slot: _Slot
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        memory = self.slot.memory
+        if memory[0] or not self.is_contiguous() or self.data_ptr() != memory.data_ptr() + _HEADER_BYTES:
+            return torch.as_tensor, (self.clone(),)
+        memory[0] = 1
+        return _received, (self.slot.name, memory, self.dtype, self.shape)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        return self.clone()
+
+
+def _received(name: tuple[str, int, int], memory: torch.Tensor, dtype: torch.dtype, shape: torch.Size) -> torch.Tensor:
+    # While a slot stays mapped here, PyTorch hands back the same mapping, whose pages need no faulting in.
+    if memory.is_shared() and (collator := _collators.get(name[0])) is not None:
+        collator._mapped[name] = memory
+    return _batch_in(memory, dtype, shape, memory[0].zero_)
+
+
+def _batch_in(memory: torch.Tensor, dtype: torch.dtype, shape: torch.Size, give_back: Any) -> torch.Tensor:
+    body = memory.numpy()[_HEADER_BYTES : _HEADER_BYTES + shape.numel() * dtype.itemsize]
+    return torch.from_numpy(borrowed(body, give_back)).view(dtype).view(shape)
+
+
+class PooledCollator:
+    """A `collate_fn` like `Yuv420Collator`, whose workers reuse the shared memory of their large tensors.
+
+    PyTorch's default takes fresh shared memory for every batch, which for pictures can cost as much as decoding them.
+    Memory is reused only when no tensor or array in the training process refers to it, so batches may be kept.
+
+    Args:
+        max_pool_bytes: The shared memory that each worker keeps. Past it, batches take fresh memory.
+    """
+
+    def __init__(self, max_pool_bytes: int = 512 << 20) -> None:
+        self._most, self._name = check_count("max_pool_bytes", max_pool_bytes, 0), uuid4().hex
+        self._slots: list[_Slot] = []
+        self._mapped: dict[tuple[str, int, int], torch.Tensor] = {}
+        _collators[self._name] = self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_slots": [], "_mapped": {}}
+
+    def __call__(self, samples: Sequence[Any]) -> Any:
+        stackers: dict[Any, Any] = {
+            **default_collate_fn_map,
+            torch.Tensor: lambda tensors, **_: self._stack(tensors),
+            Yuv420Frame: lambda frames, **_: stacked(frames, self._stack),
+        }
+        return collate(samples, collate_fn_map=stackers)
+
+    def _stack(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+        first = tensors[0]
+        plain = all(
+            type(one) is torch.Tensor
+            and (one.is_cpu and one.layout == torch.strided and not (one.requires_grad or one.is_nested))
+            and (one.dtype, one.shape) == (first.dtype, first.shape)
+            for one in tensors
+        )
+        if not plain or (slot := self._free_slot(len(tensors) * first.nbytes)) is None:
+            batch: torch.Tensor = default_collate(list(tensors))
+            return batch
+        slot.held, shape = True, torch.Size((len(tensors), *first.shape))
+        out = _batch_in(slot.memory, first.dtype, shape, lambda: setattr(slot, "held", False))
+        lent = torch.stack(list(tensors), out=out).as_subclass(_Lent)
+        lent.slot = slot
+        return lent
+
+    def _free_slot(self, size: int) -> _Slot | None:
+        if (worker := get_worker_info()) is None or size < _SMALL_BYTES:
+            return None
+        # A forked worker inherits the mappings of the workers before it.
+        self._mapped.clear()
+        if slot := next((slot for slot in self._slots if slot.fits(size)), None):
+            return slot
+        if sum(len(slot.memory) for slot in self._slots) + size > self._most:
+            return None
+        memory = torch.empty(_HEADER_BYTES + size, dtype=torch.uint8).share_memory_()
+        memory[0] = 0
+        self._slots.append(_Slot((self._name, worker.id, len(self._slots)), memory))
+        return self._slots[-1]
