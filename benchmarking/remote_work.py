@@ -34,7 +34,7 @@ def _warm_up() -> None:
     import urllib3  # noqa: F401
 
     _ = dm.read, dm.decode_frame
-    daft.from_pydict({"a": [1]}).select(col("a") + 1).collect()
+    daft.from_pydict({"a": [1]}).select(col("a") + 1).to_arrow()
 
 
 def decode(paths: str | list[str], endpoint: str):

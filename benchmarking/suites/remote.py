@@ -11,7 +11,8 @@ second, and two joint topics at 50 Hz, in zstd chunks of 1 MiB. Clips are 3.2 s 
   `mcap` package over obstore's buffered reader, seeks to the keyframe, whose time it is told, and decodes from there
   with PyAV; every fifth row is timed, and the time is multiplied by 5.
 - **Bytes** are counted by the server. The needed bytes are the chunks and the summary. `prepare` finishes nine of
-  ten recordings of 7 s, and is then run again on all ten.
+  ten recordings of 7 s, and is then run again on all ten. Beside the tenth, it fetches the summaries and samples
+  the first recording's joint names.
 - **10,000 hours** scales up these measurements, for recordings of five minutes.
 """
 
@@ -100,8 +101,11 @@ def _frames(server: WebServer, repeats: int) -> Iterator[Figure]:
         "in a row": everything[100:200],
     }.items():
         paths, times = map(list, zip(*wanted, strict=True))
-        contender = _contender(server, "frames_together", paths=paths, times=times)
-        ours = race({"ours": contender}, repeats)["ours"]
+        places = {"store": paths, "disk": [path.replace("s3:/", str(ROOT)) for path in paths]}
+        contenders = {
+            at: _contender(server, "frames_together", paths=where, times=times) for at, where in places.items()
+        }
+        ours, local = race(contenders, repeats).values()
         peer = run_once(_contender(server, "frames_one_by_one", paths=paths[::5], times=times[::5]))
         assert all(abs(a - b) <= 3 for a, b in zip(ours.output[::5], peer.output, strict=True))
         peer = replace(peer, seconds=5 * peer.seconds)
@@ -109,7 +113,7 @@ def _frames(server: WebServer, repeats: int) -> Iterator[Figure]:
             f"100 frames {name} by decode_frame, against a seek for each",
             peer.seconds / ours.seconds,
             at_least=20,
-            detail=f"{ours.seconds:.2f} s against {peer.seconds:.1f} s",
+            detail=f"{ours.seconds:.2f} s against {peer.seconds:.1f} s; from the disk it takes {local.seconds:.2f} s",
         )
 
 

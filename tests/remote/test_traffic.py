@@ -1,6 +1,7 @@
 """The requests and bytes that a query costs."""
 
 import os
+import pickle
 import threading
 
 import daft
@@ -9,6 +10,9 @@ from daft import col
 
 import daft_mcap as dm
 from benchmarking.fleet import SECOND, START_NS, chunk_spans, needed_bytes
+from daft_mcap.io_config import storage_options
+from daft_mcap.scan.arguments import scan_options
+from daft_mcap.scan.episodes import open_catalog
 from tests.support.fleet_rows import FRONT, JOINTS, clips, rows
 from tests.support.web_server import WebServer
 
@@ -106,3 +110,14 @@ def test_frames_at_many_times_share_their_requests(server, folder):
     assert frames("s3://fleet/long.mcap", io_config=server.io_config()) == frames(str(folder / "long.mcap"))
     assert len(server.requests) <= 40
     assert server.bytes_sent <= 1.15 * needed_bytes(folder / "long.mcap")
+    assert server.bytes_sent <= 1.15 * needed_bytes(folder / "long.mcap")
+
+
+def test_a_long_recording_travels_light_and_costs_no_request_until_it_is_used(server):
+    [recording] = open_catalog("s3://fleet/long.mcap", scan_options(storage_options(server.io_config()))).recordings
+    server.reset()
+    pickled = pickle.dumps(pickle.loads(pickle.dumps(recording)))
+    copy = pickle.loads(pickled)
+    assert (len(pickled) < 2000, server.requests) == (True, [])
+    assert (copy.chunks.tobytes(), copy.key) == (recording.chunks.tobytes(), recording.key)
+    assert len(server.requests) == 1

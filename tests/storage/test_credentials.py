@@ -1,6 +1,7 @@
 import json
 import pickle
 import re
+import shutil
 import ssl
 import subprocess
 from base64 import urlsafe_b64decode
@@ -124,6 +125,8 @@ def test_requester_pays_is_declared(server):
 @pytest.fixture(scope="module")
 def certificate(tmp_path_factory):
     """The files of a certificate for 127.0.0.1 that signs itself, and of its key."""
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not installed")
     files = [tmp_path_factory.mktemp("tls") / "file.pem" for _ in range(2)]
     command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     options = ["-addext", "basicConstraints=CA:FALSE", "-out", files[0], "-keyout", files[1]]
