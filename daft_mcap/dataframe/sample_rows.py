@@ -80,7 +80,7 @@ class SampleRows(SampleSource):
             # Fields are resolved for many batches at once, unless that is too much to hold.
             at_once = not cameras or len(list(sampler.slabs(times, others))) == 1
             entries = sampler.resolve(episode, times, reader, others) if at_once else None
-            parts = list(batch_rows([size + sampler.row_bytes(others)] * len(times)))
+            parts = batch_rows([size + sampler.row_bytes(others)] * len(times))
             cuts = {name: deque(one.batches(parts)) for name, one in shots.items()}
             for part in parts:
                 arrays: dict[str, pa.Array | list[object]] = {
