@@ -14,12 +14,11 @@ from daft_mcap.storage import MissingFileError
 
 @dataclass(frozen=True)
 class Part:
-    """A row group of a data file or, where `group` is None, all of it. `rows` and `size` may be estimates."""
+    """A row group of a data file or, where `group` is None, all of it. `rows` is then the metadata's claim."""
 
     name: str
     group: int | None
     rows: int
-    size: int
     episodes: dict[int, Episode]
     """The chosen ones that it may hold."""
 
@@ -28,7 +27,7 @@ def find_parts(dataset: Dataset, chosen: Sequence[int], unlisted: bool) -> list[
     """`chosen` ascends. With `unlisted`, rows of episodes that the metadata lacks are wanted too."""
     files, episodes = dataset.files, dataset.episodes
     if files.info.major == 2:
-        return [Part(episodes[i].data_name, None, episodes[i].length, 0, {i: episodes[i]}) for i in chosen]
+        return [Part(episodes[i].data_name, None, episodes[i].length, {i: episodes[i]}) for i in chosen]
 
     parts: dict[str, list[Part]] = {}
     absent: set[str] = set()
@@ -69,9 +68,7 @@ def _groups(dataset: Dataset, name: str, chosen: Sequence[int], unlisted: bool) 
         inside = chosen[bisect_left(chosen, least) : bisect_right(chosen, most)]
         if inside or (unlisted and (least not in dataset.episodes or most not in dataset.episodes)):
             about = file.footer.row_group(group)
-            parts.append(
-                Part(name, group, about.num_rows, about.total_byte_size, {i: dataset.episodes[i] for i in inside})
-            )
+            parts.append(Part(name, group, about.num_rows, {i: dataset.episodes[i] for i in inside}))
     return parts
 
 

@@ -96,7 +96,10 @@ def lerobot_to_mcap(
     folder, dataset = open_output(out, io_config), open_dataset(root, storage, limits)
     chosen, keys = dataset.choose(episodes), dataset.cameras("cameras", cameras)
     parts: dict[int, list[Part]] = defaultdict(list)
-    for part in find_parts(dataset, list(dataset.episodes) if chosen is None else chosen, False):
+    for part in find_parts(dataset, list(dataset.episodes) if chosen is None else chosen, chosen is None):
+        if not part.episodes:
+            message = f"{part.name} has rows of episodes that meta/ does not list. They get no recording."
+            dataset.files.warner.warn(dataset.files.folder.path, "unlisted", message)
         for index, episode in part.episodes.items():
             parts[index].append(replace(part, episodes={index: episode}))
     frames = sum(episode.length for episode in dataset.episodes.values())

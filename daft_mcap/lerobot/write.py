@@ -112,6 +112,7 @@ def write_lerobot(
         raise TypeError(f"robot_type must be text, not {robot_type!r}.")
     options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, None, limits)
     folder = open_output(out, io_config)
+    # The command has opened the recordings already, to propose the fields.
     catalog = paths if isinstance(paths, Catalog) else open_catalog(paths, options)
     if not catalog.episodes:
         raise McapError(f"{folder.path}: there is no episode to write. Check the input with `daft-mcap info`.")

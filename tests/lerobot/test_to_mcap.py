@@ -129,6 +129,13 @@ def test_a_failed_run_has_no_manifest_and_a_rerun_converts_only_the_rest(tmp_pat
     assert work["packets"] == 4 and len((out / "manifest.jsonl").read_text().splitlines()) == 3
 
 
+def test_rows_that_the_metadata_lacks_are_not_dropped_in_silence(tmp_path):
+    listed = write_dataset(tmp_path / "set") / "meta/episodes/chunk-000/file-000.parquet"
+    pq.write_table(pq.read_table(listed)[:2], listed)
+    with pytest.warns(dm.McapWarning, match="file-001.parquet has rows of episodes that meta/ does not list"):
+        assert dm.lerobot_to_mcap(tmp_path / "set", tmp_path / "out").count_rows() == 2
+
+
 def test_nothing_is_overwritten(tmp_path):
     root, other = write_dataset(tmp_path / "set"), write_dataset(tmp_path / "other")
     dm.lerobot_to_mcap(root, out := tmp_path / "out")

@@ -1,0 +1,21 @@
+import daft_mcap as dm
+from tests.support.lerobot_episodes import FIELDS, write_episode
+from tests.support.lerobot_sets import FRONT
+from tests.support.pictures import numbers_of
+from tests.support.ray_cluster import RayCluster
+
+
+def test_writing_reading_and_going_back_work_on_ray(tmp_path):
+    paths, out = [write_episode(tmp_path / f"{n}.mcap", 100 * n) for n in range(3)], tmp_path / "set"
+
+    def job():
+        task = dm.CustomField("/joint_states", lambda message: message["name"][0], str)
+        written = dm.write_lerobot(paths, FIELDS, out, 30, task, codec="h264").to_pydict()["length"]
+        rows = dm.read_lerobot(out, True).to_pydict()
+        back = dm.lerobot_to_mcap(out, tmp_path / "back").to_pydict()["task"]
+        return written, sorted(zip(rows["index"], numbers_of(rows[FRONT]), strict=True)), back
+
+    with RayCluster() as cluster:
+        written, frames, back = cluster.run(job)
+    assert (written, back) == ([12] * 3, ["waist"] * 3)
+    assert frames == list(enumerate(100 * episode + n for episode in range(3) for n in range(12)))
