@@ -202,6 +202,17 @@ def test_a_rerun_decodes_nothing_and_a_new_episode_only_adds_shards(job):
     assert (npy(added["state.npy"])[0].tolist(), "top.mp4" in added) == ([0, 100, 200], False)
 
 
+def test_planning_opens_no_chunk_to_look_for_silences(job):
+    """Each chunk spans 6 s, so the summary alone cannot rule out a silence of 10 s."""
+    topic = joints("/robot/joint_states", 600, 0)
+    topic.messages = [message for message in topic.messages[::100] if not 100 < (message[0] - T0) / SECOND < 132]
+    write(job.folder / "a.mcap", topic, chunk_size=500)
+    job.rows = [{"path": "a.mcap"}]
+    assert "This run  58 clips" in job.run("[clips]\nlength_s = 10")
+    assert "58 clips, 58 of them done" in job.run("[clips]\nlength_s = 10")
+    assert job.done["chunks"] < 15
+
+
 def test_a_copy_of_a_recording_is_done_once(job):
     job.add("a")
     (job.folder / "backup").mkdir()

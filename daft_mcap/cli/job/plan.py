@@ -17,6 +17,7 @@ from daft_mcap.errors import McapError
 from daft_mcap.export.keys import KeySet
 from daft_mcap.samples.fields import NumericField, VideoField
 from daft_mcap.samples.opening import open_sampler, sampling
+from daft_mcap.samples.planning import Unfinished
 from daft_mcap.samples.resume import Remainder, remainder
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.scan.episodes import Catalog, Episode, open_catalog
@@ -25,6 +26,7 @@ from daft_mcap.storage import open_file
 EXTRAS = "manifest:extras"
 """The column that holds a manifest's other columns, where no camera's name can clash with them."""
 
+_PRESUMED_HEARD_NS = 120 * 10**9
 _MANIFESTS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".parquet", ".xlsx", ".xls")
 
 
@@ -92,13 +94,33 @@ def make_plan(catalog: Catalog, config: Config, earlier: Mapping[str, Any], sett
         key = episode_key(sampler.row_ids(episode, np.zeros(1, np.int64), slice(1))[0])
         episodes.setdefault(key, Listed(episode, tasks[episode.row] if tasks else None))
     distinct = replace(catalog, episodes=[listed.episode for listed in episodes.values()])
-    left = remainder(sampler, distinct, settled.has if len(settled) else None)
+    left = _clips_left(sampler, distinct, settled)
     if not left.rows:
         raise McapError(
             f"{catalog.episodes[0].recording.path}: no episode holds a whole clip of {config.window.length_s} s. "
             "Under [clips] in a config, set a shorter length_s, or drop_partial = false."
         )
     return Plan(sampler, tuple(cameras), tuple(signals), found, episodes, left)
+
+
+def _clips_left(sampler: Sampler, catalog: Catalog, settled: KeySet) -> Remainder:
+    """The counts may include windows in short silences of episodes that are not begun.
+
+    Where chunks span several seconds, only opening them rules out a silence of `max_gap_s`, and planning would read
+    every recording. So it presumes that there is none, and looks only where a begun episode has clips missing.
+    """
+    timetable = replace(sampler.timetable, max_gap_ns=max(sampler.timetable.max_gap_ns, _PRESUMED_HEARD_NS))
+    left = remainder(replace(sampler, timetable=timetable), catalog, settled.has if len(settled) else None)
+    episodes, silent = [], 0
+    for episode in left.catalog.episodes:
+        if isinstance(episode, Unfinished):
+            spans = episode.spans.tolist()
+            real = sum(len(sampler.rows(episode, *span)) for span in spans)
+            silent += sum(len(timetable.rows(episode, span[0], span[1], None)) for span in spans) - real
+            if not real:
+                continue
+        episodes.append(episode)
+    return Remainder(replace(catalog, episodes=episodes), left.rows - silent, left.pending - silent)
 
 
 def _bind(

@@ -42,10 +42,6 @@ def run_job(inputs: Sequence[str], out: str, config_file: str | None = None, ray
         _announce(plan)
         pending = plan.left.pending
         made = _follow("Clips", output.stage(clips, shards, rules), pending) if pending else 0
-        if made < pending and not config.scan.settings.skip_errors:
-            raise McapError(
-                f"{folder.path}: the run ended after {made:,} of {pending:,} clips. Run it again to resume."
-            )
         _follow("Packing", output.seal(shards), output.staged_rows)
         summary = summarize(output)
         without_clips = [
@@ -93,6 +89,7 @@ def _follow(label: str, counts: Iterable[int], total: int) -> int:
     ) as bar:
         for count in counts:
             bar.update(count)
+        bar.total = bar.n or total  # The plan's count is an upper bound.
         return int(bar.n)
 
 
