@@ -14,14 +14,14 @@ from itertools import count
 from pathlib import Path
 
 import av
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import VideoReformatter
 
 from benchmarking.prepare_workloads import CLIPS_PER_EPISODE, HOME
 
 _X264 = {"preset": "superfast", "crf": "23", "x264-params": "bframes=0:mbtree=1:rc-lookahead=10:cpu-independent=1"}
 
 
-def floor(manifest: str, exact: bool = False) -> Callable[[], int]:
+def floor(manifest: str) -> Callable[[], int]:
     """Plain PyAV on packets that are already in memory: a thread for each core, and nothing else."""
     from mcap.reader import make_reader
     from mcap_protobuf.decoder import DecoderFactory
@@ -33,10 +33,6 @@ def floor(manifest: str, exact: bool = False) -> Callable[[], int]:
         for _, channel, _, message in reader.iter_decoded_messages(topics=list(cameras)):
             cameras[channel.topic].append(message.data)
 
-    bit_exact = Interpolation.ACCURATE_RND | Interpolation.BITEXACT
-    shrink = {"threads": 1, "interpolation": Interpolation.AREA | bit_exact if exact else None}
-    convert = {"threads": 1, "interpolation": Interpolation.BILINEAR | bit_exact if exact else None}
-
     def transcode(packets: list[bytes]) -> int:
         decoder, to_rgb, to_yuv = av.CodecContext.create("h264", "r"), VideoReformatter(), VideoReformatter()
         decoder.thread_count = 1
@@ -44,12 +40,12 @@ def floor(manifest: str, exact: bool = False) -> Callable[[], int]:
             frames = (
                 frame for data in packets[96 * clip : 96 * (clip + 1)] for frame in decoder.decode(av.Packet(data))
             )
-            kept = [to_rgb.reformat(f, 256, 256, "rgb24", **shrink) for n, f in enumerate(frames) if n % 3 == 0]
+            kept = [to_rgb.reformat(f, 256, 256, "rgb24", threads=1) for n, f in enumerate(frames) if n % 3 == 0]
             with av.open(io.BytesIO(), "w", format="mp4") as container:
                 video = container.add_stream("libx264", rate=10, options=_X264)
                 video.width, video.height, video.thread_count = 256, 256, 1
                 for number, picture in enumerate(kept):
-                    frame = to_yuv.reformat(picture, format="yuv420p", **convert)
+                    frame = to_yuv.reformat(picture, format="yuv420p", threads=1)
                     frame.pts, frame.pict_type = number, 0
                     container.mux(video.encode(frame))
                 container.mux(video.encode())

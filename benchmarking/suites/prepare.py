@@ -4,9 +4,6 @@ The floor is plain PyAV on all cores, with the packets already in memory: it dec
 frame to 256×256 RGB, and encodes each 32 with the same x264 settings. The job also reads the files, aligns the joints,
 checks quality, stages each batch on disk, packs the shards and writes the report. Imports are not timed.
 
-That floor uses FFmpeg's default scaler. The job must use its slower, bit-exact one, so that shards are the same on
-every machine; a second floor uses that too.
-
 The slow captioner is a local server that takes one request at a time and holds the first for 25 s, in which the
 decoders could make over 2 GiB of frames.
 
@@ -35,12 +32,10 @@ def run(repeats: int) -> Iterator[Figure]:
 def speed(repeats: int) -> Iterator[Figure]:
     arguments = {"manifest": str(episodes(10))}
     contenders = {name: Contender(f"{_WORK}:{name}", arguments) for name in ("floor", "job")}
-    contenders["exact"] = Contender(f"{_WORK}:floor", {**arguments, "exact": True})
-    floor, job, exact = race(contenders, repeats).values()
+    floor, job = race(contenders, repeats).values()
     assert floor.output == job.output == 10 * CLIPS_PER_EPISODE
     detail = f"{job.output / job.seconds:.1f} clips/s against {floor.output / floor.seconds:.1f}"
     yield Figure("The job, against decoding plus encoding", floor.seconds / job.seconds, at_least=0.8, detail=detail)
-    yield Figure("The job, against the same with the bit-exact scaler", exact.seconds / job.seconds)
     yield Figure(f"Peak memory, {job.output} clips", job.peak_mib, "MiB", at_most=_MOST_MIB)
 
 

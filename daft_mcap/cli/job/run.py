@@ -14,7 +14,6 @@ from daft_mcap.cli.job.plan import Plan, make_plan, open_episodes
 from daft_mcap.cli.job.report import REPORT, write_report
 from daft_mcap.cli.job.steps import compose
 from daft_mcap.cli.job.summary import Summary, summarize
-from daft_mcap.dataframe.samples import sample_frame
 from daft_mcap.errors import McapError, Warner, format_bytes, import_extra
 from daft_mcap.export.job import Job, refuse_changes
 from daft_mcap.export.resumable import hold
@@ -37,7 +36,7 @@ def run_job(inputs: Sequence[str], out: str, config_file: str | None = None, ray
         if output.earlier:
             refuse_changes(folder, output.earlier, Job(_WRITER, config.options))
         plan = make_plan(catalog, config, output.earlier.found if output.earlier else {}, output.settled)
-        clips, shards, rules = compose(sample_frame(plan.sampler, plan.left.catalog), plan, config)
+        clips, shards, rules = compose(plan, config)
         output.claim(Job(_WRITER, config.options, plan.found), shards)
         _announce(plan)
         pending = plan.left.pending

@@ -1,47 +1,55 @@
-"""The job's steps, as a composition of the public UDFs."""
+"""The job's steps, as one dataframe."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any, cast
 
 import daft
+import pyarrow as pa
 from daft import DataFrame, DataType, Expression, Series, col, lit
 from daft.functions import to_struct, when
 
 from daft_mcap.annotate.captions import caption
 from daft_mcap.annotate.hands import track_hands
-from daft_mcap.annotate.quality import signal_quality, video_quality
+from daft_mcap.annotate.quality import signal_quality
+from daft_mcap.annotate.video_checks import VideoQuality, check_video
 from daft_mcap.cli.job.config import Config
 from daft_mcap.cli.job.plan import EXTRAS, Plan
 from daft_mcap.cli.job.summary import Note
+from daft_mcap.dataframe.sample_rows import SampleRows
+from daft_mcap.dataframe.source import scan
 from daft_mcap.export.members import check_members
-from daft_mcap.export.mp4 import encode_mp4
+from daft_mcap.export.mp4 import encode_clip
 from daft_mcap.export.resumable import Rules
 from daft_mcap.export.webdataset import Shards
+from daft_mcap.samples.video import Video, develop
+from daft_mcap.scan.cameras import cut_column
+from daft_mcap.scan.reading import MAX_ROW_BYTES
 
 _KEEP, _NOTE = "job:keep", "job:note"
 
 
-def compose(clips: DataFrame, plan: Plan, config: Config) -> tuple[DataFrame, Shards, Rules]:
-    """From rows of `read_samples` to what the writer takes."""
+def compose(plan: Plan, config: Config) -> tuple[DataFrame, Shards, Rules]:
+    """From the clips that are left to what the writer takes."""
+    catalog = plan.left.catalog
+    clips = scan(SampleRows(plan.sampler, catalog, False, MAX_ROW_BYTES), catalog)
     no_text = lit(None).cast(DataType.string())
     if "task" not in clips.column_names:
         clips = clips.with_column("task", no_text)
 
     made: dict[str, Expression] = {}
     for name in plan.cameras:
-        made[f"mp4:{name}"] = encode_mp4(col(name), config.mp4.fps, config.mp4.crf)
-        made[f"quality:{name}"] = video_quality(col(name), col(f"mask:{name}"), **asdict(config.video_thresholds))
+        clips = clips.with_column(name, _filmed(name, plan, config))
+        made |= {f"{part}:{name}": col(name)[part] for part in ("mp4", "mask", "quality")}
     for name in plan.signals:
         made[f"values:{name}"] = col(name)
         made[f"quality:{name}"] = signal_quality(col(name), col(f"mask:{name}"), **asdict(config.signal_thresholds))
     tracked: tuple[str, ...] = ()
     if config.hands:
         tracked = config.hands.cameras or plan.cameras
-        made |= {f"hands:{name}": track_hands(col(name), **config.hands.arguments) for name in tracked}
-    # The frames end here, so a slow captioner holds up only mp4s.
+        made |= {f"hands:{name}": track_hands(col(name)["mp4"], **config.hands.arguments) for name in tracked}
     clips = clips.with_columns(made).exclude(*plan.cameras, *plan.signals)
 
     facts = {
@@ -71,6 +79,27 @@ def compose(clips: DataFrame, plan: Plan, config: Config) -> tuple[DataFrame, Sh
     members |= {"mask.npy": [f"mask:{name}" for name in plan.cameras]} if plan.cameras else {}
     shards = Shards(check_members(members, clips.schema()), config.samples_per_shard)
     return clips, shards, Rules(keep=col(_KEEP), retry=error.not_null(), note=col(_NOTE))
+
+
+def _filmed(name: str, plan: Plan, config: Config) -> Expression:
+    """A camera's decode, `encode_mp4` and `video_quality` as one UDF, so that no queue between steps holds frames."""
+    framing, (ticks,) = cast(Video, plan.sampler.fields[name]).framing, plan.sampler.axes(name)
+    options, thresholds = config.mp4, config.video_thresholds
+    quality = {field.name: pa.float64() for field in fields(VideoQuality)} | {
+        "problems": pa.large_list(pa.large_string())
+    }
+    kind = pa.struct({"mp4": pa.large_binary(), "mask": pa.large_list(pa.bool_()), "quality": pa.struct(quality)})
+
+    @daft.func.batch(return_dtype=DataType.from_arrow_type(kind), use_process=False)
+    def film_clips(cuts: Series) -> pa.Array:
+        pictures = develop(cuts.to_pylist(), ticks, framing, "uint8")
+        rows = [
+            {"mp4": encode_clip(clip, options), "mask": mask, "quality": asdict(check_video(clip, mask, thresholds))}
+            for clip, mask in zip(pictures.clips, pictures.mask, strict=True)
+        ]
+        return pa.array(rows, kind)
+
+    return film_clips(col(cut_column(name)))
 
 
 def _gathered(kind: str, names: Collection[str]) -> Expression:
