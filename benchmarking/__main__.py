@@ -1,45 +1,48 @@
-"""Runs the suites and stores their figures."""
+"""Runs the suites, stores their figures, and writes docs/performance.md from all that are stored."""
 
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import pkgutil
-import platform
-from dataclasses import asdict
 from importlib import import_module
-from pathlib import Path
 
 from benchmarking import suites
 from benchmarking.harness import ROOT
+from benchmarking.report import stored
 
-RESULTS = ROOT / "benchmarking" / "results"
 
-
-def _hardware() -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    model = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.machine())
-    return f"{len(os.sched_getaffinity(0))} cores of {model}, Python {platform.python_version()}"
+def _measure(suite: str, repeats: int) -> None:
+    figures = []
+    for figure in import_module(f"{suites.__name__}.{suite}").run(repeats):
+        verdict = "" if figure.met else "MISSED"
+        print(f"{suite}: {figure.name}: {figure.value:.3g} {figure.unit} {verdict} {figure.detail}", flush=True)
+        figures.append(figure)
+    # A suite that cannot run on this machine keeps the figures of one where it could.
+    if figures:
+        stored.save(suite, stored.Result(stored.hardware(), repeats, figures))
 
 
 def main() -> None:
     known = [module.name for module in pkgutil.iter_modules(suites.__path__)]
     parser = argparse.ArgumentParser(prog="python -m benchmarking", description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(known)}; all by default")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=3, help="rounds of each race, of which the median counts")
+    report = parser.add_mutually_exclusive_group()
+    report.add_argument("--report-only", action="store_true", help="rewrite the page without measuring")
+    report.add_argument("--no-report", action="store_true", help="only measure, which needs no Matplotlib")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(known):
         parser.error(f"no suite named {', '.join(sorted(unknown))}")
+    if arguments.repeats < 1:
+        parser.error("--repeats must be at least 1")
     os.environ.update(DO_NOT_TRACK="1", DAFT_ANALYTICS_ENABLED="0", DAFT_PROGRESS_BAR="0", RAY_USAGE_STATS_ENABLED="0")
-    for name in arguments.suites or known:
-        figures = []
-        for figure in import_module(f"{suites.__name__}.{name}").run(arguments.repeats):
-            verdict = "" if figure.met else "MISSED"
-            print(f"{name}: {figure.name}: {figure.value:.3g} {figure.unit} {verdict} {figure.detail}", flush=True)
-            figures.append(asdict(figure))
-        result = {"hardware": _hardware(), "repeats": arguments.repeats, "figures": figures}
-        (RESULTS / f"{name}.json").write_text(json.dumps(result, indent=1, ensure_ascii=False) + "\n")
+    for suite in [] if arguments.report_only else arguments.suites or known:
+        _measure(suite, arguments.repeats)
+    if not arguments.no_report:
+        from benchmarking.report.write import write_report
+
+        print(f"Wrote {write_report(stored.load(), ROOT / 'docs')}")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""Other readers of MCAP as contenders in the clip job."""

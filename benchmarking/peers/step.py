@@ -1,0 +1,75 @@
+"""The decode step that a reader of messages lacks, tuned as far as a user can take it.
+
+It trusts its input: no lost packets, no B-frames, and parameter sets at the head of every keyframe.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import Interpolation, VideoReformatter
+
+from benchmarking.clips.by_hand import Tally, tally, total
+from benchmarking.clips.schemas import CAMERAS, FPS, SECOND, SIZE, camera_types
+
+Message = tuple[str, int, Any]
+"""Topic, log time and payload."""
+_Run = list[tuple[bytes, bool]]
+_STILLS_PER_RUN, _SEQUENCE_PARAMETER_SET = 16, 7
+_RESIZING = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.BITEXACT
+_own = threading.local()
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def _runs(messages: Iterable[Message], codec: str, unwrap: Callable[[Any], bytes]) -> Iterator[_Run]:
+    """Packets that decode on their own, and whether each is kept."""
+    parse = camera_types()["CompressedImage" if codec == "jpeg" else "CompressedVideo"].message.FromString
+    runs: dict[str, _Run] = defaultdict(list)
+    slots: dict[str, int] = {}
+    for topic, time, payload in messages:
+        keep, slots[topic] = slots.get(topic) != time * FPS // SECOND, time * FPS // SECOND
+        if topic not in CAMERAS or (codec == "jpeg" and not keep):
+            continue
+        data = parse(unwrap(payload)).data
+        begins = len(runs[topic]) == _STILLS_PER_RUN if codec == "jpeg" else data[4] & 31 == _SEQUENCE_PARAMETER_SET
+        if begins and runs[topic]:
+            yield runs.pop(topic)
+        runs[topic].append((data, keep))
+    yield from runs.values()
+
+
+def _decode(run: _Run, codec: str) -> Tally:
+    if not hasattr(_own, "context"):
+        _own.context, _own.scaler = (
+            av.CodecContext.create("mjpeg" if codec == "jpeg" else codec, "r"),
+            VideoReformatter(),
+        )
+        _own.context.thread_count = 1
+        _own.context.options = {"lowres": "2"} if codec == "jpeg" else {}
+    clip, filled = np.empty((sum(keep for _, keep in run), *SIZE, 3), np.uint8), 0
+    for data, keep in run:
+        if filled == len(clip):
+            break
+        packet = av.Packet(len(data))
+        packet.update(data)
+        for frame in _own.context.decode(packet):
+            if keep:
+                rgb = _own.scaler.reformat(frame, *SIZE[::-1], "rgb24", interpolation=_RESIZING, threads=1)
+                clip[filled], filled = rgb.to_ndarray(), filled + 1
+    return tally([clip[:filled]])
+
+
+def decode(messages: Iterable[Message], codec: str, threads: int, unwrap: Callable[[Any], bytes] = bytes) -> Tally:
+    """Decodes while it reads. `unwrap` makes bytes of a payload, and is called only on those that are needed."""
+    with ThreadPoolExecutor(threads) as pool:
+        return total(pool.map(lambda run: _decode(run, codec), _runs(messages, codec, unwrap)))

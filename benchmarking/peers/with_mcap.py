@@ -1,0 +1,21 @@
+"""The `mcap` package's reader, feeding the tuned decode step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from mcap.reader import make_reader
+
+from benchmarking.clips.by_hand import Tally, files_of
+from benchmarking.peers.step import Message, cores, decode
+
+
+def _messages(folder: str) -> Iterator[Message]:
+    for path in files_of(folder):
+        with open(path, "rb") as stream:
+            for _, channel, message in make_reader(stream).iter_messages(log_time_order=False):
+                yield channel.topic, message.log_time, message.data
+
+
+def clips(folder: str, codec: str) -> Callable[[], Tally]:
+    return lambda: decode(_messages(folder), codec, cores())

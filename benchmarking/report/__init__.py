@@ -1,0 +1,1 @@
+"""From the stored results to docs/performance.md and its charts."""

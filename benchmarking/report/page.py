@@ -1,0 +1,94 @@
+"""The page: for each suite its chart, its figures, its method and its command."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from benchmarking import suites
+from benchmarking.harness import Figure
+from benchmarking.report.stored import Result
+
+_TITLES = {
+    "peers": "Beside other readers",
+    "clips": "Clips",
+    "scaling": "Scaling and start-up",
+    "nvdec": "Decoding on a GPU",
+    "samples": "Aligned samples",
+    "messages": "Typed messages",
+    "remote": "Remote storage",
+    "annotate": "Annotating",
+    "prepare": "Preparing shards",
+    "lerobot": "LeRobot",
+    "training": "Training",
+}
+_OPENING = """\
+# Performance
+
+`python -m benchmarking` runs every suite and writes this page. Name suites to run only those, or pass `--report-only`
+to rewrite the page from `benchmarking/results`. It needs Linux and the `dev` extra.
+
+Contenders take turns, each in a fresh process, and the median counts. A ratio compares contenders of one run, so it
+carries over to other machines better than a time does. A floor is the decoder or model alone, with its input in memory.
+"""
+
+
+def number(value: float, digits: int = 3) -> str:
+    places = max(0, digits - 1 - math.floor(math.log10(abs(value)))) if value else 0
+    return f"{value:,.{0 if value == round(value) else places}f}".replace("-", "−")
+
+
+def _with_unit(text: str, unit: str) -> str:
+    return f"{text}{unit}" if unit in ("×", "%") else f"{text} {unit}".strip()
+
+
+def _target(figure: Figure) -> str:
+    bounds = (("≥", figure.at_least), ("≤", figure.at_most))
+    return ", ".join(_with_unit(f"{sign} {bound:,g}", figure.unit) for sign, bound in bounds if bound is not None)
+
+
+def _table(head: list[str], rows: list[list[str]]) -> str:
+    lines = [head, ["---"] * len(head), *rows]
+    return "".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |\n" for line in lines)
+
+
+def _row(figure: Figure) -> list[str]:
+    verdict = "" if not _target(figure) else "met" if figure.met else "**missed**"
+    return [figure.name, _with_unit(number(figure.value), figure.unit), _target(figure), verdict, figure.detail]
+
+
+def _method(suite: str) -> str:
+    # Importing a suite would need its peers to be installed.
+    source = Path(suites.__file__).with_name(f"{suite}.py").read_text()
+    return f"{ast.get_docstring(ast.parse(source))}\n"
+
+
+def _blocks(results: Mapping[str, Result], images: Mapping[str, str]) -> Iterator[str]:
+    titles = {suite: title for suite, title in _TITLES.items() if suite in results}
+    titles |= {suite: suite.capitalize() for suite in results if suite not in titles}
+    yield _OPENING
+    overview = []
+    for suite, title in titles.items():
+        held = [figure for figure in results[suite].figures if _target(figure)]
+        link = f"[{title}](#{title.lower().replace(' ', '-')})"
+        missed = "<br>".join(figure.name for figure in held if not figure.met)
+        overview.append([link, f"{sum(figure.met for figure in held)} of {len(held)}" if held else "", missed])
+    yield _table(["Suite", "Targets met", "Missed"], overview)
+    for suite, title in titles.items():
+        result = results[suite]
+        summary, _, method = _method(suite).partition("\n\n")
+        yield f"## {title}\n"
+        yield summary.rstrip() + "\n"
+        if suite in images:
+            yield f"![{title}]({images[suite]})\n"
+        yield _table(["Figure", "Value", "Target", "Result", "Detail"], [_row(figure) for figure in result.figures])
+        if method:
+            yield method
+        yield f"Measured by `python -m benchmarking {suite} --repeats {result.repeats}` on {result.hardware}.\n"
+
+
+def markdown(results: Mapping[str, Result], images: Mapping[str, str]) -> str:
+    """`images` has the address of a suite's chart, where it has one."""
+    return "\n".join(_blocks(results, images))
