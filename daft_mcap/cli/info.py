@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     settings, reports = Settings(storage_options(None), skip_errors=True, warner=(notes := Notes())), []
     locations = list({found.path: found for path in arguments.paths for found in locate(path, settings)}.values())
     locations = merge_splits(locations) if arguments.merge_splits else locations
-    with tqdm(unit="B", unit_scale=True, unit_divisor=1024, delay=1, leave=False, disable=None) as progress:
+    with tqdm(unit="B", unit_scale=True, unit_divisor=1024, leave=False, disable=None if arguments.deep else True) as progress:
         for location in locations:
             reports.append(report := examine(location, settings, arguments.deep, progress.update))
             report.findings += [finding for path, finding in notes.by_path if path.startswith(location.path)]
