@@ -44,7 +44,7 @@ class Progress:
                     "Upgrade daft-mcap."
                 )
             parts = {name: value for name, value in state.items() if name != "version"}
-            return Progress(**parts | {"layout": Layout(**state["layout"]), "seat": Seat(**state["seat"])})
+            return Progress(layout=Layout(**parts.pop("layout")), seat=Seat(**parts.pop("seat")), **parts)
         except (KeyError, TypeError):
             raise ValueError(
                 "This is not what McapIterableDataset.state_dict gives. A loader's state goes to the loader."

@@ -37,7 +37,8 @@ class Keyframes:
 
     def latest(self, reader: Reader, time_ns: int) -> int | None:
         """At or before a time, and within the field's lead-in."""
-        since = time_ns - self.video.camera(reader.recording).max_lead_in_ns
+        recording = reader.recording
+        since = max(time_ns - self.video.camera(recording).max_lead_in_ns, recording.start_ns + self.history_ns)
         for end in range(time_ns + 1, since, -_STEP_NS):
             if len(times := self.between(reader, max(end - _STEP_NS, since), end)):
                 return int(times[-1])

@@ -22,6 +22,7 @@ _FEWEST_BLOCKS = 512
 _BUDGET_BYTES = 512 << 20
 _STRANDS = 8, 64
 _HEAD_START = 32
+_HEAD_START_BYTES = 128 << 20
 _SAMPLES_AHEAD = 16
 _LONGEST_GOP = 1024
 # A decoder holds its reference pictures, the one at hand, and tables that grow with them.
@@ -67,13 +68,16 @@ def layout_of(shuffle: Shuffle, source: Source) -> Layout:
 
     most = min(usual, len(source.index) // _FEWEST_BLOCKS, (shuffle.buffer_size or usual * _HEAD_START) // _HEAD_START)
     size = shuffle.block_size or max(most // gop, 1) * gop
+    decoders = _decoder_bytes(source)
     if shuffle.buffer_size is None:
         # The next block of a strand is read while half of the open one is left.
-        fitting = int(_BUDGET_BYTES / (1.5 * max(size, gop) * pace.sample_bytes + _decoder_bytes(source)))
+        fitting = int(_BUDGET_BYTES / (1.5 * max(size, gop) * pace.sample_bytes + decoders))
         strands = max(min(fitting, _STRANDS[1]), _STRANDS[0], -(-(shuffle.min_fill or 0) // size))
     else:
         strands = max(shuffle.buffer_size // size, 1)
-    head_start = _HEAD_START if shuffle.min_fill is None else -(-shuffle.min_fill // size)
+    # Starting decoders is what delays the first batch.
+    quick = max(min(_HEAD_START_BYTES // decoders, _HEAD_START), _STRANDS[0])
+    head_start = quick if shuffle.min_fill is None else -(-shuffle.min_fill // size)
     return Layout("BlockShuffle", size, strands, min(head_start, strands))
 
 

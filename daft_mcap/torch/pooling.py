@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
@@ -16,7 +17,7 @@ from daft_mcap.limits import check_count
 from daft_mcap.torch.buffers import borrowed
 from daft_mcap.torch.yuv import Yuv420Frame, stacked
 
-_SMALL_BYTES = 256 << 10
+_SMALL_BYTES = 128 << 10
 _HEADER_BYTES = 64
 _collators: WeakValueDictionary[str, PooledCollator] = WeakValueDictionary()
 
@@ -30,35 +31,64 @@ class _Slot:
     memory: torch.Tensor
     held: bool = False
 
+    def __post_init__(self) -> None:
+        self.sent = self.memory.numpy()[:1]
+        self.sent[0] = 0
+
     def fits(self, size: int) -> bool:
-        return not self.held and size <= len(self.memory) - _HEADER_BYTES < 2 * size and not self.memory[0]
+        return not self.held and size <= len(self.memory) - _HEADER_BYTES < 2 * size and not self.sent[0]
 
 
-class _Lent(torch.Tensor):
-    """A batch in a slot, which reaches the training process without a copy. Operations on it give plain tensors."""
+class _Outgoing(torch.Tensor):
+    """A worker's batch with its own way to the training process. Operations on it give plain tensors."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
+        return self.clone()
+
+
+class _Inline(_Outgoing):
+    """Small enough that its bytes cost less to send than a handle to shared memory."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _from_bytes, (self.detach().flatten().view(torch.uint8).numpy().tobytes(), self.dtype, self.shape)
+
+
+def _from_bytes(data: bytes, dtype: torch.dtype, shape: torch.Size) -> torch.Tensor:
+    return torch.frombuffer(bytearray(data), dtype=dtype).view(shape).clone()
+
+
+class _Lent(_Outgoing):
+    """In a slot, so that it arrives without a copy."""
+
     slot: _Slot
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         memory = self.slot.memory
-        if memory[0] or not self.is_contiguous() or self.data_ptr() != memory.data_ptr() + _HEADER_BYTES:
+        if self.slot.sent[0] or not self.is_contiguous() or self.data_ptr() != memory.data_ptr() + _HEADER_BYTES:
             return torch.as_tensor, (self.clone(),)
-        memory[0] = 1
+        self.slot.sent[0] = 1
         return _received, (self.slot.name, memory, self.dtype, self.shape)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
-        return self.clone()
 
 
 def _received(name: tuple[str, int, int], memory: torch.Tensor, dtype: torch.dtype, shape: torch.Size) -> torch.Tensor:
     # While a slot stays mapped here, PyTorch hands back the same mapping, whose pages need no faulting in.
     if memory.is_shared() and (collator := _collators.get(name[0])) is not None:
         collator._mapped[name] = memory
-    return _batch_in(memory, dtype, shape, memory[0].zero_)
+    header, process = memory.numpy()[:1], os.getpid()
+
+    def give_back() -> None:
+        # A process that was forked from this one lets go only of its own copy of the batch.
+        if os.getpid() == process:
+            header[0] = 0
+
+    return _batch_in(memory, dtype, shape, give_back)
 
 
-def _batch_in(memory: torch.Tensor, dtype: torch.dtype, shape: torch.Size, give_back: Any) -> torch.Tensor:
+def _batch_in(
+    memory: torch.Tensor, dtype: torch.dtype, shape: torch.Size, give_back: Callable[[], None]
+) -> torch.Tensor:
     body = memory.numpy()[_HEADER_BYTES : _HEADER_BYTES + shape.numel() * dtype.itemsize]
     return torch.from_numpy(borrowed(body, give_back)).view(dtype).view(shape)
 
@@ -86,6 +116,7 @@ class PooledCollator:
         stackers: dict[Any, Any] = {
             **default_collate_fn_map,
             torch.Tensor: lambda tensors, **_: self._stack(tensors),
+            int: lambda numbers, **_: torch.tensor(numbers).as_subclass(_Inline if get_worker_info() else torch.Tensor),
             Yuv420Frame: lambda frames, **_: stacked(frames, self._stack),
         }
         return collate(samples, collate_fn_map=stackers)
@@ -98,7 +129,10 @@ class PooledCollator:
             and (one.dtype, one.shape) == (first.dtype, first.shape)
             for one in tensors
         )
-        if not plain or (slot := self._free_slot(len(tensors) * first.nbytes)) is None:
+        worker, size = get_worker_info(), len(tensors) * first.nbytes if plain else 0
+        if worker is not None and 0 < size < _SMALL_BYTES:
+            return torch.stack(list(tensors)).as_subclass(_Inline)
+        if worker is None or not size or (slot := self._free_slot(size, worker.id)) is None:
             batch: torch.Tensor = default_collate(list(tensors))
             return batch
         slot.held, shape = True, torch.Size((len(tensors), *first.shape))
@@ -107,9 +141,7 @@ class PooledCollator:
         lent.slot = slot
         return lent
 
-    def _free_slot(self, size: int) -> _Slot | None:
-        if (worker := get_worker_info()) is None or size < _SMALL_BYTES:
-            return None
+    def _free_slot(self, size: int, worker: int) -> _Slot | None:
         # A forked worker inherits the mappings of the workers before it.
         self._mapped.clear()
         if slot := next((slot for slot in self._slots if slot.fits(size)), None):
@@ -117,6 +149,5 @@ class PooledCollator:
         if sum(len(slot.memory) for slot in self._slots) + size > self._most:
             return None
         memory = torch.empty(_HEADER_BYTES + size, dtype=torch.uint8).share_memory_()
-        memory[0] = 0
-        self._slots.append(_Slot((self._name, worker.id, len(self._slots)), memory))
+        self._slots.append(_Slot((self._name, worker, len(self._slots)), memory))
         return self._slots[-1]

@@ -19,7 +19,8 @@ class BlockShuffle:
             less in a small dataset.
         buffer_size: Samples open for drawing in each worker. By default those of 64 blocks, or of as many as fit in
             about 512 MiB.
-        min_fill: Samples open before the first is drawn. By default those of 32 blocks.
+        min_fill: Samples open before the first is drawn. By default those of 32 blocks, or as few as 8 with many or
+            large cameras.
     """
 
     block_size: int | None = None

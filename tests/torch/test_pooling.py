@@ -56,7 +56,10 @@ def test_it_gives_the_batches_of_the_plain_collator(fleet):
     dataset = McapIterableDataset(f"{fleet[0]}/ep3.mcap", fields, 30)
     plain = list(DataLoader(dataset, 8, collate_fn=Yuv420Collator()))
     for batch, expected in zip(DataLoader(dataset, 8, num_workers=1, collate_fn=PooledCollator()), plain, strict=True):
-        assert batch["path"] == expected["path"] and torch.equal(batch["rgb24"], expected["rgb24"])
+        assert batch["path"] == expected["path"]
+        for name in ("rgb24", "mask:rgb24", "time"):
+            assert type(batch[name]) is torch.Tensor
+            torch.testing.assert_close(batch[name], expected[name], rtol=0, atol=0)
         assert torch.equal(batch["yuv420p"].to_rgb(), expected["yuv420p"].to_rgb())
 
 
