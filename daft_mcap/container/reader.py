@@ -59,6 +59,17 @@ class Reader:
                 break
         return found
 
+    def in_file(self, channel_ids: Collection[int], first: int, last: int) -> Messages:
+        """The messages from one position to another, in file order; none where that would open many more chunks."""
+        chunks, recording = self.recording.chunks, self.recording
+        numbers = recording.chunks_with(channel_ids, recording.start_ns, recording.end_ns)
+        positions = chunks["position"][numbers]
+        numbers = numbers[(positions <= last) & (positions + chunks["size"][numbers] > first)]
+        if chunks["size"][[number for number in numbers.tolist() if number not in self._chunks]].sum() > _TANGLED_BYTES:
+            return Messages.join([])
+        messages = Messages.join(self.load(numbers))
+        return messages.where((messages.position >= first) & (messages.position <= last) & messages.mask(channel_ids))
+
     def lost(self, channel_ids: Collection[int], start_ns: int, end_ns: int) -> list[tuple[int, int]]:
         """The first and last log time of each skipped chunk, among those that `between` opened for these arguments."""
         if not self.recording.settings.skip_errors:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import numpy as np
@@ -43,6 +44,7 @@ class _Pass:
         self.spans: dict[int, list[Span]] = {records.METADATA: [], records.ATTACHMENT: []}
         self._chunk: tuple[int, ChunkHead] | None = None
         self._indexed: Counter[int] = Counter()
+        self.cut_at: int | None = None
         self._run_start, self._run_end = 0, 0
         self._run_times: list[int] = []
         self._run_channels: list[int] = []
@@ -82,7 +84,7 @@ class _Pass:
             self.counts.update(self._run_channels)
             self._run_times, self._run_channels = [], []
 
-    def close_chunk(self, end: int, trust_indexes: bool) -> None:
+    def close_chunk(self, end: int, trust_indexes: bool, may_be_cut: bool = False) -> None:
         """Message indexes say what a chunk holds, so it is opened only where they are absent or may be cut short."""
         if not self._chunk:
             return
@@ -93,13 +95,11 @@ class _Pass:
         plausible = start <= last and head.size <= self.settings.limits.max_chunk_bytes
         if not (trust_indexes and plausible and counts and all(channel in self.definitions for channel in counts)):
             try:
-                enforce(self.settings.limits, "max_chunk_bytes", end - offset, f"{where}: its size in bytes")
-                content, _ = open_chunk(self.window.read(offset, end - offset), where, self.settings.limits)
-                for opcode, body_start, body_end in records.walk(content):
-                    if opcode in (records.SCHEMA, records.CHANNEL):
-                        self.definitions.add(opcode, content[body_start:body_end])
-                rows = message_rows(content, memoryview(b""), (), self.file.path)
+                rows = message_rows(self._open(offset, end - offset), memoryview(b""), (), self.file.path)
             except (Malformed, LimitError) as error:
+                if may_be_cut and isinstance(error, Malformed):
+                    self.cut_at = offset
+                    return
                 failure = error if isinstance(error, LimitError) else DamageError(f"{where} is damaged: {error}.")
                 self.settings.skip_or_raise(self.file.path, f"chunk {offset}", failure, "Its messages are left out")
                 if start <= last < records.MAX_TIME:
@@ -114,6 +114,24 @@ class _Pass:
         records.check_time(self.file.path, last)
         self.chunks.append(ChunkEntry(offset, end - offset, head.size, start, last, frozenset(counts)))
         self.counts.update(counts)
+
+    def find_definitions(self) -> None:
+        """A channel may be defined in a chunk that holds none of its messages, and so was not opened."""
+        for chunk in self.chunks:
+            if all(channel in self.definitions for channel in self.counts) and not self.definitions.lacks_schemas():
+                return
+            if not chunk.loose:
+                with suppress(Malformed, LimitError):
+                    self._open(chunk.offset, chunk.length)
+
+    def _open(self, offset: int, length: int) -> memoryview:
+        where = f"{self.file.path}: the chunk at offset {offset}"
+        enforce(self.settings.limits, "max_chunk_bytes", length, f"{where}: its size in bytes")
+        content, _ = open_chunk(self.window.read(offset, length), where, self.settings.limits)
+        for opcode, start, end in records.walk(content):
+            if opcode in (records.SCHEMA, records.CHANNEL):
+                self.definitions.add(opcode, content[start:end])
+        return content
 
 
 def rebuild_index(file: File, settings: Settings, closed: bool) -> FileIndex:
@@ -135,8 +153,11 @@ def rebuild_index(file: File, settings: Settings, closed: bool) -> FileIndex:
             offset += PREFIX.size + length
     except Malformed as error:
         broken = error
-    state.close_chunk(offset, trust_indexes=False)
+    # After a power loss, the last chunk may have its full length but end in zeros.
+    state.close_chunk(offset, trust_indexes=False, may_be_cut=not closed)
     state.close_run()
+    state.find_definitions()
+    offset = state.cut_at or offset
     try:
         channels = state.definitions.channels()
     except Malformed as error:

@@ -25,6 +25,6 @@ class Settings:
         if self.skip_errors:
             self.warner.warn(path, cause, f"{str(error).removeprefix(path + ': ')} {outcome}.")
         elif isinstance(error, DamageError):
-            raise DamageError(f'{error} Copy the file again, or pass on_error="skip" to read the rest.') from None
+            raise McapError(f'{error} Copy the file again, or pass on_error="skip" to read the rest.') from None
         else:
             raise error

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -68,7 +69,7 @@ class Catalog:
 
 
 def open_catalog(paths: Paths, options: ScanOptions) -> Catalog:
-    """Reads every summary. A repeated episode counts once."""
+    """Reads every summary. A path or row that is repeated exactly counts once."""
     table = paths.to_arrow() if hasattr(paths, "to_arrow") else paths
     if isinstance(table, pa.RecordBatch):
         table = pa.Table.from_batches([table])
@@ -89,21 +90,20 @@ def open_catalog(paths: Paths, options: ScanOptions) -> Catalog:
 
     distinct = list({location.path: location for location, *_ in rows}.values())
     opened = dict(zip((one.path for one in distinct), open_all(distinct, options.settings), strict=True))
-    episodes: dict[object, Episode] = {}
+    episodes: list[Episode] = []
+    seen: dict[object, list[int]] = defaultdict(list)
     for location, start, end, row in rows:
-        if recording := opened[location.path]:
+        same_span = seen[location.path, start, end]
+        repeats = any(
+            not columns or not columns.num_columns or columns[other : other + 1] == columns[row : row + 1]
+            for other in same_span
+        )
+        if (recording := opened[location.path]) and not repeats:
+            same_span.append(row)
             start_ns = max(recording.start_ns, options.start_ns, -FOREVER if start is None else start)
             end_ns = min(recording.end_ns, options.end_ns, FOREVER if end is None else end)
-            episode = Episode(recording, start, end, start_ns, end_ns, row)
-            first = episodes.setdefault((location.path, start, end), episode)
-            if (
-                first.row != row
-                and columns is not None
-                and not columns.slice(first.row, 1).equals(columns.slice(row, 1))
-            ):
-                message = f"rows {first.row} and {row} of the table are one episode but differ. The first is used."
-                options.settings.warner.warn(location.path, "repeated episode", message)
-    return Catalog(list(episodes.values()), columns if columns is not None and columns.num_columns else None, options)
+            episodes.append(Episode(recording, start, end, start_ns, end_ns, row))
+    return Catalog(episodes, columns if columns is not None and columns.num_columns else None, options)
 
 
 def _path_list(paths: Any) -> list[str]:

@@ -9,7 +9,8 @@ import numpy as np
 
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.scan.rows import MAX_TASK_BYTES, Piece, RowSource
-from daft_mcap.timeline.spans import ALWAYS, Spans, intersection
+from daft_mcap.timeline.clusters import CLUSTER_GAP_NS
+from daft_mcap.timeline.spans import ALWAYS, Spans, intersection, union
 from daft_mcap.timeline.tasks import cut_points
 from daft_mcap.timeline.units import FOREVER
 
@@ -48,6 +49,8 @@ class Plan:
         largest = (task_bytes or min(at_most, self._source.default_task_bytes)) / self._source.growth
         even_share = max(self.size / (cores() * _TASKS_PER_CORE), _MIN_TASK_BYTES)
         usual = largest if task_bytes else min(largest, even_share)
+        # Rows that are close together share a lead-in. The caller's filter drops those between them.
+        times = union(times, min(self._source.min_span_ns, CLUSTER_GAP_NS))
         tasks: list[Task] = []
         room = 0.0
         for episode, numbers in self._needed:

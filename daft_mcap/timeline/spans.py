@@ -10,10 +10,11 @@ Spans = Sequence[tuple[int, int]]
 ALWAYS: Spans = ((-FOREVER, FOREVER),)
 
 
-def union(spans: Iterable[tuple[int, int]]) -> Spans:
+def union(spans: Iterable[tuple[int, int]], bridge_ns: int = 0) -> Spans:
+    """Gaps of up to `bridge_ns` are filled."""
     merged: list[tuple[int, int]] = []
     for start, end in sorted(spans):
-        if merged and start <= merged[-1][1]:
+        if merged and start <= merged[-1][1] + bridge_ns:
             merged[-1] = merged[-1][0], max(merged[-1][1], end)
         elif start < end:
             merged.append((start, end))

@@ -15,12 +15,19 @@ from daft_mcap.video.track import Fault, Packet, Picture
 
 # Parts of one picture, and copies of one packet, are logged at nearly the same moment.
 _SAME_MOMENT_NS = 1_000_000
+_SAME_PICTURE_NS = 5_000_000
 
 
 class Surroundings(Protocol):
     """What the rest of the recording knows. It is asked only when the packets at hand leave a doubt."""
 
     def lost_between(self, previous: Packet, packet: Packet) -> bool: ...
+
+    def is_numbered(self) -> bool:
+        """Whether `sequence` counts this channel's packets."""
+
+    def is_out_of_step(self, packet: Packet) -> bool:
+        """Whether file order and time order disagree on what comes before a packet, with no numbers to settle it."""
 
     def earlier_setup(self, codec: type[Parser], packet: Packet) -> bytes:
         """The parameter sets in force before a packet."""
@@ -73,6 +80,7 @@ class _Assembly:
                 self._lost |= recognise(data) is None
                 return
             self._lost |= self._surroundings.lost_between(previous, packet)
+            self._lost |= not self._parser.has_counter and self._surroundings.is_out_of_step(packet)
         try:
             units = self._parse(packet, data)
         except Broken as error:
@@ -129,6 +137,14 @@ def _same_moment(previous: Packet, packet: Packet) -> bool:
     return same_stamps or abs(packet.log_time - previous.log_time) < _SAME_MOMENT_NS
 
 
+def _same_picture(previous: Packet, packet: Packet, stamps_move: bool) -> bool:
+    if stamps_move and packet.stamp is not None and packet.stamp == previous.stamp:
+        return True
+    return _same_moment(previous, packet) or (
+        not stamps_move and packet.log_time - previous.log_time < _SAME_PICTURE_NS
+    )
+
+
 def _repeats(previous: Packet, packet: Packet) -> bool:
     if previous.data is None or packet.data is None or len(previous.data) != len(packet.data):
         return False
@@ -142,10 +158,14 @@ def _has_start_code(packet: Packet) -> bool:
 
 def _rejoined(packets: Sequence[Packet], surroundings: Surroundings) -> Iterator[tuple[Packet | None, Packet]]:
     """Each packet with the message before it. A byte stream that was cut into messages anywhere is joined again."""
-    begin = 0
+    begin, stamps_move = 0, len({packet.stamp for packet in packets} - {None}) > 1
     while begin < len(packets):
         first, stop = packets[begin], begin + 1
-        while stop < len(packets) and _same_moment(packets[stop - 1], packets[stop]) and _is_start_of_stream(first):
+        while (
+            stop < len(packets)
+            and _same_picture(packets[stop - 1], packets[stop], stamps_move)
+            and _is_start_of_stream(first)
+        ):
             if _has_start_code(packets[stop]) or packets[stop].data is None or is_still(packets[stop]):
                 break
             stop += 1

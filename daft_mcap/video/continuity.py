@@ -20,11 +20,15 @@ _LONG_SILENCE = 7.9
 
 
 def frame_period(pictures: Sequence[Picture], first: int, place: int) -> int:
-    """The median interval around a picture, looking back no further than `first`."""
+    """The usual interval around a picture, looking back no further than `first`."""
     near = pictures[max(first, place - NEIGHBOURS) : place + NEIGHBOURS]
     times = sorted(picture.packet.log_time for picture in near if picture.header and picture.header.shown)
     steps = sorted(later - earlier for earlier, later in pairwise(times) if later > earlier)
-    return steps[(len(steps) - 1) // 2] if steps else 0
+    if len(steps) < 2:
+        return sum(steps)
+    median, mean = steps[(len(steps) - 1) // 2], sum(steps[:-1]) // (len(steps) - 1)
+    # Where frames arrive in bursts, most intervals say nothing of the camera's rate.
+    return mean if mean > 4 * median else median
 
 
 def _silences(pictures: Sequence[Picture]) -> dict[int, int]:
@@ -55,12 +59,14 @@ def _may_hide_a_loss(
         return long
     # Otherwise the counter could only be fooled by losing a keyframe and the pictures that lead from it to this count.
     needed = min(header.counter, since_key)
-    if not needed or missing < needed - long:
+    if long:
+        return needed > 0 and missing >= needed - (1 if header.order is None else NEIGHBOURS // 2)
+    if not 0 < needed <= missing or surroundings.is_numbered():
         return False
     if (gop_ns := surroundings.usual_gop_ns()) is None:
-        return long
-    slack = missing // 8 + (NEIGHBOURS // 2 if header.order is not None and long else 0)
-    return since_key + missing >= round(gop_ns / period) + needed - slack
+        # Before the counter has wrapped, that would take a GOP as short as the silence.
+        return needed < since_key and header.order is None
+    return since_key + missing >= round(gop_ns / period) + needed
 
 
 def _lacks_slices(pictures: Sequence[Picture], first: int, place: int) -> bool:

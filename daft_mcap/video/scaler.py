@@ -8,8 +8,11 @@ from av.video.reformatter import Interpolation, VideoReformatter
 from daft_mcap.video.decoder import Decoded
 from daft_mcap.video.options import Placement
 
-RESIZING = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.BITEXACT
-"""The same pixels on every CPU. At full size, FFmpeg's default is used, so that frames equal a plain decode."""
+RESIZING = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.BITEXACT | Interpolation.FULL_CHR_H_INT
+"""The same pixels on every CPU. Without full chroma, FFmpeg converts by tables that are up to four levels too dark.
+
+At full size its default is used, so that frames equal a plain decode.
+"""
 
 
 class Scaler:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, pairwise
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -28,6 +29,7 @@ _LONGEST_STEP_NS = 4 * SECOND
 _SEARCH_NS = 60 * SECOND
 # Parameter sets in messages of their own come within this of their keyframe.
 _TOGETHER_NS = SECOND // 50
+_JITTER_NS = SECOND // 4
 _HEAD_PACKETS = 64
 _facts: Recent[Any] = Recent(65_536)
 
@@ -50,18 +52,19 @@ class Stream:
         self._reader, self._channel, self._ids = reader, channel, (channel.id,)
         self._recording = reader.recording
         self._holes: list[tuple[int, int]] = []
+        self._out_of_step: set[int] = set()
 
     def pictures(self, start_ns: int, end_ns: int, max_lead_in_ns: int) -> list[Picture]:
         """In decode order: those in the span, and the ones around it that they depend on."""
         packets = self.packets(start_ns, end_ns)
         if not packets or all(is_still(packet) for packet in packets):
             return self._check(packets, max_lead_in_ns)
-        packets = self._lead_in(start_ns, max_lead_in_ns) + packets
+        packets = self._lead_in(start_ns, min(packet.position for packet in packets), max_lead_in_ns) + packets
         # Counted in messages at first, which is too few only for B-frames or pictures sent in parts.
         wanted = NEIGHBOURS
         while True:
             more = self._unwrap(self._reader.after(self._ids, end_ns, wanted, end_ns + _SEARCH_NS))
-            pictures = self._in_decode_order(packets + more, max_lead_in_ns)
+            pictures = self._in_decode_order(packets + more, range(start_ns, end_ns), max_lead_in_ns)
             reorders = any(picture.header and picture.header.order is not None for picture in pictures[-wanted:])
             needed = LOOK_AHEAD if reorders else NEIGHBOURS
             beyond = sum(picture.packet.log_time >= end_ns for picture in pictures)
@@ -103,13 +106,13 @@ class Stream:
             yield from self._unwrap(reader.between(self._ids, since_ns, min(since_ns + step, until_ns)))
             since_ns, step = since_ns + step, min(2 * step, _LONGEST_STEP_NS)
 
-    def _lead_in(self, start_ns: int, max_lead_in_ns: int) -> list[Packet]:
+    def _lead_in(self, start_ns: int, first_position: int, max_lead_in_ns: int) -> list[Packet]:
         """Back to a closed keyframe, or to the second open one, since its GOP vouches for the first."""
         packets: list[Packet] = []
         search, open_keys, settled = _Search(start_ns - max_lead_in_ns), 0, False
         for packet in self._backward(start_ns, search):
             packets.append(packet)
-            key = Key.NO if settled else key_of(packet)
+            key = Key.NO if settled or packet.position > first_position else key_of(packet)
             open_keys += key == Key.OPEN
             if key == Key.CLOSED or (key == Key.OPEN and open_keys == 2):
                 search.since_ns, settled = packet.log_time - _TOGETHER_NS, True
@@ -117,16 +120,34 @@ class Stream:
                 search.since_ns = max(packet.log_time, start_ns - max_lead_in_ns) - max_lead_in_ns
         return packets[::-1]
 
-    def _in_decode_order(self, packets: list[Packet], max_lead_in_ns: int) -> list[Picture]:
+    def _in_decode_order(self, packets: list[Packet], span: range, max_lead_in_ns: int) -> list[Picture]:
         """File order where log times are display times or step back; time order where chunks were shuffled."""
         self._holes = self._reader.lost(self._ids, packets[0].log_time, packets[-1].log_time + 1)
-        by_time = self._check(packets, max_lead_in_ns)
-        if all(earlier.position < later.position for earlier, later in pairwise(packets)):
-            return by_time
-        by_file = self._check(sorted(packets, key=lambda packet: packet.position), max_lead_in_ns)
+        positions = [packet.position for packet in packets]
+        # Where the clock stepped back, a span of time leaves out packets that lie among its own in the file.
+        among = self._reader.in_file(self._ids, min(positions), max(positions))
+        if among.position.tolist() == positions:
+            return self._check(packets, max_lead_in_ns)
+        in_file = self._unwrap(among) if len(among) >= len(packets) else sorted(packets, key=attrgetter("position"))
+        ranks = {packet.position: rank for rank, packet in enumerate(in_file)}
+
+        def check(ordered: list[Packet]) -> tuple[int, list[Picture]]:
+            self._out_of_step = {
+                packet.position
+                for previous, packet in pairwise(ordered)
+                if ranks.get(packet.position, 0) != ranks.get(previous.position, 0) + 1
+                or packet.log_time < previous.log_time - _JITTER_NS
+            }
+            pictures = self._check(ordered, max_lead_in_ns)
+            self._out_of_step = set()
+            return sum(not one.fault and one.packet.log_time in span for one in pictures), pictures
+
+        (exact_by_time, by_time), (exact_by_file, by_file) = check(packets), check(in_file)
         reorders = any(picture.header and picture.header.order is not None for picture in by_file)
-        exact = [sum(picture.fault is None for picture in pictures) for pictures in (by_time, by_file)]
-        return by_file if exact[1] + reorders > exact[0] else by_time
+        return by_file if exact_by_file + reorders > exact_by_time else by_time
+
+    def is_out_of_step(self, packet: Packet) -> bool:
+        return packet.position in self._out_of_step and not self.is_numbered()
 
     def _check(self, packets: list[Packet], max_lead_in_ns: int) -> list[Picture]:
         pictures = assemble(packets, self)
@@ -153,7 +174,7 @@ class Stream:
         step = (packet.sequence - previous.sequence) % (1 << 32)
         # Numbers begin again in each split of a bag.
         restarts = packet.sequence <= 1 < previous.sequence
-        if step <= 1 or restarts or not self.remember("numbered", self._is_numbered):
+        if step <= 1 or restarts or not self.is_numbered():
             return False
         # A writer that numbers all channels together leaves gaps, which the other channels' messages fill.
         others = self._reader.between(
@@ -162,9 +183,16 @@ class Stream:
         others = others[(others.position > previous.position) & (others.position < packet.position)]
         return len(others) != step - 1 or not (np.sort(others.sequence) == previous.sequence + np.arange(1, step)).all()
 
-    def _is_numbered(self) -> bool:
-        steps = np.diff(np.unique(self._reader.after(self._ids, 0, _HEAD_PACKETS).sequence))
-        return 2 * int((steps == 1).sum()) > len(steps)
+    def is_numbered(self) -> bool:
+        return self.remember("numbered", self._find_numbered)
+
+    def _find_numbered(self) -> bool:
+        head = self._reader.after(self._ids, 0, _HEAD_PACKETS)
+        in_file = np.argsort(head.position)
+        # Numbers that follow only the times of reordered B-frames are not the order of the packets.
+        shuffled = np.abs(in_file - np.arange(len(head))).max(initial=0) > LOOK_AHEAD
+        steps = np.diff((head.sequence if shuffled else head.sequence[in_file]).astype(np.int64))
+        return 2 * int((steps == 1).sum()) > int((steps != 0).sum())
 
     def _find_habit(self) -> tuple[int, bool]:
         packets = self.forward()
@@ -188,9 +216,7 @@ class Stream:
             if len(keys) == 4:
                 break
         spans = [later - earlier for earlier, later in pairwise(keys)]
-        # A lost keyframe makes one span a multiple of the others.
-        regular = spans and all(abs(span / min(spans) - round(span / min(spans))) < 0.25 for span in spans)
-        return min(spans) if regular else None
+        return min(spans) if len(spans) > 1 and max(spans) < 1.25 * min(spans) else None
 
     def earlier_setup(self, codec: type[Parser], packet: Packet) -> bytes:
         """Sets may change at any time, so the search goes back to the latest, or to where an earlier search began."""

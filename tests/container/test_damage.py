@@ -38,6 +38,14 @@ def test_a_recorder_that_died_leaves_its_whole_chunks_and_a_warning(tmp_path):
     assert (found[-1][1], len(caught)) == (end, 1)
 
 
+def test_a_last_chunk_that_ends_in_zeros_is_where_the_file_was_cut(tmp_path):
+    path = write(tmp_path / "x.mcap", blobs("/a", 500))
+    expected, chunks = oracle_messages(path), chunks_of(path)
+    Path(path).write_bytes(Path(path).read_bytes()[: chunks[3].chunk_start_offset + 100] + bytes(9000))
+    with pytest.warns(dm.McapWarning, match="cut short"):
+        assert rows_of(path) == [one for one in expected if one[1] <= chunks[2].message_end_time]
+
+
 @pytest.mark.filterwarnings("ignore::daft_mcap.McapWarning")
 @pytest.mark.parametrize("options", [{"chunk_size": 200}, {"use_chunking": False}], ids=str)
 def test_a_file_cut_at_any_byte_gives_a_prefix_or_an_error(tmp_path, options):

@@ -103,6 +103,19 @@ def test_a_zstd_frame_need_not_state_its_size(tmp_path, monkeypatch):
     assert message_tuples(dm.read(path)) == expected
 
 
+def test_a_channel_may_be_defined_chunks_before_its_first_message(tmp_path):
+    with open(tmp_path / "x.mcap", "wb") as stream:
+        writer = Writer(stream, chunk_size=500, repeat_channels=False, repeat_schemas=False)
+        writer.start()
+        channels = [writer.register_channel("/a", "blob", 0)]
+        for number in range(200):
+            if number == 50:
+                channels.append(writer.register_channel("/late", "blob", writer.register_schema("Late", "text", b"")))
+            writer.add_message(channels[number >= 150], T0 + number, b"x", T0)
+        writer.finish()
+    assert dm.read(tmp_path / "x.mcap").to_pydict()["topic"] == ["/a"] * 150 + ["/late"] * 50
+
+
 def test_an_empty_first_chunk_does_not_move_the_start(tmp_path):
     with open(tmp_path / "x.mcap", "wb") as stream:
         writer = Writer(stream, compression=CompressionType.NONE)

@@ -178,6 +178,11 @@ def test_a_table_of_episodes_bounds_the_windows_and_labels_the_rows(recording):
     assert dm.read(table, "/events").where(col("task") == "place").to_pydict()["data"] == [b"21"]
 
 
+def test_only_an_exact_repeat_of_an_episode_is_dropped(recording):
+    table = pa.table({"path": [recording] * 3, "task": ["pick", "grasp", "pick"]})
+    assert dm.read(table, "/events").to_pydict()["task"] == ["pick"] * 4 + ["grasp"] * 4
+
+
 def test_time_range_takes_aware_datetimes(recording):
     span = datetime.fromtimestamp(T0 // SECOND + 1, UTC), None
     assert dm.read(recording, "/events", time_range=span).to_pydict()["data"] == [b"6", b"21"]

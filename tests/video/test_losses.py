@@ -66,6 +66,7 @@ def check_harm(folder, stream, harm, at, stamps, with_sequence):
 
 @settings(max_examples=120)
 @example(("h265", 16, 3, ""), "drop 16", 22, "display", False)
+@example(("av1", 32, 3, ""), "drop 1", 33, "decode", False)
 @example(("av1", 60, 0, ""), "no start", 128, "display", True)
 @given(
     st.sampled_from(STREAMS),
@@ -98,6 +99,27 @@ def test_a_loss_costs_the_rest_of_its_gop_and_warns_once(tmp_path, codec, gop, l
         found = frames_of(write(tmp_path / "x.mcap", topic, chunk_size=500), task_bytes=1000)
     assert_frames(found, plain_decode(codec, packets), kept)
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("codec", "lengths", "lost"),
+    [
+        ("h264", (40, 33, 20), range(73, 74)),
+        ("h265", (16, 16, 16), range(5, 21)),
+        ("h265", (30, 30, 16, 30), range(65, 81)),
+    ],
+)
+def test_a_lost_keyframe_is_found_where_gops_are_irregular(tmp_path, codec, lengths, lost):
+    firsts = np.cumsum([0, *lengths]).tolist()
+    packets = [
+        one for length, first in zip(lengths, firsts, strict=False) for one in numbered(codec, length, 99, first=first)
+    ]
+    topic = camera(packets)
+    del topic.messages[lost.start : lost.stop]
+    resumes = min(first for first in firsts if first >= lost.stop)
+    with pytest.warns(dm.McapWarning, match="damaged"):
+        found = frames_of(write(tmp_path / "x.mcap", topic))
+    assert_frames(found, plain_decode(codec, packets), [*range(lost.start), *range(resumes, len(packets))])
 
 
 @pytest.mark.filterwarnings("error::daft_mcap.McapWarning")

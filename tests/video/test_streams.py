@@ -237,15 +237,44 @@ def test_two_cameras_on_one_topic_never_share_a_decoder(tmp_path):
 @pytest.mark.parametrize("codec", ["h264", "h265", "vp9", "av1"])
 def test_a_camera_in_shuffled_chunks_is_decoded_in_time_order(tmp_path, codec):
     packets = numbered(codec, 60)
-    check(tmp_path, camera(packets), plain_decode(codec, packets), order=lambda e: random.Random(2).sample(e, len(e)))
+    topic = camera(packets, numbered=codec == "vp9")
+    check(tmp_path, topic, plain_decode(codec, packets), order=lambda e: random.Random(2).sample(e, len(e)))
 
 
-def test_a_camera_whose_clock_steps_back_is_decoded_in_file_order(tmp_path):
-    packets = numbered("h264", 60)
-    times = [time_of(n) if n < 25 else time_of(n - 3) + 5_000_000 for n in range(60)]
-    path = write(tmp_path / "x.mcap", video_topic([(times[n], data) for n, data in packets]))
-    found, expected = frames_of(path, task_bytes=1500), plain_decode("h264", packets)
-    assert np.array_equal([found[time] for time in times], expected)
+@pytest.mark.parametrize(("codec", "step"), [("h264", 3), ("h264", 8), ("h264", 45), ("h265", 45), ("vp9", 3)])
+def test_a_camera_whose_clock_steps_back_is_decoded_in_file_order(tmp_path, codec, step):
+    packets = numbered(codec, 120, 30)
+    times = [time_of(n) if n < 70 else time_of(n - step) + 15_000_000 for n in range(120)]
+    path = write(tmp_path / "x.mcap", video_topic([(times[n], data) for n, data in packets]), chunk_size=1000)
+    for task_bytes in (2000, 6000, None):
+        found = frames_of(path, task_bytes=task_bytes)
+        assert np.array_equal([found[time] for time in times], plain_decode(codec, packets))
+
+
+@pytest.mark.parametrize("codec", ["h264", "h265", "vp9", "av1"])
+def test_frames_that_arrive_in_bursts_lose_nothing(tmp_path, codec):
+    packets = numbered(codec, 120, 30)
+    timed = [(time_of(n - n % 3) + n % 3 * 200_000, data, n + 1) for n, data in packets]
+    found = frames_of(write(tmp_path / "x.mcap", video_topic(timed)), task_bytes=3000)
+    assert np.array_equal(list(found.values()), plain_decode(codec, packets))
+
+
+@pytest.mark.parametrize("how", ["units", "bytes"])
+@pytest.mark.parametrize("codec", NAL_CODECS)
+def test_the_parts_of_a_frame_may_be_logged_far_apart(tmp_path, codec, how):
+    packets, timed = split_up(codec, how)
+    topic = video_topic(timed)
+    for place, (time, payload) in enumerate(topic.messages):
+        earlier = sum(other == time for other, _ in timed[:place])
+        topic.messages[place] = time + earlier * (4_000_000 if how == "units" else 12_000_000), payload
+    path = write(tmp_path / "x.mcap", topic, chunk_size=1000)
+    for task_bytes in TASK_SIZES:
+        assert np.array_equal(list(frames_of(path, task_bytes=task_bytes).values()), plain_decode(codec, packets))
+
+
+def test_sequence_numbers_in_display_order_are_no_sign_of_loss(tmp_path):
+    packets = numbered("h264", 90, 14, 3)
+    check(tmp_path, video_topic([(time_of(n), data, n + 1) for n, data in packets]), plain_decode("h264", packets))
 
 
 @pytest.mark.parametrize("codec", ["h264", "h265", "av1"])

@@ -58,8 +58,8 @@ class H264(NalParser):
         try:
             nals = split(data)[0]
             has_slices = any([_is_slice(nal) for nal in nals])  # noqa: C419
-            kinds = {nal[0] & 31 for nal in nals}
-            if _IDR in kinds:
+            # Only a picture's first slice begins with a set bit.
+            if any(nal[0] & 31 == _IDR and nal[1:2] >= b"\x80" for nal in nals):
                 return Key.CLOSED
             if has_slices and (frames := _recovery_frames(nals)) is not None:
                 return Key.GRADUAL if frames else Key.OPEN

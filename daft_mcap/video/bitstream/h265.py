@@ -33,7 +33,9 @@ class H265(NalParser):
     @staticmethod
     def recognise(data: bytes) -> Key | None:
         try:
-            kinds = {_kind(nal) for nal in split(data)[0] if _kind(nal) and nal[1] == 1}
+            # Only a picture's first slice begins with a set bit.
+            nals = [nal for nal in split(data)[0] if (_kind(nal) >= _VPS or nal[2:3] >= b"\x80") and nal[1] == 1]
+            kinds = set(map(_kind, nals))
         except Broken:
             return None
         if not kinds.isdisjoint(_RANDOM_ACCESS):

@@ -53,6 +53,7 @@ class Parser(ABC):
 
     name: ClassVar[str]
     decoder: ClassVar[str]
+    has_counter: ClassVar[bool] = True
     order_step: ClassVar[int] = 1
 
     @staticmethod

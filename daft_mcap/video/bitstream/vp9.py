@@ -43,6 +43,7 @@ def _frame(data: bytes) -> tuple[tuple[int, int] | None, bool]:
 class Vp9(Parser):
     name = "VP9"
     decoder = "vp9"
+    has_counter = False
 
     def __init__(self) -> None:
         self._size = (0, 0)
