@@ -18,6 +18,9 @@ def inflate_zstd(data: Buffer, at_most: int) -> bytes:
     """Up to `at_most` bytes. Memory grows with what really comes out."""
     parts = []
     try:
+        # The usual chunk is one frame that states its size, and goes straight into its buffer.
+        if zstandard.frame_content_size(data) == at_most - 1 <= _STEP:
+            return zstandard.ZstdDecompressor().decompress(data, allow_extra_data=True)
         with zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True) as stream:
             while at_most and (part := stream.read(min(at_most, _STEP, len(data) * _BEST_RATIO))):
                 parts.append(part)
