@@ -80,9 +80,9 @@ def _one_second(size: tuple[int, int], mbit: float) -> list[tuple]:
 
 
 def _video_message(packet: bytes) -> bytes:
-    from daft_mcap.cli.synthetic import _video_type
+    from foxglove_schemas_protobuf.CompressedVideo_pb2 import CompressedVideo
 
-    return _video_type()[1](data=packet, format="h264").SerializeToString()
+    return CompressedVideo(data=packet, format="h264").SerializeToString()
 
 
 def _footage(size: tuple[int, int], mbit: float, seed: int) -> list[bytes]:

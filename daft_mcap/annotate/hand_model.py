@@ -7,9 +7,9 @@ import os
 import urllib.request
 from http.client import HTTPException
 from pathlib import Path
-from uuid import uuid4
 
 from daft_mcap.errors import McapError
+from daft_mcap.storage.local import LocalFolder
 
 URL = "https://storage.googleapis.com/mediapipe-models/hand_landmarker/hand_landmarker/float16/1/hand_landmarker.task"
 SHA256 = "fbc2a30080c3c557093b5ddfc334698132eb341044ccee322ccf8bcf3607cde1"
@@ -30,15 +30,10 @@ def default_model(url: str = URL, sha256: str = SHA256) -> bytes:
         raise McapError(f"The hand model cannot be downloaded from {url} ({error}). {way_out}") from error
     if (found := hashlib.sha256(model).hexdigest()) != sha256:
         raise McapError(f"The hand model from {url} has SHA-256 {found}, not {sha256}, so it was not used. {way_out}")
-    partial = cached.with_suffix(f".{uuid4().hex}")
     try:
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(model)
-        partial.replace(cached)
-    except OSError as error:
-        if partial.exists():
-            partial.unlink()
+        LocalFolder(str(cached.parent)).put(cached.name, model)
+    except McapError as error:
         raise McapError(
-            f"The hand model cannot be saved as {cached} ({error.strerror}). Set XDG_CACHE_HOME, or pass model_path."
+            f"The hand model cannot be saved as {cached} ({error}). Set XDG_CACHE_HOME, or pass model_path."
         ) from error
     return model

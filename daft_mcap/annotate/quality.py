@@ -76,7 +76,7 @@ def _optional(mask: Expression | None) -> Expression | None:
     return None if mask is None else check_column("mask", mask)
 
 
-def _struct(result: type[VideoQuality | SignalQuality]) -> pa.DataType:
+def quality_type(result: type[VideoQuality | SignalQuality]) -> pa.DataType:
     figures = {field.name: pa.float64() for field in fields(result)}
     return pa.struct(figures | {"problems": pa.large_list(pa.large_string())})
 
@@ -96,13 +96,13 @@ def _arrays(series: Series | None, rows: int) -> list[np.ndarray | None]:
     return arrays if len(arrays) == rows else arrays * rows
 
 
-@daft.func.batch(return_dtype=DataType.from_arrow_type(_struct(VideoQuality)))
+@daft.func.batch(return_dtype=DataType.from_arrow_type(quality_type(VideoQuality)))
 def _video_quality(frames: Series, mask: Series | None, thresholds: VideoThresholds) -> pa.Array:
     rows = zip(footage_rows(frames), _arrays(mask, len(frames)), strict=True)
-    return pa.array([asdict(check_video(*row, thresholds)) for row in rows], _struct(VideoQuality))
+    return pa.array([asdict(check_video(*row, thresholds)) for row in rows], quality_type(VideoQuality))
 
 
-@daft.func.batch(return_dtype=DataType.from_arrow_type(_struct(SignalQuality)))
+@daft.func.batch(return_dtype=DataType.from_arrow_type(quality_type(SignalQuality)))
 def _signal_quality(values: Series, mask: Series | None, thresholds: SignalThresholds) -> pa.Array:
     rows = zip(_arrays(values, len(values)), _arrays(mask, len(values)), strict=True)
-    return pa.array([asdict(check_signal(*row, thresholds)) for row in rows], _struct(SignalQuality))
+    return pa.array([asdict(check_signal(*row, thresholds)) for row in rows], quality_type(SignalQuality))

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from daft_mcap import __version__
+from daft_mcap.cli.terminal import printable
 from daft_mcap.errors import McapError, McapWarning
 
 # Each module has `add_arguments(parser)` and `run(arguments) -> int`. Only the chosen one is imported.
@@ -37,7 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     usual_format = warnings.formatwarning
     warnings.formatwarning = lambda message, category, *rest: (
-        f"daft-mcap: warning: {message}\n" if category is McapWarning else usual_format(message, category, *rest)
+        f"daft-mcap: warning: {printable(str(message))}\n"
+        if category is McapWarning
+        else usual_format(message, category, *rest)
     )
     try:
         return int(module.run(arguments))
@@ -50,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("DAFT_MCAP_TRACEBACK"):
             raise
-        print(f"daft-mcap: {_describe(error)}", file=sys.stderr)
+        print(f"daft-mcap: {printable(_describe(error))}", file=sys.stderr)
         return 1
     finally:
         warnings.formatwarning = usual_format

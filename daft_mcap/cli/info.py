@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 
+from daft_mcap.cli.terminal import printable
 from daft_mcap.doctor.report import CameraReport, RecordingReport
 from daft_mcap.errors import format_bytes
 
@@ -34,25 +35,26 @@ def run(arguments: argparse.Namespace) -> int:
     settings, reports = Settings(storage_options(None), skip_errors=True, warner=(notes := Notes())), []
     locations = list({found.path: found for path in arguments.paths for found in locate(path, settings)}.values())
     locations = merge_splits(locations) if arguments.merge_splits else locations
-    with tqdm(unit="B", unit_scale=True, unit_divisor=1024, leave=False, disable=None if arguments.deep else True) as progress:
+    with tqdm(
+        unit="B", unit_scale=True, unit_divisor=1024, leave=False, disable=None if arguments.deep else True
+    ) as progress:
         for location in locations:
             reports.append(report := examine(location, settings, arguments.deep, progress.update))
-            report.findings += [finding for path, finding in notes.by_path if path.startswith(location.path)]
+            report.findings += [finding for path, finding in notes.by_path if _is_within(path, location.path)]
             if not arguments.json:
-                progress.write("\n".join(map(_printable, _lines(report))) + "\n")
+                progress.write("\n".join(map(printable, _lines(report))) + "\n")
     if arguments.json:
         print(json.dumps({"version": _JSON_VERSION, "recordings": [asdict(report) for report in reports]}, indent=2))
 
     failures = [(report.path, report.findings[-1]) for report in reports if not report.readable]
-    failures += [(path, one) for path, one in notes.by_path if not any(path.startswith(at.path) for at in locations)]
+    failures += [(path, one) for path, one in notes.by_path if not any(_is_within(path, at.path) for at in locations)]
     for path, finding in failures:
-        print(_printable(f"daft-mcap: {path}: {finding.message}"), file=sys.stderr)
+        print(printable(f"daft-mcap: {path}: {finding.message}"), file=sys.stderr)
     return int(bool(failures) or (arguments.strict and any(report.findings for report in reports)))
 
 
-def _printable(line: str) -> str:
-    """Names come from the file, and must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)
+def _is_within(path: str, recording: str) -> bool:
+    return f"{path}/".startswith(f"{recording}/")
 
 
 def _lines(report: RecordingReport) -> Iterator[str]:
@@ -94,7 +96,7 @@ def _camera_row(camera: CameraReport) -> Sequence[object]:
 
 def _table(heads: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterator[str]:
     if rows:
-        cells = [["-" if value in (None, "") else _printable(str(value)) for value in row] for row in (heads, *rows)]
+        cells = [["-" if value in (None, "") else printable(str(value)) for value in row] for row in (heads, *rows)]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         yield ""
         yield from ("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from daft_mcap.cli.job.config import Reader, check_keys
-from daft_mcap.cli.job.topics import find_cameras
+from daft_mcap.cli.job.topics import IS_COMMAND, JOINT_SELECTS, find_cameras
 from daft_mcap.container import Recording, metadata_records
 from daft_mcap.errors import McapError
 from daft_mcap.lerobot.topics import METADATA, METADATA_FORMAT
@@ -19,14 +19,12 @@ Document = dict[str, dict[str, Any]]
 
 _TABLES = ("cameras", "signals", "texts")
 _CAMERA = {"fit": "stretch", "match": "previous", "max_staleness_s": None, "max_lead_in_s": 10, "clock": None}
-_JOINTS = {"sensor_msgs/JointState": "position", "foxglove.JointStates": "joints.position"}
 _COMMANDS = {
-    **_JOINTS,
+    **JOINT_SELECTS,
     "trajectory_msgs/JointTrajectory": "points[0].positions",
     "std_msgs/Float64MultiArray": "data",
     "std_msgs/Float32MultiArray": "data",
 }
-_IS_COMMAND = re.compile(r"command|cmd|action|target|goal|desired|setpoint|leader|trajectory")
 _TEXT_KEYS = ("task", "instruction", "text", "data", "message", "value", "values")
 
 
@@ -52,7 +50,7 @@ def propose(catalog: Catalog, origin: Mapping[str, str]) -> Document:
     channels = {one.topic: one for recording in catalog.recordings for one in recording.channels.values()}
     signals: dict[str, list[dict[str, str]]] = {"state": [], "action": []}
     for topic, channel in sorted(channels.items()):
-        name, selects = ("action", _COMMANDS) if _IS_COMMAND.search(topic.lower()) else ("state", _JOINTS)
+        name, selects = ("action", _COMMANDS) if IS_COMMAND.search(topic.lower()) else ("state", JOINT_SELECTS)
         if select := selects.get(channel.schema_name.replace("/msg/", "/")):
             signals[name].append({"topic": topic, "select": select})
     return {

@@ -16,12 +16,14 @@ from typing import Any
 
 import av
 import numpy as np
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, timestamp_pb2
+from foxglove_schemas_protobuf.CompressedVideo_pb2 import CompressedVideo
 from mcap.writer import Writer
 from rosbags.typesys import Stores, get_typestore
 
 from daft_mcap.cli.arm import JOINTS, Episode
 from daft_mcap.cli.scene import Scene
+from daft_mcap.lerobot.topics import schema_of
+from daft_mcap.scan.plan import cores
 from daft_mcap.storage import StorageOptions, open_folder
 
 CAMERAS = {"front": "/camera/front/video", "wrist": "/camera/wrist/video"}
@@ -65,7 +67,7 @@ def write_episodes(
         out.put(name, _recording(merge(*streams, _joints(episode, start_ns, length_ns))))
         return json.dumps({"path": name, "task": f"Put the {colour} cube on the plate"}) + "\n"
 
-    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(4, cores())) as pool:
         out.put("manifest.jsonl", "".join(pool.map(write, range(count))).encode())
     return Path(out.path, "manifest.jsonl")
 
@@ -74,7 +76,7 @@ def _recording(messages: Iterator[_Message]) -> bytes:
     stream = io.BytesIO()
     writer = Writer(stream, chunk_size=256 * 1024)
     writer.start(library="daft-mcap")
-    video = writer.register_schema("foxglove.CompressedVideo", "protobuf", _video_type()[0])
+    video = writer.register_schema("foxglove.CompressedVideo", "protobuf", schema_of(CompressedVideo))
     joints = writer.register_schema(
         _JOINT_STATE, "ros2msg", _ros().generate_msgdef(_JOINT_STATE, ros_version=2)[0].encode()
     )
@@ -104,7 +106,7 @@ def _video(
             encoder.width, encoder.height = picture.size
         time_ns = start_ns + number * _SECOND // fps
         (packet,) = encoder.encode(frame)
-        message = _video_type()[1](frame_id=camera, data=bytes(packet), format="h264")
+        message = CompressedVideo(frame_id=camera, data=bytes(packet), format="h264")
         message.timestamp.FromNanoseconds(time_ns)
         yield time_ns, CAMERAS[camera], number, message.SerializeToString()
 
@@ -124,25 +126,3 @@ def _joints(episode: Episode, start_ns: int, length_ns: int) -> Iterator[_Messag
 @cache
 def _ros() -> Any:
     return get_typestore(Stores.ROS2_HUMBLE)
-
-
-@cache
-def _video_type() -> tuple[bytes, Any]:
-    """The schema of `foxglove.CompressedVideo`, and its class."""
-    files = descriptor_pb2.FileDescriptorSet()
-    timestamp_pb2.DESCRIPTOR.CopyToProto(files.file.add())
-    file = files.file.add(
-        name="foxglove/CompressedVideo.proto", package="foxglove", syntax="proto3", dependency=[files.file[0].name]
-    )
-    fields = file.message_type.add(name="CompressedVideo").field
-    fields.add(name="timestamp", number=1, type="TYPE_MESSAGE", type_name=".google.protobuf.Timestamp")
-    fields.add(name="frame_id", number=2, type="TYPE_STRING")
-    fields.add(name="data", number=3, type="TYPE_BYTES")
-    fields.add(name="format", number=4, type="TYPE_STRING")
-    for field in fields:
-        field.label = field.LABEL_OPTIONAL
-    pool = descriptor_pool.DescriptorPool()
-    for proto in files.file:
-        pool.Add(proto)
-    descriptor = pool.FindMessageTypeByName("foxglove.CompressedVideo")
-    return files.SerializeToString(), message_factory.GetMessageClass(descriptor)

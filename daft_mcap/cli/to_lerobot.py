@@ -37,9 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     os.environ.setdefault("DAFT_PROGRESS_BAR", "0")
+    from daft_mcap.cli.cluster import join_cluster
     from daft_mcap.cli.job.config import load_config, read_toml
     from daft_mcap.cli.job.plan import EXTRAS, open_episodes
-    from daft_mcap.cli.job.run import join_cluster
     from daft_mcap.cli.lerobot_fields import as_toml, origin_of, propose, text_of, to_fields
     from daft_mcap.errors import McapError
     from daft_mcap.io_config import storage_options

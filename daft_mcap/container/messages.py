@@ -35,7 +35,7 @@ def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
     return offsets
 
 
-def _binary(offsets: np.ndarray, data: bytes | memoryview) -> pa.LargeBinaryArray:
+def binary_array(offsets: np.ndarray, data: bytes | memoryview | np.ndarray) -> pa.LargeBinaryArray:
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
 
 
@@ -120,7 +120,7 @@ class Messages:
     def payloads(self) -> pa.LargeBinaryArray:
         """The payloads, copied into one array."""
         if len(self) <= 32 * len(self.chunks) or self.length.mean() > _LARGE_PAYLOAD:
-            return _binary(offsets_of(self.length), b"".join(self.views()))
+            return binary_array(offsets_of(self.length), b"".join(self.views()))
         # The last bit tells an empty payload from the one that begins at the same place.
         addresses = self.rows["chunk"] * _CHUNK_STRIDE + 2 * self.rows["offset"] + (self.length > 0)
         if not (addresses[1:] > addresses[:-1]).all():
@@ -131,5 +131,5 @@ class Messages:
             # Seen as an array whose values are payloads and the gaps between them, a chunk is gathered in one call.
             edges = np.empty(2 * len(rows), np.int64)
             edges[0::2], edges[1::2] = rows["offset"], rows["offset"] + rows["length"]
-            parts.append(_binary(edges, self.chunks[int(rows["chunk"][0])]).take(np.arange(0, len(edges), 2)))
+            parts.append(binary_array(edges, self.chunks[int(rows["chunk"][0])]).take(np.arange(0, len(edges), 2)))
         return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)

@@ -75,5 +75,5 @@ class UnpackedFile(File):
             if isinstance(error, McapError):
                 raise
             raise McapError(
-                f"{self.path}: cannot unpack it in {tempfile.gettempdir()}: {error.strerror}. Point TMPDIR at more space."
+                f"{self.path}: cannot unpack in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to another."
             ) from error

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING, Any
 
 import daft
@@ -13,11 +12,12 @@ from daft_mcap.dataframe.pictures import IMAGE, clip_series, clip_type, picture_
 from daft_mcap.dataframe.tensors import flatten
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits, check_count
+from daft_mcap.samples.fields import VideoField, staleness_ns
 from daft_mcap.scan.arguments import scan_options
 from daft_mcap.scan.cameras import Cameras
 from daft_mcap.scan.reading import MAX_ROW_BYTES
 from daft_mcap.scan.targets import Targets
-from daft_mcap.timeline.units import FOREVER, duration_ns
+from daft_mcap.timeline.units import FOREVER
 from daft_mcap.video.options import VideoOptions, VideoPlan
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def decode_frame(
     video: VideoOptions | None = None,
     *,
     match: str = "previous",
-    max_staleness_s: float | None = 0.5,
+    max_staleness_s: float | None = None,
     on_error: str = "raise",
     limits: Limits | None = None,
     io_config: IOConfig | None = None,
@@ -51,21 +51,20 @@ def decode_frame(
         topic: The camera.
         video: The size and the lead-in. Its `fps` only sets the length of a slot.
         match: `"previous"` (the latest at or before), `"nearest"`, or `"slot"` (the first in the next `1/fps`).
-        max_staleness_s: A frame further than this from the time does not count. None is no limit.
+        max_staleness_s: A frame further than this from the time does not count: 0.5 by default. `math.inf` lifts it.
         on_error: `"raise"`, or `"skip"` to give null for unreadable files and chunks, with a warning.
         limits: The largest input that is accepted.
         io_config: Credentials and endpoints.
     """
     if match not in ("previous", "nearest", "slot"):
         raise ValueError(f'match must be "previous", "nearest" or "slot" for frames, not {match!r}.')
-    unlimited = max_staleness_s is None or max_staleness_s == math.inf
-    staleness_ns = FOREVER if unlimited else duration_ns("max_staleness_s", max_staleness_s, allow_zero=True)
     targets = _targets(topic, video, on_error, limits, io_config)
+    staleness = staleness_ns(VideoField(topic, max_staleness_s=max_staleness_s))
 
     @daft.func.batch(return_dtype=IMAGE, batch_size=_frames_per_batch(targets))
     def frames_at(paths: Series, times: Series) -> Series:
         names, (wanted,) = _rows(paths, times)
-        images = targets.frames(names, wanted, match, staleness_ns)
+        images = targets.frames(names, wanted, match, staleness)
         return picture_series(flatten(images, np.uint8)[0], images)
 
     return frames_at(_expression(path), _expression(time))

@@ -18,7 +18,7 @@ from daft.exceptions import DaftCoreException
 
 from daft_mcap.container import Reader
 from daft_mcap.dataframe.source import scan
-from daft_mcap.dataframe.topic import SAMPLE_MESSAGES, check_topic_arguments, one_topic, scan_topic
+from daft_mcap.dataframe.topic import SAMPLE_MESSAGES, check_topic_arguments, scan_topic
 from daft_mcap.errors import McapError
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits
@@ -26,6 +26,7 @@ from daft_mcap.scan.arguments import TimeRange, scan_options
 from daft_mcap.scan.episodes import Catalog, open_catalog
 from daft_mcap.scan.message_rows import PerMessage
 from daft_mcap.scan.rows import Batch, Piece
+from daft_mcap.scan.topics import one_topic
 from daft_mcap.timeline.cuts import Cut, between_marks, join_runs
 from daft_mcap.timeline.units import SECOND, duration_ns
 
@@ -116,7 +117,9 @@ class _Runs(PerMessage):
 
 def _at_gaps(catalog: Catalog, topic: str, gap_ns: int) -> Iterator[tuple[int, Cut]]:
     assert catalog.columns is not None
-    runs = scan(_Runs(one_topic(topic, catalog), gap_ns), replace(catalog, columns=catalog.columns.select([_PLACE])))
+    runs = scan(
+        _Runs(one_topic(topic, catalog.recordings), gap_ns), replace(catalog, columns=catalog.columns.select([_PLACE]))
+    )
     for place, rows in _by_episode(runs.exclude("path")):
         firsts, lasts = join_runs(rows["log_time"], rows["last"], gap_ns)
         yield from ((place, Cut(first, last + 1)) for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True))
@@ -137,7 +140,7 @@ def _at_marks(
         if kind != DataType.bool():
             raise TypeError(f"{name} must be true or false for each message, but {mark} is {kind}.")
     flags = messages.select(_PLACE, "log_time", *(mark.fill_null(False).alias(name) for name, mark in marks.items()))
-    marked, named = dict(_by_episode(flags.where(reduce(or_, map(col, marks))))), [one_topic(topic, catalog)]
+    marked, named = dict(_by_episode(flags.where(reduce(or_, map(col, marks))))), [one_topic(topic, catalog.recordings)]
     for place, episode in enumerate(catalog.episodes):
         if not episode.recording.channel_ids(named):
             continue

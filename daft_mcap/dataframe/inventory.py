@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from daft.io.pushdowns import Pushdowns
 from daft.recordbatch import RecordBatch
 
 from daft_mcap.container import Recording, attachments, metadata_records
+from daft_mcap.dataframe.task import BlockingTask
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits
 from daft_mcap.scan.arguments import ScanOptions, TimeRange, scan_options
@@ -99,7 +99,7 @@ def _attachment_rows(recording: Recording) -> Iterable[tuple[Any, ...]]:
 
 
 @dataclass(frozen=True, eq=False)
-class _ListingTask(DataSourceTask):
+class _ListingTask(BlockingTask):
     rows: Rows
     columns: pa.Schema
     recordings: Sequence[tuple[Recording, tuple[Any, ...]]]
@@ -109,14 +109,9 @@ class _ListingTask(DataSourceTask):
     def schema(self) -> Schema:
         return Schema.from_pyarrow_schema(self.columns)
 
-    async def read(self) -> AsyncIterator[RecordBatch]:
-        # Daft can lose an error that comes before a task's first batch.
-        yield RecordBatch.empty(self.schema)
-        yield await asyncio.to_thread(self._batch)
-
-    def _batch(self) -> RecordBatch:
+    def batches(self) -> Iterator[RecordBatch]:
         rows = [(recording.path, *row, *added) for recording, added in self.recordings for row in self.rows(recording)]
-        return RecordBatch.from_arrow_table(pa.Table.from_struct_array(pa.array(rows, pa.struct(self.columns))))
+        yield RecordBatch.from_arrow_table(pa.Table.from_struct_array(pa.array(rows, pa.struct(self.columns))))
 
 
 class _Listing(DataSource):

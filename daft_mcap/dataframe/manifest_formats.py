@@ -136,7 +136,7 @@ def _json(path: str, text: str) -> Sheet:
             cause = getattr(error, "msg", "nested too deeply").removesuffix(" at").removesuffix(" starting")
             raise McapError(f"{path}: line {line}: this is not JSON ({cause}). {expected}") from None
         if not isinstance(value, _Pairs):
-            raise McapError(f"{path}: line {line}: {value!r} is not an object. {expected}")
+            raise McapError(f"{path}: line {line}: this is not an object. {expected}")
         row = dict(zip(_names(f"{path}: line {line}", value.keys_as_written), value.values(), strict=True))
         if any(item not in (None, "") for item in row.values()):
             rows.append(row)
@@ -172,8 +172,13 @@ def _header(path: str, text: str) -> tuple[int, str, list[str]]:
         if found := [split for split in splits if "path" in map(_name, split[0])]:
             cells, delimiter = max(found, key=lambda split: len(split[0]))
             return line, delimiter, cells
-    first = text.strip().partition("\n")[0][:80]
+    first = _without_urls(text.strip().partition("\n")[0])[:80]
     raise McapError(f"{path}: no header names a column path; the file begins {first!r}. Add one, such as path,task.")
+
+
+def _without_urls(text: str) -> str:
+    """A URL may hold a password or a signature."""
+    return re.sub(r"://\S*", "://…", text)
 
 
 def _csv(path: str, text: str) -> Sheet:
@@ -191,7 +196,7 @@ def _csv(path: str, text: str) -> Sheet:
             continue
         if extra := next((cell for cell in cells[len(names) :] if cell), None):
             raise McapError(
-                f"{path}: line {line}: {extra!r} is past the header's {len(names)} columns. "
+                f"{path}: line {line}: {_without_urls(extra)!r} is past the header's {len(names)} columns. "
                 f"Put quotes around a value that holds {delimiter!r}."
             )
         rows.append(cells + [""] * (len(names) - len(cells)))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import daft
@@ -19,7 +18,6 @@ from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits, check_count
 from daft_mcap.samples.fields import Field, VideoField
 from daft_mcap.samples.opening import MAX_GAP_S, MAX_SKEW_S, Sampling, open_sampler, sampling
-from daft_mcap.samples.resume import Finished, remainder
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.samples.video import Video, develop
 from daft_mcap.scan.arguments import TimeRange, scan_options
@@ -102,21 +100,6 @@ def refuse_yuv(arguments: Sampling) -> None:
                 f'The field {name!r} has output_format="{field.output_format}", which only the datasets of '
                 "daft_mcap.torch give. Leave it out here, for RGB."
             )
-
-
-@dataclass(frozen=True)
-class Resumed:
-    """`frame` has the `pending` rows, of `rows` in all."""
-
-    frame: DataFrame
-    rows: int
-    pending: int
-
-
-def resume_samples(sampler: Sampler, catalog: Catalog, finished: Finished | None) -> Resumed:
-    """As `read_samples`, with the finished rows left out of the plan and the others counted ahead."""
-    left = remainder(sampler, catalog, finished)
-    return Resumed(sample_frame(sampler, left.catalog), left.rows, left.pending)
 
 
 def sample_frame(

@@ -14,6 +14,7 @@ from daft.io.pushdowns import Pushdowns
 from daft.recordbatch import RecordBatch
 
 from daft_mcap.dataframe.pruning import columns_of, keep_rows, matching_episodes, matching_times
+from daft_mcap.dataframe.task import BlockingTask
 from daft_mcap.errors import format_bytes
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.execute import read_pieces
@@ -96,7 +97,7 @@ def _rows_of(table: pa.Table | None, pieces: Task) -> tuple[pa.Table | None, int
 
 
 @dataclass(frozen=True, eq=False)
-class _Task(DataSourceTask):
+class _Task(BlockingTask):
     source: RowSource
     pieces: Task
     columns: Mapping[str, pa.DataType | None]
@@ -109,18 +110,7 @@ class _Task(DataSourceTask):
     def schema(self) -> Schema:
         return _schema(self.columns)
 
-    async def read(self) -> AsyncIterator[RecordBatch]:
-        # Daft can lose an error that comes before a task's first batch, and end the query as if all were well.
-        yield RecordBatch.empty(self.schema)
-        # Every task's coroutine runs on one thread, so the work is done on another.
-        batches = self._batches()
-        while (batch := await asyncio.to_thread(next, batches, None)) is not None:
-            yield batch
-        # A task's queue has no bound. These fill Daft's own, so the next task waits until this one's rows are taken.
-        for _ in range(2):
-            yield RecordBatch.empty(self.schema)
-
-    def _batches(self) -> Iterator[RecordBatch]:
+    def batches(self) -> Iterator[RecordBatch]:
         remaining = self.limit
         if remaining == 0:
             return

@@ -14,7 +14,7 @@ from daft_mcap.messages import SchemaError
 from daft_mcap.scan.arguments import TimeRange, scan_options
 from daft_mcap.scan.episodes import Catalog, open_catalog
 from daft_mcap.scan.topic_types import find_types
-from daft_mcap.scan.topics import match_topics
+from daft_mcap.scan.topics import one_topic
 from daft_mcap.scan.typed_rows import TypedRows
 
 if TYPE_CHECKING:
@@ -77,16 +77,8 @@ def check_topic_arguments(topic: object, sample_messages: object) -> None:
         check_count("sample_messages", sample_messages)
 
 
-def one_topic(topic: str, catalog: Catalog) -> str:
-    """A pattern is accepted where it means one topic."""
-    matches = match_topics([topic], catalog.recordings)
-    if len(matches) > 1:
-        raise ValueError(f"topic must be one topic, but {topic!r} matches {', '.join(matches)}.")
-    return matches[0] if matches else topic
-
-
 def scan_topic(catalog: Catalog, topic: str, sample_messages: int | None) -> daft.DataFrame:
-    topic = one_topic(topic, catalog)
+    topic = one_topic(topic, catalog.recordings)
     types = find_types(topic, catalog, sample_messages)
     for field in types.schema:
         if (depth := _depth(field.type)) > _MAX_COLUMN_DEPTH:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from daft_mcap.dataframe.sample_columns import custom_type
 from daft_mcap.errors import McapError
 from daft_mcap.lerobot.info import OWN_COLUMNS
 from daft_mcap.samples.bound import Bound
@@ -17,7 +18,6 @@ from daft_mcap.samples.fields import CustomField, Field, VideoField
 
 TASK = "task"
 _USUAL_KEYS = {"state": "observation.state", "actions": "action"}
-_PYTHON_TYPES = {str: "string", int: "int64", float: "float32", bool: "bool"}
 
 
 @dataclass(frozen=True)
@@ -85,11 +85,8 @@ def column_of(key: str, bound: Bound, path: str) -> Column:
 
 
 def _custom_dtype(key: str, dtype: Any) -> str:
-    if isinstance(dtype, type) and dtype in _PYTHON_TYPES:
-        return _PYTHON_TYPES[dtype]
-    kind = dtype.to_arrow_dtype() if hasattr(dtype, "to_arrow_dtype") else dtype
-    if not isinstance(kind, pa.DataType):
-        kind = pa.from_numpy_dtype(np.dtype(kind))
+    # LeRobot's policies take float32.
+    kind = pa.float32() if dtype is float else custom_type(key, dtype).to_arrow_dtype()
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         return "string"
     if pa.types.is_boolean(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind):

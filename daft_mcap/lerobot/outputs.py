@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +17,7 @@ from tqdm import tqdm
 from daft_mcap.errors import McapError
 from daft_mcap.export.job import RECORD, Job, read_job
 from daft_mcap.export.lock import STATE, exclusive
+from daft_mcap.scan.plan import cores
 from daft_mcap.storage import Folder
 
 T = TypeVar("T")
@@ -51,8 +51,7 @@ def upload(folder: Folder, name: str, file: IO[bytes]) -> None:
 
 def encoder_threads(episodes: int) -> int:
     """Episodes run side by side, a thread each. Where they are too few for that, an encoder takes every core."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return 1 if episodes >= cores else 0
+    return 1 if episodes >= cores() else 0
 
 
 def convert_each(convert: Callable[[T], None], items: Sequence[T], done: int) -> dict[int, McapError]:

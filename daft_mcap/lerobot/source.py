@@ -16,6 +16,7 @@ from daft.io.pushdowns import Pushdowns
 from daft.recordbatch import RecordBatch
 
 from daft_mcap.dataframe.pruning import columns_of, conjuncts, keep_rows
+from daft_mcap.dataframe.task import BlockingTask
 from daft_mcap.lerobot.dataset import Dataset
 from daft_mcap.lerobot.frames import stored_pictures, video_cuts
 from daft_mcap.lerobot.parts import Part, find_parts
@@ -134,7 +135,7 @@ def _schema(rows: Rows, columns: Sequence[str], cameras: Sequence[str]) -> Schem
 
 
 @dataclass(frozen=True, eq=False)
-class _Task(DataSourceTask):
+class _Task(BlockingTask):
     rows: Rows
     pieces: list[_Piece]
     columns: list[str]
@@ -148,18 +149,7 @@ class _Task(DataSourceTask):
     def schema(self) -> Schema:
         return _schema(self.rows, self.columns, self.cameras)
 
-    async def read(self) -> AsyncIterator[RecordBatch]:
-        # Daft can lose an error that comes before a task's first batch, and end the query as if all were well.
-        yield RecordBatch.empty(self.schema)
-        # Every task's coroutine runs on one thread, so the work is done on another.
-        batches = self._batches()
-        while (batch := await asyncio.to_thread(next, batches, None)) is not None:
-            yield batch
-        # A task's queue has no bound. These fill Daft's own, so the next task waits until this one's rows are taken.
-        for _ in range(2):
-            yield RecordBatch.empty(self.schema)
-
-    def _batches(self) -> Iterator[RecordBatch]:
+    def batches(self) -> Iterator[RecordBatch]:
         if self.limit is None:
             for batches in overlapped(self._whole, self.pieces, self.rows.files.folder.remote):
                 yield from batches

@@ -25,7 +25,9 @@ def episode_tasks(catalog: Catalog, task: str | CustomField | None, task_key: st
     if task is not None:
         return [task if isinstance(task, str) else None] * len(catalog.episodes)
     table = catalog.columns
-    column = table[task_key].to_pylist() if table is not None and task_key in table.column_names else None
+    # A manifest's column names are in lower case.
+    names = [name for name in (task_key, task_key.lower()) if table is not None and name in table.column_names]
+    column = table[names[0]].to_pylist() if table is not None and names else None
     listed = [_text(column and column[episode.row]) for episode in catalog.episodes]
     asked = list({one.recording: None for one, text in zip(catalog.episodes, listed, strict=True) if text is None})
     stored = dict(zip(asked, overlapped(_entries, asked, remote=False), strict=True))

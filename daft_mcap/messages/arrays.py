@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from daft_mcap.container.messages import binary_array, offsets_of
 from daft_mcap.messages.faults import Malformed
 
 Ints: TypeAlias = npt.NDArray[np.int64]
@@ -36,15 +37,11 @@ def gather(data: Bytes, at: Ints, dtype: np.dtype) -> np.ndarray:
 def gather_spans(data: Bytes, starts: Ints, lengths: Ints) -> pa.LargeBinaryArray:
     if len(starts) and lengths[0] and (lengths == lengths[0]).all():
         joined = gather(data, starts, np.dtype((np.void, int(lengths[0])))).view(np.uint8)
-        return _binary(offsets_of(lengths), joined)
+        return binary_array(offsets_of(lengths), joined)
     # Every second value of this array is a wanted span, and `take` looks at no other.
     bounds = np.empty(2 * len(starts) + 2, np.int64)
     bounds[0], bounds[1:-1:2], bounds[2:-1:2], bounds[-1] = 0, starts, starts + lengths, int(lengths.sum())
-    return _binary(bounds, data).take(pa.array(np.arange(1, 2 * len(starts), 2)))
-
-
-def _binary(offsets: Ints, data: Bytes) -> pa.LargeBinaryArray:
-    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+    return binary_array(bounds, data).take(pa.array(np.arange(1, 2 * len(starts), 2)))
 
 
 def gather_runs(data: Bytes, starts: Ints, counts: Ints, dtype: np.dtype) -> np.ndarray:
@@ -71,13 +68,7 @@ def tile(strings: pa.LargeStringArray, times: int) -> pa.LargeStringArray:
     joined = data[starts[0] : ends[-1]] if len(strings) else data[:0]
     offsets = np.zeros(len(strings) * times + 1, np.int64)
     np.add.outer(np.arange(times) * len(joined), ends - starts[:1], out=offsets[1:].reshape(times, len(strings)))
-    return _binary(offsets, np.tile(joined, times)).view(strings.type)
-
-
-def offsets_of(counts: Ints) -> Ints:
-    offsets = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=offsets[1:])
-    return offsets
+    return binary_array(offsets, np.tile(joined, times)).view(strings.type)
 
 
 def ranks(counts: Ints) -> Ints:

@@ -17,7 +17,7 @@ from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.streams import Content, Stream
 from daft_mcap.scan.episodes import Catalog, Episode
 from daft_mcap.scan.topic_types import find_types, in_file
-from daft_mcap.scan.topics import match_topics
+from daft_mcap.scan.topics import one_topic
 from daft_mcap.video.envelopes import is_camera
 
 _SPREAD_CHUNKS = 4
@@ -39,11 +39,7 @@ class Survey:
         self._readers: dict[Recording, Reader] = {}
 
     def topic(self, name: str) -> str:
-        """Raises for a topic that is in no recording. A pattern is accepted where it means one topic."""
-        matches = match_topics([name], self.recordings)
-        if len(matches) > 1:
-            raise ValueError(f"A field takes one topic, but {name!r} matches {', '.join(matches)}.")
-        return matches[0] if matches else name
+        return one_topic(name, self.recordings)
 
     def holders(self, topic: str) -> Iterator[Recording]:
         return (recording for recording in self.recordings if len(_chunks(recording, recording.channel_ids([topic]))))

@@ -62,7 +62,7 @@ class RateTimetable:
             return ticks
         if self.window.drop_partial:
             start_ns, end_ns = max(start_ns, episode.start_ns), min(end_ns, episode.end_ns - length + 1)
-        grid = Grid.of(self.window, self._first_message(episode, reader) if self.window.anchor == "start" else 0)
+        grid = Grid.of(self.window, episode.first_message_ns(reader) if self.window.anchor == "start" else 0)
         starts = union((start - length + 1, end) for start, end in ticks.spans())
         return Runs.within(Rate(1, grid.stride), intersection(starts, [(start_ns, end_ns)]), grid.origin)
 
@@ -73,13 +73,6 @@ class RateTimetable:
     def longest_ns(self, ticks: int) -> int:
         """The most time that so many ticks can take."""
         return -(-ticks * self.rate.span // self.rate.count)
-
-    def _first_message(self, episode: Episode, reader: Reader | None) -> int:
-        recording = episode.recording
-        if episode.start_time is None or episode.start_time <= recording.start_ns:
-            return recording.start_ns
-        following = (reader or Reader(recording)).after(recording.channels, episode.start_time)
-        return int(following.log_time.min(initial=recording.end_ns))
 
     def _heard(self, recording: Recording, start_ns: int, end_ns: int, reader: Reader | None) -> Spans:
         """The recording's two ends count as messages. Chunks are opened only where the summary leaves doubt."""

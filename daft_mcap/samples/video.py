@@ -39,10 +39,6 @@ class Shots(Entries):
     track: Track
     size: tuple[int, int]
 
-    def cuts(self) -> list[Cut | None]:
-        """For each row that is present. An entry that is not real is blank, for `develop` to fill."""
-        return self.batches([slice(None)])[0]
-
     def batches(self, parts: Sequence[slice]) -> list[list[Cut | None]]:
         """The cuts of parts that are developed one by one, on any threads. Together they decode each packet once."""
         frames = np.where(self.mask, self.values, -1)
@@ -146,12 +142,6 @@ class Video(Bound):
 
     def frame_bytes(self, size: tuple[int, int]) -> int:
         return math.prod(frame_shape(size, self.dtype)) * np.dtype(self.dtype).itemsize
-
-    def develop(self, shots: Shots) -> Entries:
-        """The pictures themselves, as an array of objects. It holds them all at once, so slice the shots first."""
-        pictures = develop(shots.cuts(), math.prod(shots.mask.shape[1:]), self.framing, self.dtype)
-        mask, times = (part.reshape(shots.mask.shape) for part in (pictures.mask, pictures.times(shots.times)))
-        return Entries(np.fromiter(pictures.clips, object, len(shots)), mask, times, pictures.present)
 
     def resolve(self, request: Request, axes: tuple[int, ...]) -> Shots:
         wanted, camera = Wanted.of(self.field, request), self.camera(request.episode.recording)

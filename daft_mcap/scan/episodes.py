@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pyarrow as pa
 
-from daft_mcap.container import Location, Recording, Settings, locate, merge_splits
+from daft_mcap.container import Location, Reader, Recording, Settings, locate, merge_splits
 from daft_mcap.errors import McapError
 from daft_mcap.scan.arguments import ScanOptions
 from daft_mcap.scan.opening import open_all, overlapped
@@ -41,6 +41,14 @@ class Episode:
     start_ns: int
     end_ns: int
     row: int
+
+    def first_message_ns(self, reader: Reader | None = None) -> int:
+        """On any topic, whatever `time_range` is."""
+        recording = self.recording
+        if self.start_time is None or self.start_time <= recording.start_ns:
+            return recording.start_ns
+        following = (reader or Reader(recording)).after(recording.channels, self.start_time)
+        return int(following.log_time.min(initial=recording.end_ns))
 
 
 @dataclass(frozen=True)
@@ -115,7 +123,7 @@ def _path_list(paths: Any) -> list[str]:
     paths = list(paths)
     for path in paths:
         if not isinstance(path, str | os.PathLike):
-            raise TypeError(f"{expected}, but it holds {path!r}.")
+            raise TypeError(f"{expected}, but it holds a {type(path).__name__}.")
     if not paths or "" in paths:
         raise ValueError(f"{expected}, but it is empty.")
     return [os.fspath(path) for path in paths]
@@ -141,7 +149,7 @@ def _episode_rows(table: pa.Table) -> tuple[list[str], list[int | None], list[in
     names, starts, ends = table["path"].to_pylist(), _times(table, "start_time"), _times(table, "end_time")
     for row, (name, start, end) in enumerate(zip(names, starts, ends, strict=True)):
         if not name or not isinstance(name, str):
-            raise ValueError(f"Row {row} of the table of episodes has {name!r} for its path.")
+            raise ValueError(f"Row {row} of the table of episodes has no text for its path.")
         if start is not None and end is not None and start > end:
             raise ValueError(f"Row {row} of the table of episodes has its end_time ({end}) before its start ({start}).")
     return names, starts, ends

@@ -34,12 +34,20 @@ def match_topics(patterns: Sequence[str] | None, recordings: Sequence[Recording]
     for pattern in patterns:
         matches = [pattern] if pattern in present else [topic for topic in present if fnmatchcase(topic, pattern)]
         if not matches and present:
-            raise unknown_topic(pattern, present, recordings)
+            raise _unknown_topic(pattern, present, recordings)
         selected += matches if present or glob.has_magic(pattern) else [pattern]
     return list(dict.fromkeys(selected))
 
 
-def unknown_topic(topic: str, present: list[str], recordings: Sequence[Recording]) -> UnknownTopicError:
+def one_topic(name: str, recordings: Sequence[Recording]) -> str:
+    """A pattern is accepted where it means one topic."""
+    matches = match_topics([name], recordings)
+    if len(matches) > 1:
+        raise ValueError(f"This takes one topic, but {name!r} matches {', '.join(matches)}.")
+    return matches[0] if matches else name
+
+
+def _unknown_topic(topic: str, present: list[str], recordings: Sequence[Recording]) -> UnknownTopicError:
     where = recordings[0].path + (f" and {len(recordings) - 1:,} more" if len(recordings) > 1 else "")
     if close := difflib.get_close_matches(topic, present, n=5):
         hint = f"Close names: {', '.join(close)}."

@@ -38,10 +38,7 @@ _LISTED_MESSAGE_BYTES = 64
 def owned_windows(spec: WindowSpec, piece: Piece, reader: Reader) -> tuple[Grid, range]:
     """The starts of the windows that a piece owns and that reach into its episode."""
     episode, recording = piece.episode, reader.recording
-    first = recording.start_ns
-    if spec.anchor == "start" and episode.start_time is not None and episode.start_time > first:
-        first = int(reader.after(recording.channels, episode.start_time).log_time.min(initial=recording.end_ns))
-    grid = Grid.of(spec, first)
+    grid = Grid.of(spec, episode.first_message_ns(reader) if spec.anchor == "start" else 0)
     if episode.end_ns + grid.length > FOREVER:
         raise McapError(f"{recording.path}: a window at log time {episode.end_ns - 1} would end past the year 2262.")
     if spec.drop_partial:

@@ -17,6 +17,7 @@ from tqdm import tqdm
 from daft_mcap.errors import McapError
 from daft_mcap.io_config import storage_options
 from daft_mcap.scan.episodes import Episode
+from daft_mcap.scan.plan import cores
 from daft_mcap.storage import open_file, open_folder
 from daft_mcap.torch.index import Kept, SampleIndex, rows_digest
 from daft_mcap.torch.screening import screen
@@ -97,7 +98,7 @@ class SampleManifest:
             return [*known, found.firsts, found.lengths, found.starts]
 
         count = len(source.catalog.episodes)
-        threads = ThreadPoolExecutor(max(os.cpu_count() or 1, _REMOTE_THREADS if source.remote else 1))
+        threads = ThreadPoolExecutor(max(cores(), _REMOTE_THREADS if source.remote else 1))
         try:
             rows = list(
                 tqdm(threads.map(row, range(count)), "Checking samples", count, unit="episode", delay=3, disable=None)

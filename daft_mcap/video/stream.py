@@ -208,7 +208,7 @@ class Stream:
         return self.remember("gop", self._find_usual_gop)
 
     def _find_usual_gop(self) -> int | None:
-        keys, last = [], 0
+        keys: list[int] = []
         for packet in self.forward():
             last = packet.log_time
             if key_of(packet) and (not keys or last > keys[-1] + SECOND // 1000):

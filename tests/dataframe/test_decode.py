@@ -44,7 +44,7 @@ def test_shuffled_rows_give_what_each_gives_alone(files):
         ({"match": "nearest"}, [0, 10, 11, 119, None]),
         ({"match": "slot", "video": dm.VideoOptions(fps=10)}, [0, 10, 11, None, None]),
         ({"max_staleness_s": 0.01}, [None, 10, None, None, None]),
-        ({"max_staleness_s": None}, [None, 10, 10, 119, 119]),
+        ({"max_staleness_s": float("inf")}, [None, 10, 10, 119, 119]),
     ],
     ids=str,
 )

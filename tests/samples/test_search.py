@@ -10,8 +10,9 @@ from mcap.writer import IndexType
 import daft_mcap as dm
 from daft_mcap import work
 from daft_mcap.container import Reader
-from daft_mcap.dataframe.samples import resume_samples
+from daft_mcap.dataframe.samples import sample_frame
 from daft_mcap.samples.opening import open_sampler, sampling
+from daft_mcap.samples.resume import remainder
 from daft_mcap.scan.arguments import scan_options
 from daft_mcap.scan.episodes import open_catalog
 from daft_mcap.storage import StorageOptions
@@ -133,10 +134,10 @@ def test_finished_rows_are_left_out_of_the_plan_and_their_chunks_are_not_fetched
     finished = set(np.delete(every["row_id"], todo))
     sampler, catalog = opened(path, {"state": STATE}, **arguments)
     loads.clear()
-    resumed = resume_samples(sampler, catalog, lambda ids: np.array([one in finished for one in ids]))
-    rows = resumed.frame.to_pydict()
+    resumed = remainder(sampler, catalog, lambda ids: np.array([one in finished for one in ids]))
+    rows = sample_frame(sampler, resumed.catalog).to_pydict()
     assert (resumed.rows, resumed.pending) == (len(every["row_id"]), 4)
     np.testing.assert_equal(rows, {name: [column[row] for row in todo] for name, column in every.items()})
     assert len(loads) < len(catalog.episodes[0].recording.chunks) / 10
-    nothing = resume_samples(sampler, catalog, lambda ids: np.ones(len(ids), bool))
-    assert (nothing.pending, nothing.frame.to_pydict()) == (0, {name: [] for name in every})
+    nothing = remainder(sampler, catalog, lambda ids: np.ones(len(ids), bool))
+    assert (nothing.pending, sample_frame(sampler, nothing.catalog).to_pydict()) == (0, {name: [] for name in every})

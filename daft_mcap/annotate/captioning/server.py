@@ -53,7 +53,8 @@ class ServerBackend:
         if url.username or url.password:
             raise ValueError(f"base_url must not hold a password. Put the key in the variable {self.api_key_env}.")
         if url.scheme not in ("http", "https") or not url.hostname:
-            raise ValueError(f"base_url must be a URL such as 'http://localhost:8000/v1', not {self.base_url!r}.")
+            shown = self.base_url.partition("?")[0]
+            raise ValueError(f"base_url must be a URL such as 'http://localhost:8000/v1', not {shown!r}.")
 
     def answer(self, messages: Sequence[Message], schema: str, max_tokens: int) -> list[str | Failure]:
         with ThreadPoolExecutor(_BATCH_REQUESTS) as pool:

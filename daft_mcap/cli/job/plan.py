@@ -11,7 +11,7 @@ import numpy as np
 
 from daft_mcap.cli.job.config import Config, Signal
 from daft_mcap.cli.job.summary import episode_key
-from daft_mcap.cli.job.topics import find_cameras, find_signals
+from daft_mcap.cli.job.topics import find_cameras, find_signals, joint_selects
 from daft_mcap.dataframe.manifest import load_manifest
 from daft_mcap.errors import McapError
 from daft_mcap.export.keys import KeySet
@@ -72,7 +72,10 @@ def make_plan(catalog: Catalog, config: Config, earlier: Mapping[str, Any], sett
         cameras = {name: replace(config.any_camera, topic=topic) for name, topic in found["cameras"].items()}
     if signals is None:
         found["signals"] = earlier["signals"] if earlier else find_signals(catalog.recordings, cameras)
-        signals = {name: NumericField(topic, "position") for name, topic in found["signals"].items()}
+        selects = joint_selects(catalog.recordings)
+        signals = {
+            name: NumericField(topic, selects.get(topic, "position")) for name, topic in found["signals"].items()
+        }
     sampler = _bind(catalog, config, cameras, signals)
     if moved := [name for name, names in earlier.get("names", {}).items() if _names(sampler, name) != names]:
         # The first recording decides the joints' order, and the input now begins with another.

@@ -6,15 +6,16 @@ import sys
 import time
 from collections.abc import Iterable, Sequence
 
-import daft
 from tqdm import tqdm
 
+from daft_mcap.cli.cluster import join_cluster
 from daft_mcap.cli.job.config import load_config
 from daft_mcap.cli.job.plan import Plan, make_plan, open_episodes
 from daft_mcap.cli.job.report import REPORT, write_report
 from daft_mcap.cli.job.steps import compose
 from daft_mcap.cli.job.summary import Summary, summarize
-from daft_mcap.errors import McapError, Warner, format_bytes, import_extra
+from daft_mcap.cli.terminal import printable
+from daft_mcap.errors import Warner, format_bytes
 from daft_mcap.export.job import Job, refuse_changes
 from daft_mcap.export.resumable import hold
 from daft_mcap.export.skip import open_output
@@ -51,22 +52,13 @@ def run_job(inputs: Sequence[str], out: str, config_file: str | None = None, ray
     _close(folder.path, summary, len(without_clips), made, time.monotonic() - began)
 
 
-def join_cluster(address: str) -> None:
-    ray = import_extra("ray", "ray")
-    try:
-        ray.init(address, logging_level="ERROR")
-    except (ConnectionError, ValueError, RuntimeError) as error:
-        raise McapError(f"--ray {address}: no Ray cluster answers there. Check it with `ray status`.") from error
-    daft.set_runner_ray(noop_if_initialized=True)
-
-
 def _announce(plan: Plan) -> None:
     clips, pending = plan.left.rows, plan.left.pending
     done = f", {clips - pending:,} of them done" if pending < clips else ""
     print(f"{_some(len(plan.episodes), 'episode')}, {_some(clips, 'clip')}{done}", file=sys.stderr)
     for name, field in plan.sampler.fields.items():
         member = f"{name}.{'mp4' if name in plan.cameras else 'npy'}"
-        print(f"  {member:<14} {', '.join(sorted(field.topics))}", file=sys.stderr)
+        print(f"  {member:<14} {printable(', '.join(sorted(field.topics)))}", file=sys.stderr)
 
 
 def _follow(label: str, counts: Iterable[int], total: int) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from typing import Any, cast
 
 import daft
@@ -13,7 +13,7 @@ from daft.functions import to_struct, when
 
 from daft_mcap.annotate.captions import caption
 from daft_mcap.annotate.hands import track_hands
-from daft_mcap.annotate.quality import signal_quality
+from daft_mcap.annotate.quality import quality_type, signal_quality
 from daft_mcap.annotate.video_checks import VideoQuality, check_video
 from daft_mcap.cli.job.config import Config
 from daft_mcap.cli.job.plan import EXTRAS, Plan
@@ -85,10 +85,9 @@ def _filmed(name: str, plan: Plan, config: Config) -> Expression:
     """A camera's decode, `encode_mp4` and `video_quality` as one UDF, so that no queue between steps holds frames."""
     framing, (ticks,) = cast(Video, plan.sampler.fields[name]).framing, plan.sampler.axes(name)
     options, thresholds = config.mp4, config.video_thresholds
-    quality = {field.name: pa.float64() for field in fields(VideoQuality)} | {
-        "problems": pa.large_list(pa.large_string())
-    }
-    kind = pa.struct({"mp4": pa.large_binary(), "mask": pa.large_list(pa.bool_()), "quality": pa.struct(quality)})
+    kind = pa.struct(
+        {"mp4": pa.large_binary(), "mask": pa.large_list(pa.bool_()), "quality": quality_type(VideoQuality)}
+    )
 
     @daft.func.batch(return_dtype=DataType.from_arrow_type(kind), use_process=False)
     def film_clips(cuts: Series) -> pa.Array:

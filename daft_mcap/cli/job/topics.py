@@ -11,8 +11,8 @@ from daft_mcap.container import Recording
 from daft_mcap.video.camera import camera_kind
 from daft_mcap.video.envelopes import is_camera
 
-_JOINTS = re.compile(r"sensor_msgs/(msg/)?JointState")
-_COMMAND = re.compile(r"command|cmd|action|target|goal|desired|setpoint")
+JOINT_SELECTS = {"sensor_msgs/JointState": "position", "foxglove.JointStates": "joints.position"}
+IS_COMMAND = re.compile(r"command|cmd|action|target|goal|desired|setpoint|leader|trajectory")
 _SAYS_NOTHING = re.compile(r"cam(era)?s?|video|images?|raw|rect|compressed|colou?r|rgb|h26[45]|ffmpeg|joints?|states?")
 
 
@@ -23,11 +23,18 @@ def find_cameras(recordings: Sequence[Recording], taken: Collection[str]) -> dic
     return _distinct({topic: _telling_words(topic) or "camera" for topic in topics}, taken)
 
 
+def joint_selects(recordings: Sequence[Recording]) -> dict[str, str]:
+    """For each topic of joints, where its messages hold the positions."""
+    channels = (channel for recording in recordings for channel in recording.channels.values())
+    return {
+        one.topic: select for one in channels if (select := JOINT_SELECTS.get(one.schema_name.replace("/msg/", "/")))
+    }
+
+
 def find_signals(recordings: Sequence[Recording], taken: Collection[str]) -> dict[str, str]:
     """By name: `state` and `actions`, where there is one of each."""
-    channels = (channel for recording in recordings for channel in recording.channels.values())
-    topics = sorted({channel.topic for channel in channels if _JOINTS.fullmatch(channel.schema_name)})
-    return _distinct({topic: "actions" if _COMMAND.search(topic.lower()) else "state" for topic in topics}, taken)
+    topics = sorted(joint_selects(recordings))
+    return _distinct({topic: "actions" if IS_COMMAND.search(topic.lower()) else "state" for topic in topics}, taken)
 
 
 def _words(topic: str) -> list[str]:
