@@ -1,5 +1,6 @@
 """Small recordings for the PyTorch datasets. Frame `n` and joint message `n` are logged at tick `n` of 30 Hz."""
 
+import av
 import numpy as np
 import torch
 
@@ -40,6 +41,22 @@ def shown(image):
 def camera_topic(packets, name=CAMERA, without=()):
     messages = [(tick(n), compressed_video(data), n + 1) for n, (_, data) in enumerate(packets) if n not in without]
     return Topic(name, messages, "foxglove.CompressedVideo", "protobuf", schema_encoding="protobuf")
+
+
+def refused_at(number, count):
+    """H.264 with one packet overwritten after its header, in a way that only a decoder notices."""
+    packets = list(numbered("h264", 120)[:count])
+    sound = packets[number][1]
+    for filler in range(255, 1, -1):
+        packets[number] = number, sound[:12].ljust(len(sound), bytes([filler]))
+        decoder = av.CodecContext.create("h264", "r")
+        decoder.thread_count = 1
+        frames = [
+            frame for _, data in packets[number // 10 * 10 : number + 1] for frame in decoder.decode(av.Packet(data))
+        ]
+        if frames[-1].is_corrupt:
+            return packets
+    raise AssertionError("the decoder accepts every filler")
 
 
 def state_topic(count, without=()):

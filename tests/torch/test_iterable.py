@@ -27,6 +27,7 @@ from tests.support.training import (
     camera_topic,
     key,
     keys,
+    refused_at,
     shown,
     state_topic,
     tick,
@@ -133,10 +134,7 @@ def test_persistent_workers_follow_set_epoch(fleet, context):
 
 @pytest.mark.parametrize("shuffle", [BlockShuffle(25), NoShuffle()], ids=str)
 def test_a_damaged_gop_costs_only_its_own_samples(tmp_path, shuffle):
-    packets = list(numbered("h264", 120))
-    # Its header is sound, so only the decoder can tell.
-    packets[64] = 64, packets[64][1][:12] + b"\xff" * 40
-    path = write_episode(tmp_path / "a.mcap", 120, packets=packets, lost=[33])
+    path = write_episode(tmp_path / "a.mcap", 120, packets=refused_at(64, 120), lost=[33])
     fields = FIELDS | {"image": dm.VideoField(CAMERA, max_staleness_s=0.01)}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

@@ -9,21 +9,23 @@ import daft_mcap as dm
 from daft_mcap.torch import BlockShuffle, McapIterableDataset, McapMapDataset, NoShuffle, SampleManifest, SampleShuffle
 from tests.support.pictures import numbered
 from tests.support.recordings import CAMERA, write
-from tests.support.training import FIELDS, STATE, camera_topic, keys, state_topic, tick, tick_of, write_episode
+from tests.support.training import (
+    FIELDS,
+    STATE,
+    camera_topic,
+    keys,
+    refused_at,
+    state_topic,
+    tick,
+    tick_of,
+    write_episode,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::daft_mcap.McapWarning")
 STRICT = {
     "image": dm.VideoField(CAMERA, max_staleness_s=0),
     "state": dm.NumericField(STATE, "position", max_staleness_s=0),
 }
-
-
-def refused_at(number, count):
-    """A packet whose header is sound, so that only the decoder can tell."""
-    packets = list(numbered("h264", 120)[:count])
-    data = packets[number][1]
-    packets[number] = number, data[:12] + b"\xff" * (len(data) - 12)
-    return packets
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +97,7 @@ def test_a_manifest_refuses_another_dataset(tmp_path):
 
 def test_a_required_field_that_no_longer_decodes_raises(tmp_path):
     options = {"compression": "NONE", "enable_crcs": False}
-    path = write_episode(tmp_path / "a.mcap", 70, **options)
+    path = write_episode(tmp_path / "a.mcap", 70, packets=numbered("h264", 120)[:70], **options)
     manifest = SampleManifest.build(McapMapDataset(path, FIELDS, 30))
     # The same size and summary, so the same digest.
     write_episode(path, 70, packets=refused_at(64, 70), **options)
