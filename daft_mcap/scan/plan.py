@@ -15,6 +15,8 @@ from daft_mcap.timeline.tasks import cut_points
 from daft_mcap.timeline.units import FOREVER
 
 _MIN_TASK_BYTES = 1 << 20
+# Daft holds about ten tasks at once. Only a store's latency repays larger ones.
+_LOCAL_TASK_BYTES = 14 << 20
 _TASKS_PER_CORE = 4
 _PIECES_PER_TASK = 64
 
@@ -48,7 +50,8 @@ class Plan:
         """In file order, then time. Long episodes are split, and short ones share a task."""
         largest = (task_bytes or min(at_most, self._source.default_task_bytes)) / self._source.growth
         even_share = max(self.size / (cores() * _TASKS_PER_CORE), _MIN_TASK_BYTES)
-        usual = largest if task_bytes else min(largest, even_share)
+        remote = any(episode.recording.parts[0].index.file.remote for episode, _ in self._needed)
+        usual = largest if task_bytes else min(largest, even_share, largest if remote else _LOCAL_TASK_BYTES)
         # Rows that are close together share a lead-in. The caller's filter drops those between them.
         times = union(times, min(self._source.min_span_ns, CLUSTER_GAP_NS))
         tasks: list[Task] = []

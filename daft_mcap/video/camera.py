@@ -12,7 +12,7 @@ from daft_mcap.errors import Warner
 from daft_mcap.limits import LimitError, enforce
 from daft_mcap.timeline.units import FOREVER, SECOND
 from daft_mcap.video.assemble import assemble, is_still
-from daft_mcap.video.bitstream import Header, recognise
+from daft_mcap.video.bitstream import Header, recognise, stills
 from daft_mcap.video.envelopes import is_camera, is_video_type
 from daft_mcap.video.options import Framing
 from daft_mcap.video.stream import Stream, key_of
@@ -81,6 +81,10 @@ class Camera:
                 [picture for picture in own if picture.fault and start_ns <= picture.packet.log_time < end_ns],
                 own,
             )
+            for picture in own:
+                if picture.decoder not in stills.NAMES:
+                    # Its bytes were copied for parsing, and this view would keep the whole chunk in memory.
+                    picture.packet.data = None
             if pictures:
                 for picture in own:
                     picture.entry += len(pictures) if picture.entry >= 0 else 0

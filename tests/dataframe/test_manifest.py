@@ -118,7 +118,7 @@ def test_a_missing_recording_is_named_by_its_line(read):
         ("m.csv", "path,start_time,end_time\nep/a.mcap,5,5\n", r"line 2: end_time \(5\) is not after"),
         ("m.xlsx", b"PK\x03\x04", "Save the sheet as CSV"),
         ("m.jsonl", JSONL + '{"path": "ep/c.mcap"\n', "line 3: this is not JSON"),
-        ("m.jsonl", JSONL + '\n"ep/c.mcap"\n', "line 4: 'ep/c.mcap' is not an object"),
+        ("m.jsonl", JSONL + '\n"ep/c.mcap"\n', "line 4: this is not an object"),
         ("m.jsonl", JSONL + '{"path": 7}\n', "line 3: the row has the path 7"),
         ("m.jsonl", JSONL + '{"path": "a", "path": "b"}\n', "line 3: the column 'path' is there twice"),
         ("m.jsonl", JSONL + '{"path": "a", "score": "high"}\n', "line 3: score is 'high'"),
