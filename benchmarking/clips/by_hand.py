@@ -94,7 +94,7 @@ def floor(folder: str) -> Callable[[], Tally]:
                     packet.update(data)
                     packets[topic].append((packet, keep))
         jobs += [(decoder, own[at : at + 4 * _GOP]) for own in packets.values() for at in range(0, len(own), 4 * _GOP)]
-    how = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.BITEXACT
+    how = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.BITEXACT | Interpolation.FULL_CHR_H_INT
 
     def decode(job: tuple[str, list[tuple[av.Packet, bool]]]) -> Tally:
         context, scaler = av.CodecContext.create(job[0], "r"), VideoReformatter()

@@ -3,13 +3,16 @@
 The workloads are 105 s of 1280×1024 JPEG at 20 fps; 105 s of 720p H.264 at 30 fps, 4 Mbit/s and GOP 30; and 1,000
 VGA H.264 episodes of 2 s. Pictures are real footage with sensor noise; files are zstd chunks of 1 MiB, in the page
 cache. The floor has its packets in memory already, decodes them at full size and scales the kept frames in one pass, on
-all cores. The hand-written loop uses `mcap`, `av` and Pillow, and converts only the frames that it keeps. The checks
+all cores, with the product's scaler settings.
+
+The hand-written loop uses `mcap`, `av` and Pillow, and converts only the frames that it keeps. The checks
 are chunk CRCs and all parsing of codec headers, which includes finding the keyframes.
 """
 
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterator, Mapping
 
 from mcap.reader import make_reader
@@ -48,7 +51,8 @@ def run(repeats: int) -> Iterator[Figure]:
         if of_loop:
             contenders["loop"] = Contender(_BY_HAND + "loop", arguments, cores=2)
             contenders["one core"] = Contender(_PRODUCT + "clips", arguments, cores=1)
-            contenders["two cores"] = Contender(_PRODUCT + "clips", arguments, cores=2)
+            if len(os.sched_getaffinity(0)) != 2:
+                contenders["two cores"] = Contender(_PRODUCT + "clips", arguments, cores=2)
         timings = race(contenders, repeats)
         check_agreement(timings)
         ours, done, workload = timings["product"], timings["product"].output, WORKLOADS[name]
@@ -60,7 +64,7 @@ def run(repeats: int) -> Iterator[Figure]:
             detail=detail,
         )
         if of_loop:
-            two = timings["two cores"].seconds
+            two = timings.get("two cores", ours).seconds
             yield Figure(
                 f"{title}: against the hand-written loop, on 2 cores", timings["loop"].seconds / two, at_least=of_loop
             )
