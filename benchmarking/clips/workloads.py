@@ -149,3 +149,12 @@ def small_messages(files: int, count: int) -> str:
                 writer.finish()
 
     return cached(f"small {files} of {count}", fill)
+
+
+def paged_in(folder: str) -> str:
+    """Reads the files once, so that the first contender does not pay for the disk."""
+    for path in Path(folder).iterdir():
+        with path.open("rb") as stream:
+            while stream.read(1 << 20):
+                pass
+    return folder

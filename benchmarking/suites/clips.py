@@ -18,7 +18,7 @@ from collections.abc import Iterator, Mapping
 from mcap.reader import make_reader
 
 from benchmarking.clips.by_hand import files_of
-from benchmarking.clips.workloads import GOP, WORKLOADS, folder_of
+from benchmarking.clips.workloads import GOP, WORKLOADS, folder_of, paged_in
 from benchmarking.harness import Contender, Figure, Timing, race
 
 _PRODUCT, _BY_HAND = "benchmarking.clips.product:", "benchmarking.clips.by_hand:"
@@ -43,7 +43,7 @@ def _chunk_count(folder: str) -> int:
 
 def run(repeats: int) -> Iterator[Figure]:
     for name, (title, of_floor, of_loop) in _TARGETS.items():
-        arguments = {"folder": (folder := folder_of(name))}
+        arguments = {"folder": (folder := paged_in(folder_of(name)))}
         contenders = {
             "product": Contender(_PRODUCT + "clips", arguments | {"time_checks": True}),
             "floor": Contender(_BY_HAND + "floor", arguments),

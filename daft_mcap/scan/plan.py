@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +12,7 @@ from daft_mcap.timeline.clusters import CLUSTER_GAP_NS
 from daft_mcap.timeline.spans import ALWAYS, Spans, intersection, union
 from daft_mcap.timeline.tasks import cut_points
 from daft_mcap.timeline.units import FOREVER
+from daft_mcap.video.threads import cores
 
 _MIN_TASK_BYTES = 1 << 20
 # Daft holds about ten tasks at once. Only a store's latency repays larger ones.
@@ -21,10 +21,6 @@ _TASKS_PER_CORE = 4
 _PIECES_PER_TASK = 64
 
 Task = list[Piece]
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Plan:

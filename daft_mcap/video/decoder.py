@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -25,6 +26,8 @@ _OPTIONS = {
     "png": {"err_detect": "crccheck+explode"},
     "libdav1d": {"max_frame_delay": "1"},
 }
+# Each thread keeps its last sound decoder, whose picture buffers a new one would have to fault in again.
+_spare = threading.local()
 _UNDECODABLE = "the decoder refuses a packet"
 
 
@@ -119,7 +122,9 @@ class _Pass:
 
     def frames(self) -> Iterator[tuple[int, av.VideoFrame]]:
         pictures, wanted, begin = self.track.pictures, set(self.places), self._begin
-        context = _open(pictures[begin])
+        first = pictures[begin]
+        kind = first.decoder, first.header and first.header.size, first.setup, first.extradata
+        context = vars(_spare).pop("decoder", {}).get(kind) or _open(first)
         count("seeks")
         for place in range(begin, self.places[-1] + 1):
             picture, header = pictures[place], pictures[place].header
@@ -140,6 +145,9 @@ class _Pass:
             self._receive(context.decode(None), wanted)
         for place in sorted(self._inside):
             self._fail(place)
+        if self.failed is None:
+            context.flush_buffers()
+            _spare.decoder = {kind: context}
         yield from ((place, frame) for place, frame in self._ready if self.failed is None or place < self.failed)
 
     def _receive(self, frames: list[av.VideoFrame], wanted: set[int]) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from daft_mcap.video.decoder import Decoded, decode
 from daft_mcap.video.draw import draw_frame
 from daft_mcap.video.options import Framing
-from daft_mcap.video.scaler import Scaler
+from daft_mcap.video.scaler import own_scaler
 from daft_mcap.video.track import Cut, Track
 
 
@@ -27,7 +27,7 @@ class Reel:
     def __init__(self, track: Track, batches_by_frame: Counter[int]) -> None:
         self.track, self._waiting = track, batches_by_frame
         self._lock, self._undecoded = threading.Lock(), set(batches_by_frame)
-        self._decoding: tuple[Iterator[tuple[int, Decoded]], Scaler] | None = None
+        self._decoding: Iterator[tuple[int, Decoded]] | None = None
         self._kept: dict[int, np.ndarray] = {}
 
     def fill(self, outs: Mapping[int, np.ndarray], framing: Framing) -> set[int]:
@@ -37,12 +37,12 @@ class Reel:
             for frame in drawn:
                 outs[frame][...] = self._kept[frame]
             if self._decoding is None and self._undecoded:
-                self._decoding = decode(self.track, list(self._undecoded), framing), Scaler()
-            while self._decoding and len(drawn) < len(outs) and (step := next(self._decoding[0], None)):
+                self._decoding = decode(self.track, list(self._undecoded), framing)
+            while self._decoding and len(drawn) < len(outs) and (step := next(self._decoding, None)):
                 frame, picture = step
                 self._undecoded.discard(frame)
                 out = outs[frame] if frame in outs else np.empty_like(next(iter(outs.values())))
-                if not draw_frame(self.track, frame, picture, framing, self._decoding[1], out):
+                if not draw_frame(self.track, frame, picture, framing, own_scaler(), out):
                     continue
                 if frame not in outs:
                     self._kept[frame] = out

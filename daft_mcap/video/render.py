@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,9 +13,11 @@ from daft_mcap.video.decoder import decode
 from daft_mcap.video.draw import draw_frame
 from daft_mcap.video.options import Framing
 from daft_mcap.video.reels import Reel, SharedCut
-from daft_mcap.video.scaler import Scaler
+from daft_mcap.video.scaler import own_scaler
+from daft_mcap.video.threads import run_all
 from daft_mcap.video.track import Cut, Track, reload_track
 
+_FRAMES_PER_PART = 8
 _Targets = dict[int, list[tuple[int, tuple[int, ...]]]]
 """For each frame, the rows and entries that want it."""
 
@@ -57,26 +59,42 @@ def render(cuts: Sequence[Cut], framing: Framing, dtype: str = "uint8") -> Rende
         for entry, frame in zip(np.ndindex(cut.frames.shape), cut.frames.ravel().tolist(), strict=True):
             if frame >= 0:
                 sources[reels.get(frame, cut.track)][frame].append((row, entry))
-    scaler = Scaler()
-    # Reels come last, and the latest first: the batch before this one is likely to be at work on the earliest.
-    own = [source for source in sources if not isinstance(source, Reel)]
-    for source in [*own, *(source for source in reversed(sources) if isinstance(source, Reel))]:
-        targets = sources[source]
+
+    def draw(job: tuple[Reel | Track, _Targets]) -> None:
+        source, targets = job
         outs = {frame: clips[row][entry] for frame, ((row, entry), *_) in targets.items()}
-        track = (
-            source.track if isinstance(source, Reel) else reload_track(source) if isinstance(source, bytes) else source
-        )
-        drawn = source.fill(outs, framing) if isinstance(source, Reel) else set()
+        track, drawn = (source.track, source.fill(outs, framing)) if isinstance(source, Reel) else (source, set())
         # What a reel no longer has, as when a batch is run a second time, is decoded afresh.
         for frame, picture in decode(track, list(outs.keys() - drawn), framing):
-            if draw_frame(track, frame, picture, framing, scaler, outs[frame]):
+            if draw_frame(track, frame, picture, framing, own_scaler(), outs[frame]):
                 drawn.add(frame)
         for frame in drawn:
             for row, entry in targets[frame][1:]:
                 clips[row][entry] = outs[frame]
             for row, entry in targets[frame]:
                 decoded[row][entry], times[row][entry] = True, track.times[frame]
+
+    # The latest reel comes first and the earliest last: the batch before this one is likely to be at work on that.
+    reeled = [(source, sources[source]) for source in reversed(sources) if isinstance(source, Reel)]
+    own = [
+        job for source, targets in sources.items() if not isinstance(source, Reel) for job in _apart(source, targets)
+    ]
+    run_all(draw, [*reeled[:1], *own, *reeled[1:]])
     return Rendered(flat, clips, decoded, times)
+
+
+def _apart(source: Track | bytes, targets: _Targets) -> Iterator[tuple[Track, _Targets]]:
+    """Parts that need none of each other's packets, and are each worth a thread."""
+    track = reload_track(source) if isinstance(source, bytes) else source
+    places = dict(zip(targets, track.places[list(targets)].tolist(), strict=True))
+    part: _Targets = {}
+    reached = -1
+    for frame in sorted(targets, key=lambda frame: track.pictures[places[frame]].entry):
+        if len(part) >= _FRAMES_PER_PART and track.pictures[places[frame]].entry > reached:
+            yield track, part
+            part = {}
+        part[frame], reached = targets[frame], max(reached, places[frame])
+    yield track, part
 
 
 def render_clips(cuts: Sequence[Cut], framing: Framing, dtype: str) -> tuple[np.ndarray, list[Clip]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import threading
+
 import numpy as np
 from av.video.reformatter import Interpolation, VideoReformatter
 
@@ -37,6 +39,17 @@ class Scaler:
                 picture, width, height, "rgb24", interpolation=how, threads=1
             ).to_ndarray()
         paste(pixels, placement.offset, out)
+
+
+_own = threading.local()
+
+
+def own_scaler() -> Scaler:
+    """This thread's. Setting one up for a size costs as much as several frames."""
+    if not hasattr(_own, "scaler"):
+        _own.scaler = Scaler()
+    scaler: Scaler = _own.scaler
+    return scaler
 
 
 def paste(pixels: np.ndarray, offset: tuple[int, int], out: np.ndarray, black: int = 0) -> None:

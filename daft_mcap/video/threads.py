@@ -1,0 +1,38 @@
+"""The threads that decode.
+
+Daft runs a UDF's batches on as many threads as there are cores, but often has only one in hand: at a query's start and
+end, and whenever its ordered queues wait. Sharing each batch out keeps every core decoding.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+from multiprocessing import parent_process
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """By process id, since threads do not survive a fork."""
+    return ThreadPoolExecutor(cores() + 1, "daft-mcap-decode")
+
+
+def run_all(work: Callable[[T], None], jobs: Sequence[T]) -> None:
+    # A process such as a DataLoader's worker is one of several that already fill the cores.
+    if len(jobs) < 2 or cores() == 1 or parent_process() is not None:
+        for job in jobs:
+            work(job)
+        return
+    futures = [_pool(os.getpid()).submit(work, job) for job in jobs]
+    wait(futures)
+    for future in futures:
+        future.result()
