@@ -26,6 +26,7 @@ def _messages(folder: str, batch_size: int) -> Iterator[Message]:
         yield from zip(batch["topic"].to_pylist(), batch["log_time"].to_pylist(), batch["data"], strict=True)
 
 
-def clips(folder: str, codec: str, batch_size: int = 1000) -> Callable[[], Tally]:
+def clips(folder: str, codec: str, batch_size: int = 100) -> Callable[[], Tally]:
     daft.from_pydict({"n": [1]}).select(daft.col("n") + 1).to_arrow()
+    pa.array([1])  # PyArrow imports pandas here.
     return lambda: decode(_messages(folder, batch_size), codec, cores(), _unescape)

@@ -37,10 +37,12 @@ def _start() -> None:
     context.target_max_block_size = None
 
 
-def clips(folder: str, codec: str, warm_up: str, per_camera: bool = False) -> Callable[[], Tally]:
-    """A file is one task's work. `per_camera` reads it once for each camera, which makes it two."""
+def clips(folder: str, codec: str, warm_up: str) -> Callable[[], Tally]:
+    """A file is one task's work. JPEG, where reading weighs most, is faster as a task for each camera."""
     _start()
     import ray.data
+
+    per_camera = codec == "jpeg"
 
     def job(folder: str, codec: str) -> Tally:
         paths = files_of(folder)

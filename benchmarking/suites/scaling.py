@@ -21,7 +21,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarking.clips.workloads import WORKLOADS, Workload, folder_of, small_messages
+from benchmarking.clips.workloads import WORKLOADS, Workload, folder_of, paged_in, small_messages
 from benchmarking.harness import Contender, Figure, race
 
 _PRODUCT = "benchmarking.clips.product:"
@@ -33,7 +33,7 @@ _PAUSE_S = 0.3
 
 def _growth(title: str, pair: dict[str, Workload], repeats: int, pause_s: float = 0) -> Iterator[Figure]:
     contenders = {
-        name: Contender(_PRODUCT + "clips", {"folder": folder_of(name, workload), "pause_s": pause_s})
+        name: Contender(_PRODUCT + "clips", {"folder": paged_in(folder_of(name, workload)), "pause_s": pause_s})
         for name, workload in pair.items()
     }
     small, large = race(contenders, repeats).values()
@@ -58,12 +58,14 @@ def _clips(repeats: int) -> Iterator[Figure]:
     yield from _growth("10× the files", {f"{n} episodes": replace(_EPISODE, files=n) for n in (50, 500)}, repeats)
     channels = {f"vga {n} channels": replace(_VGA, idle_channels=n - 3) for n in (100, 1000)}
     yield from _growth("10× the channels", channels, repeats)
-    slow = Contender(_PRODUCT + "clips", {"folder": folder_of("jpeg"), "pause_s": 2 * _PAUSE_S})
+    slow = Contender(_PRODUCT + "clips", {"folder": paged_in(folder_of("jpeg")), "pause_s": 2 * _PAUSE_S})
     yield Figure("JPEG, with a slow step: peak memory", race({"": slow}, repeats)[""].peak_mib, "MiB", at_most=1024)
 
 
 def _planning(repeats: int) -> Iterator[Figure]:
-    contenders = {str(n): Contender(_PRODUCT + "plan", {"folder": small_messages(n, 100)}) for n in (1000, 10_000)}
+    contenders = {
+        str(n): Contender(_PRODUCT + "plan", {"folder": paged_in(small_messages(n, 100))}) for n in (1000, 10_000)
+    }
     few, many = race(contenders, repeats).values()
     detail = f"{many.seconds:.2f} s in all, {many.peak_mib:.0f} MiB"
     yield Figure("Planning 10,000 files: CPU for each", many.cpu_seconds / 10, "ms", at_most=1, detail=detail)
@@ -76,7 +78,7 @@ def _planning(repeats: int) -> Iterator[Figure]:
 
 
 def _small_messages(repeats: int) -> Iterator[Figure]:
-    arguments = {"folder": small_messages(1, 1_000_000)}
+    arguments = {"folder": paged_in(small_messages(1, 1_000_000))}
     contenders = {
         name: Contender(f"benchmarking.clips.{name}:count_messages", arguments) for name in ("product", "by_hand")
     }
@@ -111,7 +113,7 @@ def _start_up(repeats: int) -> Iterator[Figure]:
     )
     yield Figure("`from daft_mcap import read`, less `import daft`", read - daft, "s")
     yield Figure("`daft-mcap --help`", usage, "s", at_most=0.3)
-    show = Contender(_PRODUCT + "first_show", {"folder": folder_of("h264 x10")})
+    show = Contender(_PRODUCT + "first_show", {"folder": paged_in(folder_of("h264 x10"))})
     yield Figure("The first `show()` of a 1 GB file", race({"": show}, max(3, repeats))[""].seconds, "s", at_most=1)
 
 
