@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import daft
+import pyarrow as pa
 import pyarrow.compute as pc
 from daft import DataType, Series, col
 
@@ -21,6 +22,7 @@ from daft_mcap.work import measure
 def _warm_up() -> None:
     identity = daft.func.batch(return_dtype=DataType.int64())(lambda numbers: numbers)
     daft.from_pydict({"n": [1]}).select(identity(col("n"))).to_arrow()
+    pa.array([1])  # PyArrow imports pandas here, where it is installed.
     assert dm.read
 
 

@@ -16,7 +16,7 @@ from daft_mcap.video.threads import cores
 
 _MIN_TASK_BYTES = 1 << 20
 # Daft holds about ten tasks at once. Only a store's latency repays larger ones.
-_LOCAL_TASK_BYTES = 14 << 20
+_LOCAL_TASK_BYTES = 4 << 20
 _TASKS_PER_CORE = 4
 _PIECES_PER_TASK = 64
 
