@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 import daft
 import pyarrow as pa
 
-from benchmarking.clips.by_hand import Tally
+from benchmarking.clips.by_hand import Tally, files_of
 from benchmarking.clips.schemas import CAMERAS, JOINTS
 from benchmarking.peers.step import Message, cores, decode
 
@@ -22,8 +22,10 @@ def _unescape(payload: pa.Scalar) -> bytes:
 
 
 def _messages(folder: str, batch_size: int) -> Iterator[Message]:
-    for batch in daft.read_mcap(folder, topics=[*CAMERAS, JOINTS], batch_size=batch_size).to_arrow_iter():
-        yield from zip(batch["topic"].to_pylist(), batch["log_time"].to_pylist(), batch["data"], strict=True)
+    # One query for all 50 episodes never ends.
+    for path in files_of(folder):
+        for batch in daft.read_mcap(path, topics=[*CAMERAS, JOINTS], batch_size=batch_size).to_arrow_iter():
+            yield from zip(batch["topic"].to_pylist(), batch["log_time"].to_pylist(), batch["data"], strict=True)
 
 
 def clips(folder: str, codec: str, batch_size: int = 100) -> Callable[[], Tally]:

@@ -11,7 +11,8 @@ faster than ours and the floor's, and its pixels a little darker.
 - **`ray.data.read_mcap`** and **`daft.read_mcap`** give encoded messages, so we add the fastest decode step that we
   could write: GOPs on a thread pool, one scaling pass, JPEG decoded at a quarter of its size, and nothing decoded that
   no kept frame needs. Ray runs it fused with the read, with blocks left whole, no metadata columns, and for JPEG a task
-  for each camera. Daft gives each payload as the text `b'…'`, which the step turns back into bytes.
+  for each camera. Daft gives each payload as the text `b'…'`, which the step turns back into bytes. It gets a query
+  for each file, since one query for all the episodes stalls.
 - **`mcap` with the same step** is no library's offer. It shows what an expert gets from code written for these files.
 - **`mcap-frames`** 0.1.0 decodes frames by number, at full size, and reads no joints. Each camera has a process, and
   Pillow shrinks the frames with its box filter.
