@@ -192,8 +192,9 @@ def test_an_open_block_does_not_hold_the_other_topics_in_its_chunks(tmp_path, co
     path = write(tmp_path / "a.mcap", camera_topic(numbered(codec, 20)), lidar, chunk_size=1 << 20)
     source = McapMapDataset(path, {"image": FIELDS["image"]}, 30)._source
     assert viewed_bytes(source.block(0, 20, True)) < 1 << 16
+    # Inter-coded pictures let go of their chunks in the video layer already; stills do so only here.
     with mock.patch("daft_mcap.torch.reel._release_chunks"):
-        assert viewed_bytes(source.block(0, 20, True)) > 1 << 19
+        assert (viewed_bytes(source.block(0, 20, True)) > 1 << 19) == (codec == "jpeg")
 
 
 @pytest.mark.parametrize("shuffle", [BlockShuffle(), SampleShuffle()], ids=str)

@@ -104,7 +104,8 @@ def test_a_cluster_costs_one_seek_and_a_far_target_only_its_own_gop(tmp_path):
         video = source(f"{server.url}/video.mp4")
         assert numbers_of(shown(video, [*range(5, 25), 392])) == [*range(5, 25), 392]
         assert numbers_of(shown(video, [1])) == [1]
-    assert (work["seeks"], work["packets"]) == (3, 25 + 3 + 2)
+    # The first cluster is divided at a keyframe, for two threads, which costs no packet.
+    assert (work["seeks"], work["packets"]) == (4, 25 + 3 + 2)
     assert len(server.requests) == 1 + 3
     assert sum(request.sent for request in server.requests[1:]) < len(data) / 8
 
