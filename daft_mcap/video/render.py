@@ -79,7 +79,8 @@ def render(cuts: Sequence[Cut], framing: Framing, dtype: str = "uint8") -> Rende
     own = [
         job for source, targets in sources.items() if not isinstance(source, Reel) for job in _apart(source, targets)
     ]
-    run_all(draw, [*reeled[:1], *own, *reeled[1:]])
+    jobs: list[tuple[Reel | Track, _Targets]] = [*reeled[:1], *own, *reeled[1:]]
+    run_all(draw, jobs)
     return Rendered(flat, clips, decoded, times)
 
 
