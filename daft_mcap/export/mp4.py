@@ -77,10 +77,12 @@ def encode_clip(footage: Footage | None, options: Mp4Options) -> bytes | None:
             "crf": str(options.crf),
             "x264-params": ":".join(f"{name}={value}" for name, value in _X264.items()),
         }
-        converter = VideoReformatter()
+        splitter, converter = VideoReformatter(), VideoReformatter()
         for index, pixels in enumerate(frames):
+            packed = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), "rgb24")
+            # From planar RGB, FFmpeg reaches the same bytes in half the time.
             frame = converter.reformat(
-                av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), "rgb24"),
+                splitter.reformat(packed, format="gbrp", threads=1),
                 format="yuv420p",
                 dst_colorspace=Colorspace.ITU601,
                 dst_color_range=ColorRange.MPEG,

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
+from torch.utils.data import get_worker_info
 
 from daft_mcap.samples.opening import Sampling
 from daft_mcap.scan.arguments import ScanOptions
@@ -17,6 +19,12 @@ if TYPE_CHECKING:
     from daft_mcap.scan.episodes import Paths
 
 Transform = Callable[[Sample], Any]
+
+
+def settle_worker() -> None:
+    """Hides what a worker has imported from its garbage collector, whose full passes over PyTorch take 0.1 s each."""
+    if get_worker_info() is not None and not gc.get_freeze_count():
+        gc.freeze()
 
 
 class SampleDataset:

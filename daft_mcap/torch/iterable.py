@@ -17,7 +17,7 @@ from daft_mcap.samples.opening import MAX_GAP_S, MAX_SKEW_S, sampling
 from daft_mcap.scan.arguments import TimeRange, scan_options
 from daft_mcap.timeline.windows import WindowSpec
 from daft_mcap.torch.checkpoint import Progress
-from daft_mcap.torch.dataset import SampleDataset, Transform
+from daft_mcap.torch.dataset import SampleDataset, Transform, settle_worker
 from daft_mcap.torch.draws import draws
 from daft_mcap.torch.layout import layout_of
 from daft_mcap.torch.manifest import SampleManifest
@@ -103,6 +103,7 @@ class McapIterableDataset(SampleDataset, IterableDataset[Any]):
         return count // ranks if self._on_manifest else -(-count // ranks)
 
     def __iter__(self) -> Iterator[Any]:
+        settle_worker()
         loaded = self._progress if self._resuming else None
         progress = self._beginning() if loaded is None else loaded.moved_to(self._seat(), self._on_manifest)
         self._progress, self._resuming = progress, False

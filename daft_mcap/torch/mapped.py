@@ -16,7 +16,7 @@ from daft_mcap.samples.opening import MAX_GAP_S, MAX_SKEW_S, sampling
 from daft_mcap.scan.arguments import TimeRange, scan_options
 from daft_mcap.scan.opening import overlapped
 from daft_mcap.timeline.windows import WindowSpec
-from daft_mcap.torch.dataset import SampleDataset, Transform
+from daft_mcap.torch.dataset import SampleDataset, Transform, settle_worker
 from daft_mcap.torch.manifest import SampleManifest
 
 if TYPE_CHECKING:
@@ -75,6 +75,7 @@ class McapMapDataset(SampleDataset, Dataset[Any]):
 
     def __getitems__(self, indices: Iterable[int]) -> list[Any]:
         """A batch, in the order asked for. Samples that lie close together are read and decoded in one pass."""
+        settle_worker()
         source, count = self._source, len(self)
         wanted = [operator.index(one) for one in indices]
         if outside := [one for one in wanted if not -count <= one < count]:

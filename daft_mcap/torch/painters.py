@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, Protocol
 
 import av
@@ -16,9 +15,7 @@ from daft_mcap.torch import buffers
 from daft_mcap.torch.yuv import Colours, Yuv420Frame, chroma_size
 from daft_mcap.video.decoder import Decoded
 from daft_mcap.video.options import Placement
-from daft_mcap.video.scaler import RESIZING, Scaler, paste
-
-_PLANAR = ("yuv420p", "yuvj420p")
+from daft_mcap.video.scaler import PLANAR_420, RESIZING, Scaler, paste, plane_view
 
 
 class Painter(Protocol):
@@ -35,26 +32,15 @@ def painter_of(video: Video) -> Painter:
     return _Yuv() if video.field.output_format == "yuv420p" else _Rgb(video.dtype)
 
 
-def _plane(plane: av.video.plane.VideoPlane) -> np.ndarray:
-    return np.ndarray((plane.height, plane.width), np.uint8, plane, strides=(plane.line_size, 1))  # type: ignore[arg-type]
-
-
 class _Rgb:
     """The pixels of `read_samples`, with channels first."""
 
     def __init__(self, dtype: str) -> None:
-        self._dtype, self._scaler, self._reformatter = dtype, Scaler(), VideoReformatter()
+        self._dtype, self._scaler = dtype, Scaler()
 
     def paint(self, picture: Decoded, placement: Placement) -> np.ndarray:
         out = buffers.empty((3 if self._dtype == "uint8" else 1, *placement.frame), self._dtype)
-        if (
-            isinstance(picture, av.VideoFrame)
-            and (picture.height, picture.width) == placement.scaled == placement.frame
-            and _planes_agree(picture.format.name, placement.frame, picture.colorspace, picture.color_range)
-        ):
-            _to_planes(self._reformatter, picture, out)
-        else:
-            self._scaler.draw(picture, placement, out.transpose(1, 2, 0))
+        self._scaler.draw(picture, placement, out.transpose(1, 2, 0))
         return out
 
     def value(self, painted: Sequence[np.ndarray], axes: tuple[int, ...], shared: bool) -> torch.Tensor:
@@ -62,25 +48,6 @@ class _Rgb:
         if shared or len(painted) > 1:
             pixels = np.stack(painted, out=buffers.empty((len(painted), *pixels.shape), pixels.dtype))
         return torch.from_numpy(pixels.reshape(*axes, *painted[0].shape))
-
-
-def _to_planes(reformatter: VideoReformatter, picture: av.VideoFrame, out: np.ndarray) -> None:
-    out[1], out[2], out[0] = map(_plane, reformatter.reformat(picture, format="gbrp", threads=1).planes)
-
-
-@lru_cache(maxsize=64)
-def _planes_agree(name: str, size: tuple[int, int], colorspace: int, color_range: int) -> bool:
-    """FFmpeg converts to planar RGB several times as fast, but to the same pixels only on some CPUs and sizes."""
-    if name not in _PLANAR:
-        return False
-    noise, random = av.VideoFrame(size[1], size[0], name), np.random.default_rng(0)
-    noise.colorspace, noise.color_range = colorspace, color_range
-    for plane in noise.planes:
-        plane.update(random.bytes(plane.buffer_size))
-    packed, planar = np.empty((*size, 3), np.uint8), np.empty((3, *size), np.uint8)
-    Scaler().draw(noise, Placement(size, size, (0, 0)), packed)
-    _to_planes(VideoReformatter(), noise, planar)
-    return np.array_equal(packed, planar.transpose(1, 2, 0))
 
 
 class _Yuv:
@@ -91,8 +58,8 @@ class _Yuv:
         assert isinstance(picture, av.VideoFrame)
         name, matrix = picture.format.name, picture.colorspace
         full = picture.color_range == ColorRange.JPEG or name.startswith("yuvj")
-        options: dict[str, Any] = {"format": name if name in _PLANAR else "yuv420p"}
-        if name not in _PLANAR:
+        options: dict[str, Any] = {"format": name if name in PLANAR_420 else "yuv420p"}
+        if name not in PLANAR_420:
             if picture.format.is_rgb or picture.format.has_palette or name.startswith(("gray", "ya", "mono")):
                 matrix, full = Colorspace.ITU601, True
                 options |= {"src_color_range": ColorRange.JPEG, "dst_colorspace": Colorspace.ITU601}
@@ -102,9 +69,9 @@ class _Yuv:
 
         size, half, (top, left) = placement.frame, chroma_size(placement.frame), placement.offset
         flat = buffers.empty((size[0] * size[1] + 2 * half[0] * half[1],), "uint8")
-        paste(_plane(planes[0]), (top, left), flat[: size[0] * size[1]].reshape(size), 0 if full else 16)
+        paste(plane_view(planes[0]), (top, left), flat[: size[0] * size[1]].reshape(size), 0 if full else 16)
         for plane, out in zip(planes[1:], flat[size[0] * size[1] :].reshape(2, *half), strict=True):
-            paste(_plane(plane), (int(top / 2), int(left / 2)), out, 128)
+            paste(plane_view(plane), (int(top / 2), int(left / 2)), out, 128)
         return torch.from_numpy(flat), (int(matrix), full), size
 
     def value(self, painted: Sequence[Any], axes: tuple[int, ...], shared: bool) -> Yuv420Frame:

@@ -1,7 +1,8 @@
 """The threads that decode.
 
 Daft runs a UDF's batches on as many threads as there are cores, but often has only one in hand: at a query's start and
-end, and whenever its ordered queues wait. Sharing each batch out keeps every core decoding.
+end, and whenever its ordered queues wait. Sharing each batch out keeps every core decoding. Even a single job
+comes here, since Daft's threads lose their spare decoder and scaler after each call.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from multiprocessing import parent_process
 from typing import TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 
 def cores() -> int:
@@ -23,16 +25,14 @@ def cores() -> int:
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """By process id, since threads do not survive a fork."""
-    return ThreadPoolExecutor(cores() + 1, "daft-mcap-decode")
+    return ThreadPoolExecutor(cores() + (cores() > 1), "daft-mcap-decode")
 
 
-def run_all(work: Callable[[T], None], jobs: Sequence[T]) -> None:
+def run_all(work: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
+    """`work` must not call this in turn, or the threads may all wait for each other."""
     # A process such as a DataLoader's worker is one of several that already fill the cores.
-    if len(jobs) < 2 or cores() == 1 or parent_process() is not None:
-        for job in jobs:
-            work(job)
-        return
+    if parent_process() is not None:
+        return list(map(work, jobs))
     futures = [_pool(os.getpid()).submit(work, job) for job in jobs]
     wait(futures)
-    for future in futures:
-        future.result()
+    return [future.result() for future in futures]

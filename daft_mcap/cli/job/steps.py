@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any, cast
 
 import daft
+import numpy as np
 import pyarrow as pa
 from daft import DataFrame, DataType, Expression, Series, col, lit
 from daft.functions import to_struct, when
@@ -27,8 +28,9 @@ from daft_mcap.export.webdataset import Shards
 from daft_mcap.samples.video import Video, develop
 from daft_mcap.scan.cameras import cut_column
 from daft_mcap.scan.reading import MAX_ROW_BYTES
+from daft_mcap.video.threads import run_all
 
-_KEEP, _NOTE = "job:keep", "job:note"
+_FILMS, _KEEP, _NOTE = "job:films", "job:keep", "job:note"
 
 
 def compose(plan: Plan, config: Config) -> tuple[DataFrame, Shards, Rules]:
@@ -40,17 +42,18 @@ def compose(plan: Plan, config: Config) -> tuple[DataFrame, Shards, Rules]:
         clips = clips.with_column("task", no_text)
 
     made: dict[str, Expression] = {}
+    if plan.cameras:
+        clips = clips.with_column(_FILMS, _filmed(plan, config))
     for name in plan.cameras:
-        clips = clips.with_column(name, _filmed(name, plan, config))
-        made |= {f"{part}:{name}": col(name)[part] for part in ("mp4", "mask", "quality")}
+        made |= {f"{part}:{name}": col(_FILMS)[name][part] for part in ("mp4", "mask", "quality")}
     for name in plan.signals:
         made[f"values:{name}"] = col(name)
         made[f"quality:{name}"] = signal_quality(col(name), col(f"mask:{name}"), **asdict(config.signal_thresholds))
     tracked: tuple[str, ...] = ()
     if config.hands:
         tracked = config.hands.cameras or plan.cameras
-        made |= {f"hands:{name}": track_hands(col(name)["mp4"], **config.hands.arguments) for name in tracked}
-    clips = clips.with_columns(made).exclude(*plan.cameras, *plan.signals)
+        made |= {f"hands:{name}": track_hands(made[f"mp4:{name}"], **config.hands.arguments) for name in tracked}
+    clips = clips.with_columns(made).exclude(_FILMS, *plan.signals)
 
     facts = {
         "cameras": _constant(list(plan.cameras)),
@@ -81,24 +84,31 @@ def compose(plan: Plan, config: Config) -> tuple[DataFrame, Shards, Rules]:
     return clips, shards, Rules(keep=col(_KEEP), retry=error.not_null(), note=col(_NOTE))
 
 
-def _filmed(name: str, plan: Plan, config: Config) -> Expression:
-    """A camera's decode, `encode_mp4` and `video_quality` as one UDF, so that no queue between steps holds frames."""
-    framing, (ticks,) = cast(Video, plan.sampler.fields[name]).framing, plan.sampler.axes(name)
+def _filmed(plan: Plan, config: Config) -> Expression:
+    """Decode, `encode_mp4` and `video_quality` as one UDF, so that no queue between steps holds frames."""
+    cameras = {
+        name: (*plan.sampler.axes(name), cast(Video, plan.sampler.fields[name]).framing) for name in plan.cameras
+    }
     options, thresholds = config.mp4, config.video_thresholds
-    kind = pa.struct(
+    one = pa.struct(
         {"mp4": pa.large_binary(), "mask": pa.large_list(pa.bool_()), "quality": quality_type(VideoQuality)}
     )
+    kind = pa.struct(dict.fromkeys(cameras, one))
+
+    def film(shot: tuple[np.ndarray | None, np.ndarray]) -> dict[str, Any]:
+        clip, mask = shot
+        return {"mp4": encode_clip(clip, options), "mask": mask, "quality": asdict(check_video(clip, mask, thresholds))}
 
     @daft.func.batch(return_dtype=DataType.from_arrow_type(kind), use_process=False)
-    def film_clips(cuts: Series) -> pa.Array:
-        pictures = develop(cuts.to_pylist(), ticks, framing, "uint8")
-        rows = [
-            {"mp4": encode_clip(clip, options), "mask": mask, "quality": asdict(check_video(clip, mask, thresholds))}
-            for clip, mask in zip(pictures.clips, pictures.mask, strict=True)
-        ]
-        return pa.array(rows, kind)
+    def film_clips(*columns: Series) -> pa.Array:
+        shots: list[tuple[np.ndarray | None, np.ndarray]] = []
+        for cuts, (ticks, framing) in zip(columns, cameras.values(), strict=True):
+            pictures = develop(cuts.to_pylist(), ticks, framing, "uint8")
+            shots += zip(pictures.clips, pictures.mask, strict=True)
+        films, rows = run_all(film, shots), len(columns[0])
+        return pa.array([dict(zip(cameras, films[row::rows], strict=True)) for row in range(rows)], kind)
 
-    return film_clips(col(cut_column(name)))
+    return film_clips(*(col(cut_column(name)) for name in cameras))
 
 
 def _gathered(kind: str, names: Collection[str]) -> Expression:
