@@ -40,10 +40,12 @@ def _warm() -> None:
     import av  # noqa: F401
     import daft
     import PIL.Image  # noqa: F401
+    import pyarrow as pa
 
     import daft_mcap.dataframe.tensors  # noqa: F401
 
     daft.from_pydict({"x": [1]}).select(daft.col("x") + 1).collect()
+    pa.array([1])  # PyArrow imports pandas here, where it is installed.
 
 
 def read_ours(root: str, endpoint: str | None) -> Callable[[], Any]:
@@ -76,6 +78,31 @@ def read_each_row(root: str, endpoint: str | None, rows: int) -> Callable[[], An
     _warm()
     indices = daft.from_pydict({"index": list(range(rows))}).into_batches(4)
     return lambda: _drain(indices.select(frame_at(daft.col("index")).alias(CAMERA)))
+
+
+def decode_alone(root: str) -> Callable[[], list[int]]:
+    import av
+    from av.video.reformatter import VideoReformatter
+
+    with av.open(f"{root}/videos/{CAMERA}/chunk-000/file-000.mp4") as container:
+        packets = [packet for packet in container.demux(video=0) if packet.size]
+    keys = [place for place, packet in enumerate(packets) if packet.is_keyframe]
+    threads = len(os.sched_getaffinity(0))
+    starts = [keys[len(keys) * part // threads] for part in range(threads)]
+
+    def decode(start: int, stop: int) -> list[int]:
+        decoder, reformatter = av.CodecContext.create("libdav1d", "r"), VideoReformatter()
+        decoder.thread_count, decoder.options = 1, {"max_frame_delay": "1"}
+        frames = (frame for packet in [*packets[start:stop], None] for frame in decoder.decode(packet))
+        images = (reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray() for frame in frames)
+        return [zlib.crc32(image[len(image) // 2]) for image in images]
+
+    def work() -> list[int]:
+        with ThreadPoolExecutor(threads) as pool:
+            sums = [one for part in pool.map(decode, starts, [*starts[1:], len(packets)]) for one in part]
+        return [len(sums), sum(sums)]
+
+    return work
 
 
 def _in_scratch(write: Callable[[str], int]) -> Callable[[], int]:

@@ -15,9 +15,10 @@ from daft_mcap.scan.arguments import TimeRange, scan_options
 from daft_mcap.scan.cameras import Cameras, cut_column
 from daft_mcap.scan.execute import read_pieces
 from daft_mcap.scan.frame_rows import FRAME_CUT
-from daft_mcap.scan.plan import Plan, cores
+from daft_mcap.scan.plan import Plan
 from daft_mcap.scan.reading import MAX_ROW_BYTES, Reading, plan_reading
 from daft_mcap.scan.rows import Batch
+from daft_mcap.storage.process import cores
 from daft_mcap.timeline.windows import WindowSpec
 from daft_mcap.video.options import VideoOptions
 from daft_mcap.video.render import render_clips, render_images

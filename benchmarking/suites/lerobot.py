@@ -6,6 +6,7 @@ The footage is a real gripper camera, scaled to each size. Videos have LeRobot's
 **Reading** decodes every frame of a one-shard v3 dataset to RGB, from the call to the last row, on local disk and from
 an S3 endpoint that delays each request by 50 ms. `daft.datasets.lerobot` must give the same pixels. The reader that
 opens the shard for each row is a Daft UDF on all cores; it is timed on the first rows only, and compared by rate.
+The decoder's floor is dav1d and the conversion to RGB on all cores, with the packets in memory and no column made.
 
 **Writing** converts recordings of one H.264 camera and two joint topics. LeRobot's `add_frame` loop runs in its own
 environment, once with four threads for its temporary PNGs and once with its streaming encoder. The floor is SVT-AV1
@@ -51,11 +52,17 @@ def _ratio(name: str, ours: Timing, other: Timing, at_least: float | None) -> Fi
 def _reading(label: str, root: str, endpoint: str | None, target: float, rows: int, repeats: int) -> Iterator[Figure]:
     where = {"root": root, "endpoint": endpoint}
     contenders = {name: Contender(f"{_WORK}:read_{name}", where) for name in ("ours", "daft")}
+    if endpoint is None:
+        contenders["floor"] = Contender(f"{_WORK}:decode_alone", {"root": root})
     timings = race({**contenders, "row": Contender(f"{_WORK}:read_each_row", {**where, "rows": rows})}, repeats)
     ours = timings["ours"]
     assert ours.output == timings["daft"].output, "the readers give different frames"
     yield _ratio(f"Read {label}: against daft.datasets.lerobot", ours, timings["daft"], target)
     yield _ratio(f"Read {label}: against opening the shard for each row", ours, timings["row"], 15)
+    if floor := timings.get("floor"):
+        assert ours.output == floor.output, "the floor gives different frames"
+        yield _ratio(f"Read {label}: share of the decoder's floor", ours, floor, None)
+        yield _ratio(f"Read {label}: the floor against opening the shard for each row", floor, timings["row"], None)
 
 
 def _writing(label: str, folder: str, size: tuple[int, int], repeats: int) -> Iterator[Figure]:

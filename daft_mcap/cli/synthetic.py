@@ -23,8 +23,8 @@ from rosbags.typesys import Stores, get_typestore
 from daft_mcap.cli.arm import JOINTS, Episode
 from daft_mcap.cli.scene import Scene
 from daft_mcap.lerobot.topics import schema_of
-from daft_mcap.scan.plan import cores
 from daft_mcap.storage import StorageOptions, open_folder
+from daft_mcap.storage.process import cores
 
 CAMERAS = {"front": "/camera/front/video", "wrist": "/camera/wrist/video"}
 STATES, COMMANDS = "/robot/joint_states", "/robot/joint_commands"

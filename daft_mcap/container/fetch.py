@@ -17,14 +17,16 @@ from daft_mcap.container.records import Malformed
 from daft_mcap.container.settings import DamageError
 from daft_mcap.limits import LimitError, enforce
 from daft_mcap.storage import Buffer
-from daft_mcap.storage.process import per_process
+from daft_mcap.storage.process import cores, per_process
 from daft_mcap.work import count
 
 # Neighbouring tasks share the chunks at their edges: the end of a window, a lead-in. Only those are kept, and more of
 # them where a second read would cross the network.
 _EDGE_CHUNKS = 3
-_REMOTE_EDGE_BYTES = 12 << 20
-_edges: Recent[Messages] = Recent(64 << 20)
+_EDGE_BYTES, _REMOTE_EDGE_BYTES = 64 << 20, 12 << 20
+# About as many local tasks run as there are cores, and each needs only its neighbours' edges.
+_MOST_LOCAL_EDGES = 2 * _EDGE_CHUNKS * (cores() + 1)
+_edges: Recent[Messages] = Recent(_EDGE_BYTES)
 _remote_edges: Recent[Messages] = Recent(128 << 20)
 
 # Neighbouring tasks also start together, before either has anything to share.
@@ -60,7 +62,8 @@ def fetch_chunks(recording: Recording, numbers: Sequence[int]) -> Iterator[tuple
         with closing(_read(recording, list(mine))) as opened:
             for number, messages in opened:
                 if messages is not None and number in edges:
-                    kept.put((key, number), messages, len(messages.chunks[number]) + messages.rows.nbytes + 1024)
+                    weight = len(messages.chunks[number]) + messages.rows.nbytes + 1024
+                    kept.put((key, number), messages, max(weight, 0 if remote else _EDGE_BYTES // _MOST_LOCAL_EDGES))
                 settle(number, messages)
                 yield number, messages
     finally:

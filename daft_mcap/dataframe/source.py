@@ -110,6 +110,10 @@ class _Task(BlockingTask):
     def schema(self) -> Schema:
         return _schema(self.columns)
 
+    @property
+    def waits(self) -> bool:
+        return any("://" in piece.episode.recording.path for piece in self.pieces)
+
     def batches(self) -> Iterator[RecordBatch]:
         remaining = self.limit
         if remaining == 0:

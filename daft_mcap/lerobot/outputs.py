@@ -17,8 +17,8 @@ from tqdm import tqdm
 from daft_mcap.errors import McapError
 from daft_mcap.export.job import RECORD, Job, read_job
 from daft_mcap.export.lock import STATE, exclusive
-from daft_mcap.scan.plan import cores
 from daft_mcap.storage import Folder
+from daft_mcap.storage.process import cores
 
 T = TypeVar("T")
 

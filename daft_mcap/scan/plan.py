@@ -8,11 +8,11 @@ import numpy as np
 
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.scan.rows import MAX_TASK_BYTES, Piece, RowSource
+from daft_mcap.storage.process import cores
 from daft_mcap.timeline.clusters import CLUSTER_GAP_NS
 from daft_mcap.timeline.spans import ALWAYS, Spans, intersection, union
 from daft_mcap.timeline.tasks import cut_points
 from daft_mcap.timeline.units import FOREVER
-from daft_mcap.video.threads import cores
 
 _MIN_TASK_BYTES = 1 << 20
 # Daft holds about ten tasks at once. Only a store's latency repays larger ones.

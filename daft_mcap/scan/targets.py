@@ -14,9 +14,9 @@ from daft_mcap.container import Reader, Recent, Recording, Settings, locate
 from daft_mcap.errors import McapError, format_bytes
 from daft_mcap.scan.cameras import INTER_CODED_SPAN_NS, Cameras
 from daft_mcap.scan.opening import open_all
-from daft_mcap.scan.plan import cores
 from daft_mcap.scan.rows import MAX_TASK_BYTES
 from daft_mcap.scan.topics import UnknownTopicError, match_topics
+from daft_mcap.storage.process import cores
 from daft_mcap.timeline import matching
 from daft_mcap.timeline.clusters import CLUSTER_GAP_NS, clusters
 from daft_mcap.timeline.units import SECOND

@@ -1,4 +1,4 @@
-"""State that a forked child must not inherit: threads, locks and open connections."""
+"""What is a process's own: its cores, and the threads, locks and connections that a forked child must not inherit."""
 
 from __future__ import annotations
 
@@ -7,6 +7,10 @@ from collections.abc import Callable
 from typing import TypeVar
 
 T = TypeVar("T")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def per_process(make: Callable[[], T]) -> Callable[[], T]:

@@ -17,8 +17,8 @@ from tqdm import tqdm
 from daft_mcap.errors import McapError
 from daft_mcap.io_config import storage_options
 from daft_mcap.scan.episodes import Episode
-from daft_mcap.scan.plan import cores
 from daft_mcap.storage import open_file, open_folder
+from daft_mcap.storage.process import cores
 from daft_mcap.torch.index import Kept, SampleIndex, rows_digest
 from daft_mcap.torch.screening import screen
 from daft_mcap.torch.source import Source

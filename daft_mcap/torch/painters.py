@@ -11,8 +11,8 @@ import torch
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from daft_mcap.samples.video import Video
-from daft_mcap.torch import buffers
 from daft_mcap.torch.yuv import Colours, Yuv420Frame, chroma_size
+from daft_mcap.video import buffers
 from daft_mcap.video.decoder import Decoded
 from daft_mcap.video.options import Placement
 from daft_mcap.video.scaler import PLANAR_420, RESIZING, Scaler, paste, plane_view

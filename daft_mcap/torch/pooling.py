@@ -14,8 +14,8 @@ from torch.utils.data import default_collate, get_worker_info
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from daft_mcap.limits import check_count
-from daft_mcap.torch.buffers import borrowed
 from daft_mcap.torch.yuv import Yuv420Frame, stacked
+from daft_mcap.video.buffers import borrowed
 
 _SMALL_BYTES = 128 << 10
 _HEADER_BYTES = 64
@@ -148,6 +148,7 @@ class PooledCollator:
             return slot
         if sum(len(slot.memory) for slot in self._slots) + size > self._most:
             return None
-        memory = torch.empty(_HEADER_BYTES + size, dtype=torch.uint8).share_memory_()
+        # As `default_collate` does. `share_memory_` would first fill as much private memory, and copy it.
+        memory = torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(_HEADER_BYTES + size))
         self._slots.append(_Slot((self._name, worker, len(self._slots)), memory))
         return self._slots[-1]

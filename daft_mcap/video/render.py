@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from daft_mcap.video import buffers
 from daft_mcap.video.decoder import decode
 from daft_mcap.video.draw import draw_frame
 from daft_mcap.video.options import Framing
@@ -48,7 +49,7 @@ def frame_shape(size: tuple[int, int], dtype: str) -> tuple[int, int, int]:
 def render(cuts: Sequence[Cut], framing: Framing, dtype: str = "uint8") -> Rendered:
     shapes = [(*cut.frames.shape, *frame_shape(cut.size, dtype)) for cut in cuts]
     ends = np.cumsum([0, *map(math.prod, shapes)]).tolist()
-    flat = np.empty(ends[-1], dtype)
+    flat = buffers.empty((ends[-1],), dtype)
     clips = [flat[begin:end].reshape(shape) for begin, end, shape in zip(ends, ends[1:], shapes, strict=False)]
     decoded = [np.zeros(cut.frames.shape, bool) for cut in cuts]
     times = [np.zeros(cut.frames.shape, np.int64) for cut in cuts]

@@ -7,25 +7,18 @@ comes here, since Daft's threads lose their spare decoder and scaler after each 
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
 from multiprocessing import parent_process
 from typing import TypeVar
+
+from daft_mcap.storage.process import cores, per_process
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """By process id, since threads do not survive a fork."""
-    return ThreadPoolExecutor(cores() + (cores() > 1), "daft-mcap-decode")
+_pool = per_process(lambda: ThreadPoolExecutor(cores() + (cores() > 1), "daft-mcap-decode"))
 
 
 def run_all(work: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
@@ -33,6 +26,6 @@ def run_all(work: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
     # A process such as a DataLoader's worker is one of several that already fill the cores.
     if parent_process() is not None:
         return list(map(work, jobs))
-    futures = [_pool(os.getpid()).submit(work, job) for job in jobs]
+    futures = [_pool().submit(work, job) for job in jobs]
     wait(futures)
     return [future.result() for future in futures]

@@ -24,11 +24,13 @@ def borrowed(memory: np.ndarray, give_back: Callable[[], object]) -> np.ndarray:
 def empty(shape: tuple[int, ...], dtype: np.dtype | str) -> np.ndarray:
     if (size := math.prod(shape) * np.dtype(dtype).itemsize) < _SMALL_BYTES:
         return np.empty(shape, dtype)
+    # Sizes are rounded up, by at most an eighth, so that batches of nearly the same size can take turns.
+    room = size + -size % (1 << size.bit_length() - 4)
     try:
-        memory = _spare[size].pop()
+        memory = _spare[room].pop()
     except LookupError:
-        memory = np.empty(size, np.uint8)
-    return borrowed(memory, lambda: _keep(memory)).view(dtype).reshape(shape)
+        memory = np.empty(room, np.uint8)
+    return borrowed(memory[:size], lambda: _keep(memory)).view(dtype).reshape(shape)
 
 
 def _keep(memory: np.ndarray) -> None:
