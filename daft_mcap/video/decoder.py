@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import struct
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -13,6 +12,7 @@ import numpy as np
 from daft_mcap.video.bitstream import stills
 from daft_mcap.video.options import Framing
 from daft_mcap.video.raw import bayer_format, raw_frame, to_frame
+from daft_mcap.video.spares import Spares
 from daft_mcap.video.track import Picture, Track, warn_of_damage
 from daft_mcap.work import count
 
@@ -26,8 +26,7 @@ _OPTIONS = {
     "png": {"err_detect": "crccheck+explode"},
     "libdav1d": {"max_frame_delay": "1"},
 }
-# Each thread keeps its last sound decoder, whose picture buffers a new one would have to fault in again.
-_spare = threading.local()
+_spares = Spares[av.VideoCodecContext]()
 _UNDECODABLE = "the decoder refuses a packet"
 
 
@@ -124,7 +123,7 @@ class _Pass:
         pictures, wanted, begin = self.track.pictures, set(self.places), self._begin
         first = pictures[begin]
         kind = first.decoder, first.header and first.header.size, first.setup, first.extradata
-        context = vars(_spare).pop("decoder", {}).get(kind) or _open(first)
+        context = _spares.take(kind) or _open(first)
         count("seeks")
         for place in range(begin, self.places[-1] + 1):
             picture, header = pictures[place], pictures[place].header
@@ -147,7 +146,7 @@ class _Pass:
             self._fail(place)
         if self.failed is None:
             context.flush_buffers()
-            _spare.decoder = {kind: context}
+            _spares.give_back(kind, context)
         yield from ((place, frame) for place, frame in self._ready if self.failed is None or place < self.failed)
 
     def _receive(self, frames: list[av.VideoFrame], wanted: set[int]) -> None:

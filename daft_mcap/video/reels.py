@@ -14,7 +14,7 @@ import numpy as np
 from daft_mcap.video.decoder import Decoded, decode
 from daft_mcap.video.draw import draw_frame
 from daft_mcap.video.options import Framing
-from daft_mcap.video.scaler import own_scaler
+from daft_mcap.video.scaler import Scaler
 from daft_mcap.video.track import Cut, Track
 
 
@@ -30,7 +30,7 @@ class Reel:
         self._decoding: Iterator[tuple[int, Decoded]] | None = None
         self._kept: dict[int, np.ndarray] = {}
 
-    def fill(self, outs: Mapping[int, np.ndarray], framing: Framing) -> set[int]:
+    def fill(self, outs: Mapping[int, np.ndarray], framing: Framing, scaler: Scaler) -> set[int]:
         """Draws some frames, each into its array, and gives those that it has drawn."""
         with self._lock:
             drawn = outs.keys() & self._kept.keys()
@@ -42,7 +42,7 @@ class Reel:
                 frame, picture = step
                 self._undecoded.discard(frame)
                 out = outs[frame] if frame in outs else np.empty_like(next(iter(outs.values())))
-                if not draw_frame(self.track, frame, picture, framing, own_scaler(), out):
+                if not draw_frame(self.track, frame, picture, framing, scaler, out):
                     continue
                 if frame not in outs:
                     self._kept[frame] = out

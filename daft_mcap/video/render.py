@@ -14,7 +14,7 @@ from daft_mcap.video.decoder import decode
 from daft_mcap.video.draw import draw_frame
 from daft_mcap.video.options import Framing
 from daft_mcap.video.reels import Reel, SharedCut
-from daft_mcap.video.scaler import own_scaler
+from daft_mcap.video.scaler import spare_scaler
 from daft_mcap.video.threads import run_all
 from daft_mcap.video.track import Cut, Track, reload_track
 
@@ -64,11 +64,13 @@ def render(cuts: Sequence[Cut], framing: Framing, dtype: str = "uint8") -> Rende
     def draw(job: tuple[Reel | Track, _Targets]) -> None:
         source, targets = job
         outs = {frame: clips[row][entry] for frame, ((row, entry), *_) in targets.items()}
-        track, drawn = (source.track, source.fill(outs, framing)) if isinstance(source, Reel) else (source, set())
-        # What a reel no longer has, as when a batch is run a second time, is decoded afresh.
-        for frame, picture in decode(track, list(outs.keys() - drawn), framing):
-            if draw_frame(track, frame, picture, framing, own_scaler(), outs[frame]):
-                drawn.add(frame)
+        track = source.track if isinstance(source, Reel) else source
+        with spare_scaler((track.source.topic, framing)) as scaler:
+            drawn = source.fill(outs, framing, scaler) if isinstance(source, Reel) else set()
+            # What a reel no longer has, as when a batch is run a second time, is decoded afresh.
+            for frame, picture in decode(track, list(outs.keys() - drawn), framing):
+                if draw_frame(track, frame, picture, framing, scaler, outs[frame]):
+                    drawn.add(frame)
         for frame in drawn:
             for row, entry in targets[frame][1:]:
                 clips[row][entry] = outs[frame]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import threading
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 
 import av
@@ -11,6 +12,7 @@ from av.video.reformatter import Interpolation, VideoReformatter
 
 from daft_mcap.video.decoder import Decoded
 from daft_mcap.video.options import Placement
+from daft_mcap.video.spares import Spares
 
 RESIZING = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.BITEXACT | Interpolation.FULL_CHR_H_INT
 """The same pixels on every CPU. Without full chroma, FFmpeg converts by tables that are up to four levels too dark.
@@ -82,15 +84,15 @@ def _planes_agree(name: str, size: tuple[int, int], colorspace: int, color_range
     return all(np.array_equal(plane_view(plane), _packed_view(packed)[..., channel]) for plane, channel in pairs)
 
 
-_own = threading.local()
+_spares = Spares[Scaler]()
 
 
-def own_scaler() -> Scaler:
-    """This thread's. Setting one up for a size costs as much as several frames."""
-    if not hasattr(_own, "scaler"):
-        _own.scaler = Scaler()
-    scaler: Scaler = _own.scaler
-    return scaler
+@contextmanager
+def spare_scaler(kind: Hashable) -> Iterator[Scaler]:
+    """One that was last used for the same `kind` of pictures, and so is set up for them."""
+    scaler = _spares.take(kind) or Scaler()
+    yield scaler
+    _spares.give_back(kind, scaler)
 
 
 def paste(pixels: np.ndarray, offset: tuple[int, int], out: np.ndarray, black: int = 0) -> None:

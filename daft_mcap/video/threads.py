@@ -1,8 +1,7 @@
 """The threads that decode.
 
 Daft runs a UDF's batches on as many threads as there are cores, but often has only one in hand: at a query's start and
-end, and whenever its ordered queues wait. Sharing each batch out keeps every core decoding. Even a single job
-comes here, since Daft's threads lose their spare decoder and scaler after each call.
+end, and whenever its ordered queues wait. Sharing each batch out keeps every core decoding.
 """
 
 from __future__ import annotations
@@ -18,14 +17,18 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-_pool = per_process(lambda: ThreadPoolExecutor(cores() + (cores() > 1), "daft-mcap-decode"))
+_pool = per_process(lambda: ThreadPoolExecutor(cores(), "daft-mcap-decode"))
 
 
 def run_all(work: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
-    """`work` must not call this in turn, or the threads may all wait for each other."""
+    """Jobs begin in order. The caller takes those that no thread has begun, so it never waits in a queue."""
     # A process such as a DataLoader's worker is one of several that already fill the cores.
-    if parent_process() is not None:
+    if len(jobs) < 2 or cores() == 1 or parent_process() is not None:
         return list(map(work, jobs))
-    futures = [_pool().submit(work, job) for job in jobs]
-    wait(futures)
-    return [future.result() for future in futures]
+    futures = [_pool().submit(work, job) for job in jobs[1:]]
+    try:
+        first = work(jobs[0])
+        own = {place: work(jobs[place]) for place, future in enumerate(futures, 1) if future.cancel()}
+    finally:
+        wait([future for future in futures if not future.cancel()])
+    return [first, *(own[place] if place in own else future.result() for place, future in enumerate(futures, 1))]

@@ -73,13 +73,14 @@ def _varint(data: memoryview, at: int) -> tuple[int, int]:
 
 def protobuf_fields(data: memoryview) -> dict[int, Any]:
     found: dict[int, Any] = {}
-    at = 0
-    while at < len(data):
-        tag, at = _varint(data, at)
+    at, size = 0, len(data)
+    while at < size:
+        # Tags and short lengths are one byte, and a call for each would be half of the work.
+        tag, at = (data[at], at + 1) if data[at] < 128 else _varint(data, at)
         if tag & 7 == 0:
             found[tag >> 3], at = _varint(data, at)
         elif tag & 7 == 2:
-            length, at = _varint(data, at)
+            length, at = (data[at], at + 1) if data[at] < 128 else _varint(data, at)
             found[tag >> 3], at = _slice(data, at, length), at + length
         else:
             length = {1: 8, 5: 4}[tag & 7]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from daft_mcap.video.bitstream.bits import Broken
 
 NAMES = {"mjpeg": "JPEG", "png": "PNG", "webp": "WebP", "raw": "raw"}
@@ -12,14 +14,14 @@ _JPEG_END = b"\xff\xd9"
 _FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 DEPTH_PREFIX = 12
 """`compressedDepth` puts a format number and two floats before its PNG."""
+_SIGNATURE = re.compile(
+    rb"(?P<mjpeg>\xff\xd8\xff)|(?P<png>(?:.{%d})??%b)|(?P<webp>RIFF....WEBP)" % (DEPTH_PREFIX, re.escape(_PNG)), re.DOTALL
+)
 
 
 def still_decoder(data: memoryview) -> str | None:
-    if data[:3] == b"\xff\xd8\xff":
-        return "mjpeg"
-    if data[:8] == _PNG or data[DEPTH_PREFIX : DEPTH_PREFIX + 8] == _PNG:
-        return "png"
-    return "webp" if data[:4] == b"RIFF" and data[8:12] == b"WEBP" else None
+    found = _SIGNATURE.match(data)
+    return found and found.lastgroup
 
 
 def has_depth_prefix(png: memoryview) -> bool:
