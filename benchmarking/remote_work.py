@@ -7,6 +7,7 @@ import tracemalloc
 
 import daft
 import numpy as np
+import pyarrow as pa
 from daft import col
 from daft.io import IOConfig, S3Config
 
@@ -35,6 +36,7 @@ def _warm_up() -> None:
 
     _ = dm.read, dm.decode_frame
     daft.from_pydict({"a": [1]}).select(col("a") + 1).to_arrow()
+    pa.array([1])  # PyArrow imports pandas here, where it is installed.
 
 
 def decode(paths: str | list[str], endpoint: str):

@@ -102,8 +102,17 @@ class Joints:
         if self.presumed:
             self._report_differences(decoded, known, joints, owners)
 
+        names_wanted = known if self.wanted is None else self.wanted
+        if len(messages) and by_name.all() and values.uniform:
+            table = joints.reshape(len(messages), -1)
+            if (table == table[0]).all() and len(set(listed := table[0].tolist())) == len(listed):
+                # The usual case. Joints that share their `rows` are later timed and matched once for all.
+                rows, columns = np.arange(len(messages)), values.matrix().T.copy()
+                pairs = zip((known[joint] for joint in listed), columns, strict=True)
+                return {name: Readings(rows, column) for name, column in pairs if name in names_wanted}
+
         found = {}
-        for name in known if self.wanted is None else self.wanted:
+        for name in names_wanted:
             if len(places := np.flatnonzero(joints == known.index(name))):
                 found[name] = places
         in_order = sorted(found.items(), key=lambda item: item[1][0])

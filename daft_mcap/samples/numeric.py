@@ -105,7 +105,7 @@ class _Numbers(Vector):
         shared: tuple[np.ndarray, Matches] | None = None
         for key in self._keys:
             strand = strands[key]
-            if shared is None or not np.array_equal(shared[0], strand.times):
+            if shared is None or not (shared[0] is strand.times or np.array_equal(shared[0], strand.times)):
                 shared = strand.times, wanted.among(strand.times)
                 newest = np.maximum(newest, strand.times[shared[1].places])
             column, found = _values(strand, shared[1])

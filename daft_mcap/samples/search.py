@@ -95,7 +95,7 @@ class _Search:
         if key not in self._strands:
             return False
         times, depth = self._strands[key].times, self._reach.depth
-        cut = np.searchsorted(times, sign * edge, "left" if sign > 0 else "right")
+        cut = times.searchsorted(sign * edge, "left" if sign > 0 else "right")
         beyond = times[cut:] if sign > 0 else times[:cut][::-1]
         if depth > 1:
             beyond = beyond[np.diff(beyond, prepend=beyond[:1] - 1) != 0]

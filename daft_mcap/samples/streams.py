@@ -138,9 +138,13 @@ class Stream:
         for decoded in self.decode(messages, recording):
             own, by_header = decoded.messages, self.clock.name == "header"
             times = stamps_in(decoded.batch, decoded.stamp_field) if by_header else own.rows[f"{self.clock.name}_time"]
+            rows = None
             for key, found in self.content.parse(decoded).items():
-                at = found.stamps if by_header and found.stamps is not None else times[found.rows]
-                yield key, Strand(at, own.log_time[found.rows], own.position[found.rows], found.values)
+                if found.rows is not rows:
+                    rows = found.rows
+                    at, log_times, positions = times[rows], own.log_time[rows], own.position[rows]
+                stamps = found.stamps if by_header and found.stamps is not None else at
+                yield key, Strand(stamps, log_times, positions, found.values)
 
     def _times(self, messages: Messages, recording: Recording) -> Iterator[tuple[Messages, np.ndarray]]:
         if self.clock.name != "header":

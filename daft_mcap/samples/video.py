@@ -29,7 +29,7 @@ from daft_mcap.video.reels import SharedCut, reels_for
 from daft_mcap.video.render import frame_shape, render
 from daft_mcap.video.track import Cut, Track
 
-_FIRST_LOOK_NS = SECOND // 2
+_FIRST_LOOK_NS = SECOND // 8
 
 
 @dataclass(frozen=True)

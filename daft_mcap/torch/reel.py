@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-import av
 import numpy as np
 
 from daft_mcap.samples.video import Shots, Video
@@ -13,9 +12,8 @@ from daft_mcap.timeline.matching import hold
 from daft_mcap.torch.painters import Painter
 from daft_mcap.video.bitstream import stills
 from daft_mcap.video.decoder import Decoded, decode
-from daft_mcap.video.draw import check_picture
-from daft_mcap.video.track import Track, warn_of_damage
-from daft_mcap.work import count
+from daft_mcap.video.draw import paint_frame
+from daft_mcap.video.track import Track
 
 
 class Reel:
@@ -59,22 +57,10 @@ class Reel:
             if (found := next(self._decoded, None)) is None:
                 break
             self._entry = self._track.picture(found[0]).entry
-            self._painted[found[0]] = self._paint(*found, painter)
+            self._painted[found[0]] = paint_frame(
+                self._track, *found, self._video.framing, self._video.dtype, self._shots.size, painter.paint
+            )
         return self._painted.get(frame)
-
-    def _paint(self, frame: int, picture: Decoded, painter: Painter) -> Any:
-        track, framing, header = self._track, self._video.framing, self._track.picture(frame).header
-        assert header is not None
-        size = picture.shape if isinstance(picture, np.ndarray) else (picture.height, picture.width)
-        placement = framing.place(header.size if framing.resize else size)
-        check_picture(track, frame, header.dtype, self._video.dtype, placement.frame, self._shots.size)
-        try:
-            painted = painter.paint(picture, placement)
-        except av.FFmpegError as error:
-            warn_of_damage(track.source, track.picture(frame).packet, f"its pixels cannot be converted ({error})")
-            return None
-        count("frames")
-        return painted
 
 
 def _release_chunks(track: Track, frames: list[int]) -> None:

@@ -31,6 +31,7 @@ _SEARCH_NS = 60 * SECOND
 _TOGETHER_NS = SECOND // 50
 _JITTER_NS = SECOND // 4
 _HEAD_PACKETS = 64
+_UNWRAPPED_TOGETHER = 8
 _facts: Recent[Any] = Recent(65_536)
 
 
@@ -90,10 +91,11 @@ class Stream:
                     return
                 since = int(messages.log_time[0])
                 messages = reader.between(self._ids, since, since + 1)
-            for packet in reversed(self._unwrap(messages)):
-                if packet.log_time < search.since_ns:
-                    return
-                yield packet
+            for stop in range(len(messages), 0, -_UNWRAPPED_TOGETHER):
+                for packet in reversed(self._unwrap(messages[max(stop - _UNWRAPPED_TOGETHER, 0) : stop])):
+                    if packet.log_time < search.since_ns:
+                        return
+                    yield packet
             before_ns, step = since, min(2 * step, _LONGEST_STEP_NS)
 
     def forward(self, until_ns: int | None = None, since_ns: int = 0) -> Iterator[Packet]:

@@ -15,7 +15,8 @@ _FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 DEPTH_PREFIX = 12
 """`compressedDepth` puts a format number and two floats before its PNG."""
 _SIGNATURE = re.compile(
-    rb"(?P<mjpeg>\xff\xd8\xff)|(?P<png>(?:.{%d})??%b)|(?P<webp>RIFF....WEBP)" % (DEPTH_PREFIX, re.escape(_PNG)), re.DOTALL
+    rb"(?P<mjpeg>\xff\xd8\xff)|(?P<png>(?:.{%d})??%b)|(?P<webp>RIFF....WEBP)" % (DEPTH_PREFIX, re.escape(_PNG)),
+    re.DOTALL,
 )
 
 
