@@ -84,6 +84,8 @@ class Targets:
         """Reaches past the targets only as far as the next frame on each side."""
         first, last = int(wanted.min()), int(wanted.max())
         ids = [channel.id for channel in camera_channels(reader.recording, self.topic)]
+        # Together, these chunks take one round trip, and they usually answer the two searches too.
+        reader.load(reader.recording.chunks_with(ids, first, last + 1))
         # The nearest message is a frame's, unless it holds parameter sets or a later part of a picture.
         for count in (1, 256):
             earlier = reader.before(ids, first + 1, count, first - before_ns).log_time

@@ -18,7 +18,7 @@ from daft_mcap.video.scaler import spare_scaler
 from daft_mcap.video.threads import run_all
 from daft_mcap.video.track import Cut, Track, reload_track
 
-_FRAMES_PER_PART = 8
+_FRAMES_PER_PART, _PACKETS_PER_PART = 8, 16
 _Targets = dict[int, list[tuple[int, tuple[int, ...]]]]
 """For each frame, the rows and entries that want it."""
 
@@ -92,11 +92,13 @@ def _apart(source: Track | bytes, targets: _Targets) -> Iterator[tuple[Track, _T
     track = reload_track(source) if isinstance(source, bytes) else source
     places = dict(zip(targets, track.places[list(targets)].tolist(), strict=True))
     part: _Targets = {}
-    reached = -1
+    reached, packets = -1, 0
     for frame in sorted(targets, key=lambda frame: track.pictures[places[frame]].entry):
-        if len(part) >= _FRAMES_PER_PART and track.pictures[places[frame]].entry > reached:
+        entry = track.pictures[places[frame]].entry
+        if entry > reached and (len(part) >= _FRAMES_PER_PART or packets >= _PACKETS_PER_PART):
             yield track, part
-            part = {}
+            part, packets = {}, 0
+        packets += max(places[frame] - max(reached, entry - 1), 0)
         part[frame], reached = targets[frame], max(reached, places[frame])
     yield track, part
 
