@@ -21,7 +21,10 @@ def draws(source: Source, progress: Progress) -> Generator[Sample, None, None]:
     if deal.equal or not progress.draws:
         progress.round, progress.turn, progress.places = rounds.after(progress.draws)
         progress.taken = [0] * len(progress.places)
-    threads = ThreadPoolExecutor(_REMOTE_THREADS if source.remote else 1, thread_name_prefix="daft-mcap-block")
+    remote = source.remote
+    threads = ThreadPoolExecutor(_REMOTE_THREADS if remote else 1, thread_name_prefix="daft-mcap-block")
+    # Among many strands, a few samples of one are time enough to read the disk.
+    lead = 1 / 2 if remote or len(rounds.strands) == 1 else 1 / 8
     strands = [
         _Strand(source, deal.order, share, progress, number, threads) for number, share in enumerate(rounds.strands)
     ]
@@ -37,7 +40,7 @@ def draws(source: Source, progress: Progress) -> Generator[Sample, None, None]:
                 sample = None if block is None else block.take(painters)
                 progress.turn += 1
                 if sample is not None:
-                    strands[number].advance()
+                    strands[number].advance(lead)
                     progress.draws += 1
                     yield sample
             progress.round, progress.turn = progress.round + 1, 0
@@ -71,13 +74,13 @@ class _Strand:
                 self._close()
         return self._block
 
-    def advance(self) -> None:
-        """Counts a sample of the open block."""
+    def advance(self, lead: float) -> None:
+        """Counts a sample of the open block. The next is read once only `lead` of it is left."""
         assert self._block is not None
         self._progress.taken[self._number] += 1
         if not self._block.left:
             self._close()
-        elif 2 * self._block.left <= self._block.size:
+        elif self._block.left <= lead * self._block.size:
             self._read_ahead()
 
     def _close(self) -> None:

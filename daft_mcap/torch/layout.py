@@ -19,7 +19,8 @@ _BLOCK_BYTES = 4 << 20
 _IN_ORDER_BLOCKS = 4
 """With one block open, it can be as long as this many."""
 _FEWEST_BLOCKS = 512
-_BUDGET_BYTES = 512 << 20
+_BUDGET_BYTES = 400 << 20
+"""With PyTorch and the batches on their way, a worker then stays within 1 GiB."""
 _STRANDS = 8, 64
 _HEAD_START = 32
 _HEAD_START_BYTES = 128 << 20
@@ -70,7 +71,7 @@ def layout_of(shuffle: Shuffle, source: Source) -> Layout:
     size = shuffle.block_size or max(most // gop, 1) * gop
     decoders = _decoder_bytes(source)
     if shuffle.buffer_size is None:
-        # The next block of a strand is read while half of the open one is left.
+        # The next block of a strand is read while up to half of the open one is left.
         fitting = int(_BUDGET_BYTES / (1.5 * max(size, gop) * pace.sample_bytes + decoders))
         strands = max(min(fitting, _STRANDS[1]), _STRANDS[0], -(-(shuffle.min_fill or 0) // size))
     else:

@@ -31,7 +31,7 @@ class Reel:
         _release_chunks(self._track, list(self._last_row))
         self._decoded: Iterator[tuple[int, Decoded]] = decode(self._track, list(self._last_row), video.framing)
         self._painted: dict[int, Any] = {}
-        self._entry = -1
+        self._entry, self._spent = -1, 0
 
     def take(self, row: int, painter: Painter) -> tuple[Any, np.ndarray, np.ndarray]:
         """A row's value, or None, with its mask and times. Rows must come in order."""
@@ -60,7 +60,14 @@ class Reel:
             self._painted[found[0]] = paint_frame(
                 self._track, *found, self._video.framing, self._video.dtype, self._shots.size, painter.paint
             )
+            self._drop_packets(int(self._track.places[found[0]]) + 1)
         return self._painted.get(frame)
+
+    def _drop_packets(self, stop: int) -> None:
+        """The decoder never goes back before a picture that it has given."""
+        for picture in self._track.pictures[self._spent : stop]:
+            picture.parts, picture.packet.data = [], None
+        self._spent = max(self._spent, stop)
 
 
 def _release_chunks(track: Track, frames: list[int]) -> None:

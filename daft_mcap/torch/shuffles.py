@@ -18,7 +18,7 @@ class BlockShuffle:
         block_size: Samples in a block, before its ends move back to keyframes. By default about 4 s or two GOPs, and
             less in a small dataset.
         buffer_size: Samples open for drawing in each worker. By default those of 64 blocks, or of as many as fit in
-            about 512 MiB.
+            about 400 MiB.
         min_fill: Samples open before the first is drawn. By default those of 32 blocks, or as few as 8 with many or
             large cameras.
     """

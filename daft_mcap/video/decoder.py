@@ -135,7 +135,8 @@ class _Pass:
                 self._receive(context.decode(_packet(picture, place, place == begin)), wanted)
             except av.FFmpegError:
                 self._fail(place)
-            if self.failed is not None:
+            # The last frames wait until the decoder is handed on, since a caller may never ask for more.
+            if self.failed is not None or place == self.places[-1]:
                 break
             # A B-frame comes out before a picture that it refers to, and is held until that one is known to be sound.
             while self._ready and self._ready[0][0] < min(self._inside, default=len(pictures)):

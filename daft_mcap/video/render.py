@@ -18,7 +18,7 @@ from daft_mcap.video.scaler import spare_scaler
 from daft_mcap.video.threads import run_all
 from daft_mcap.video.track import Cut, Track, reload_track
 
-_FRAMES_PER_PART, _PACKETS_PER_PART = 8, 16
+_FRAMES_PER_PART, _PACKETS_PER_PART = 8, 32
 _Targets = dict[int, list[tuple[int, tuple[int, ...]]]]
 """For each frame, the rows and entries that want it."""
 

@@ -7,7 +7,7 @@ end, and whenever its ordered queues wait. Sharing each batch out keeps every co
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from multiprocessing import parent_process
 from typing import TypeVar
 
@@ -21,14 +21,17 @@ _pool = per_process(lambda: ThreadPoolExecutor(cores(), "daft-mcap-decode"))
 
 
 def run_all(work: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
-    """Jobs begin in order. The caller takes those that no thread has begun, so it never waits in a queue."""
+    """The caller takes the jobs that no thread has begun, so it never waits in a queue. The first job's error wins."""
     # A process such as a DataLoader's worker is one of several that already fill the cores.
     if len(jobs) < 2 or cores() == 1 or parent_process() is not None:
         return list(map(work, jobs))
-    futures = [_pool().submit(work, job) for job in jobs[1:]]
-    try:
-        first = work(jobs[0])
-        own = {place: work(jobs[place]) for place, future in enumerate(futures, 1) if future.cancel()}
-    finally:
-        wait([future for future in futures if not future.cancel()])
-    return [first, *(own[place] if place in own else future.result() for place, future in enumerate(futures, 1))]
+    futures = [Future[R](), *(_pool().submit(work, job) for job in jobs[1:])]
+    for place, job in enumerate(jobs):
+        if futures[place].cancel():
+            futures[place] = own = Future[R]()
+            try:
+                own.set_result(work(job))
+            except Exception as error:
+                own.set_exception(error)
+    wait(futures)
+    return [future.result() for future in futures]
