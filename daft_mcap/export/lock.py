@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
-from pathlib import Path
 
 from filelock import FileLock, Timeout
 
@@ -22,8 +21,6 @@ STATE = "_job"
 LEASE_S = 30.0
 _RENEWALS_PER_LEASE = 10
 _LEASES = f"{STATE}/lease"
-_PARTIAL_FILES = ".*.partial"
-"""What a local `put` leaves behind when its process is killed."""
 
 
 class FolderBusyError(McapError):
@@ -49,9 +46,8 @@ def _locked(folder: Folder) -> Iterator[Callable[[], None]]:
     except OSError as error:
         raise McapError(f"{folder.path}: cannot write here: {error.strerror}. Choose another folder.") from error
     try:
-        root = Path(folder.path)
-        for leftover in (*root.glob(_PARTIAL_FILES), *(root / STATE).rglob(_PARTIAL_FILES)):
-            folder.delete([str(leftover.relative_to(root))])
+        folder.sweep(deep=False)
+        folder.sweep(STATE, deep=True)
         yield lambda: None
     finally:
         lock.release()

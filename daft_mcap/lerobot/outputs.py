@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import IO, TypeVar
 
 import daft
@@ -38,9 +37,7 @@ def claimed(folder: Folder) -> Iterator[tuple[Job | None, Callable[[], None]]]:
                 "Choose a new folder, or delete this one."
             )
     with exclusive(folder) as check_held:
-        if not folder.remote:
-            root = Path(folder.path)
-            folder.delete([str(leftover.relative_to(root)) for leftover in root.rglob(".*.partial")])
+        folder.sweep(deep=True)
         yield read_job(folder), check_held
 
 

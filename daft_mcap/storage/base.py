@@ -93,3 +93,6 @@ class Folder(ABC):
     @abstractmethod
     def delete(self, names: Iterable[str]) -> None:
         """Removes those that exist."""
+
+    def sweep(self, prefix: str = "", *, deep: bool) -> None:  # noqa: B027
+        """Removes what killed writers left in a sub-folder or, with `deep`, below it. None may be writing."""

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 from uuid import uuid4
 
 from daft_mcap.errors import McapError
@@ -98,6 +99,10 @@ class LocalFolder(Folder):
             path = os.path.join(self.path, name)
             with _named(path, "delete it"), suppress(FileNotFoundError):
                 os.unlink(path)
+
+    def sweep(self, prefix: str = "", *, deep: bool) -> None:
+        leftovers = Path(self.path, prefix).glob(f"{'**/' * deep}.*{_PARTIAL}")
+        self.delete([str(path.relative_to(self.path)) for path in leftovers])
 
     @contextmanager
     def _written(self, name: str, parts: Buffer | Iterable[Buffer]) -> Iterator[tuple[str, str]]:
