@@ -30,9 +30,11 @@ def matched_column(name: str) -> str:
 
 
 class SampleRows(SampleSource):
-    def __init__(self, sampler: Sampler, catalog: Catalog, include_times: bool, max_row_bytes: int) -> None:
+    def __init__(
+        self, sampler: Sampler, catalog: Catalog, include_times: bool, max_row_bytes: int, batch_scale: int = 1
+    ) -> None:
         super().__init__(sampler, catalog)
-        self._max_row_bytes = max_row_bytes
+        self._max_row_bytes, self._batch_scale = max_row_bytes, batch_scale
         self._custom = {
             name: custom_type(name, bound.field.dtype)
             for name, bound in sampler.fields.items()
@@ -80,7 +82,7 @@ class SampleRows(SampleSource):
             # Fields are resolved for many batches at once, unless that is too much to hold.
             at_once = not cameras or len(list(sampler.slabs(times, others))) == 1
             entries = sampler.resolve(episode, times, reader, others) if at_once else None
-            parts = batch_rows([size + sampler.row_bytes(others)] * len(times))
+            parts = batch_rows([size + sampler.row_bytes(others)] * len(times), self._batch_scale)
             cuts = {name: deque(one.batches(parts)) for name, one in shots.items()}
             for part in parts:
                 arrays: dict[str, pa.Array | list[object]] = {

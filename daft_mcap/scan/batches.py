@@ -7,11 +7,11 @@ from collections.abc import Sequence
 _BATCH_BYTES = 16 << 20
 
 
-def batch_rows(decoded_bytes: Sequence[int]) -> list[slice]:
+def batch_rows(decoded_bytes: Sequence[int], scale: int = 1) -> list[slice]:
     """Batches this small would repeat their lead-in, were it not for `video.reels.share_decoding`."""
     batches, begin, size = [], 0, 0
     for row, row_bytes in enumerate(decoded_bytes):
-        if size and size + row_bytes > _BATCH_BYTES:
+        if size and size + row_bytes > scale * _BATCH_BYTES:
             batches.append(slice(begin, row))
             begin, size = row, 0
         size += row_bytes

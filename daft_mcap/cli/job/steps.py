@@ -28,15 +28,20 @@ from daft_mcap.export.webdataset import Shards
 from daft_mcap.samples.video import Video, develop
 from daft_mcap.scan.cameras import cut_column
 from daft_mcap.scan.reading import MAX_ROW_BYTES
+from daft_mcap.storage.process import cores
 from daft_mcap.video.threads import run_all
 
 _FILMS, _KEEP, _NOTE = "job:films", "job:keep", "job:note"
+_BATCH_SHARES = 16
+"""The cores together hold the frames of about this many usual batches."""
 
 
 def compose(plan: Plan, config: Config) -> tuple[DataFrame, Shards, Rules]:
     """From the clips that are left to what the writer takes."""
     catalog = plan.left.catalog
-    clips = scan(SampleRows(plan.sampler, catalog, False, MAX_ROW_BYTES), catalog)
+    # No frame waits in a queue here, so a batch can be larger, and every step's cost for each batch is shared.
+    batch_scale = max(min(_BATCH_SHARES // cores(), 4), 1)
+    clips = scan(SampleRows(plan.sampler, catalog, False, MAX_ROW_BYTES, batch_scale), catalog)
     no_text = lit(None).cast(DataType.string())
     if "task" not in clips.column_names:
         clips = clips.with_column("task", no_text)
@@ -86,9 +91,8 @@ def compose(plan: Plan, config: Config) -> tuple[DataFrame, Shards, Rules]:
 
 def _filmed(plan: Plan, config: Config) -> Expression:
     """Decode, `encode_mp4` and `video_quality` as one UDF, so that no queue between steps holds frames."""
-    cameras = {
-        name: (*plan.sampler.axes(name), cast(Video, plan.sampler.fields[name]).framing) for name in plan.cameras
-    }
+    cameras = {name: cast(Video, plan.sampler.fields[name]).framing for name in plan.cameras}
+    (ticks,) = plan.sampler.axes(plan.cameras[0])
     options, thresholds = config.mp4, config.video_thresholds
     one = pa.struct(
         {"mp4": pa.large_binary(), "mask": pa.large_list(pa.bool_()), "quality": quality_type(VideoQuality)}
@@ -102,7 +106,7 @@ def _filmed(plan: Plan, config: Config) -> Expression:
     @daft.func.batch(return_dtype=DataType.from_arrow_type(kind), use_process=False)
     def film_clips(*columns: Series) -> pa.Array:
         shots: list[tuple[np.ndarray | None, np.ndarray]] = []
-        for cuts, (ticks, framing) in zip(columns, cameras.values(), strict=True):
+        for cuts, framing in zip(columns, cameras.values(), strict=True):
             pictures = develop(cuts.to_pylist(), ticks, framing, "uint8")
             shots += zip(pictures.clips, pictures.mask, strict=True)
         films, rows = run_all(film, shots), len(columns[0])
