@@ -17,8 +17,10 @@ import av
 from av.video.reformatter import VideoReformatter
 
 from benchmarking.prepare_workloads import CLIPS_PER_EPISODE, HOME
+from benchmarking.shrinker import Shrinker
 
-_X264 = {"preset": "superfast", "crf": "23", "x264-params": "bframes=0:mbtree=1:rc-lookahead=10:cpu-independent=1"}
+_PARAMETERS = "bframes=0:mbtree=1:rc-lookahead=10:partitions=none:cpu-independent=1"
+_X264 = {"preset": "superfast", "crf": "23", "x264-params": _PARAMETERS}
 
 
 def floor(manifest: str) -> Callable[[], int]:
@@ -34,13 +36,13 @@ def floor(manifest: str) -> Callable[[], int]:
             cameras[channel.topic].append(message.data)
 
     def transcode(packets: list[bytes]) -> int:
-        decoder, to_rgb, to_yuv = av.CodecContext.create("h264", "r"), VideoReformatter(), VideoReformatter()
+        decoder, to_rgb, to_yuv = av.CodecContext.create("h264", "r"), Shrinker((256, 256)), VideoReformatter()
         decoder.thread_count = 1
         for clip in range(CLIPS_PER_EPISODE):
             frames = (
                 frame for data in packets[96 * clip : 96 * (clip + 1)] for frame in decoder.decode(av.Packet(data))
             )
-            kept = [to_rgb.reformat(f, 256, 256, "rgb24", threads=1) for n, f in enumerate(frames) if n % 3 == 0]
+            kept = [to_rgb.planar(frame) for n, frame in enumerate(frames) if n % 3 == 0]
             with av.open(io.BytesIO(), "w", format="mp4") as container:
                 video = container.add_stream("libx264", rate=10, options=_X264)
                 video.width, video.height, video.thread_count = 256, 256, 1
@@ -60,8 +62,11 @@ def floor(manifest: str) -> Callable[[], int]:
 
 def job(manifest: str, config: str | None = None, out: str | None = None, stall_s: float = 0) -> Callable[[], int]:
     """The whole command, after its imports. Gives the clips that it made."""
+    import daft
+
     from daft_mcap.cli.job.run import run_job
 
+    daft.get_or_create_runner()  # Daft imports Ray here, where it is installed.
     stack = ExitStack()
     scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=HOME))
     if stall_s:

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import av
 import numpy as np
-from av.video.reformatter import Interpolation, VideoReformatter
 from mcap.reader import make_reader
 from PIL import Image
 
 from benchmarking.clips.schemas import CAMERAS, FPS, SECOND, SIZE, WINDOW_NS, camera_types, fingerprint
+from benchmarking.shrinker import Shrinker
 
 Tally = dict[str, float]
 _GOP = 30
@@ -80,7 +80,7 @@ def process_per_file(folder: str) -> Callable[[], Tally]:
 
 
 def floor(folder: str) -> Callable[[], Tally]:
-    """Packets already in memory, decoded at full size and scaled in one pass, on all cores."""
+    """Packets already in memory, decoded at full size and shrunk, on all cores."""
     jobs = []
     for path in files_of(folder):
         packets, slots, decoder = defaultdict(list), {}, "h264"
@@ -94,18 +94,15 @@ def floor(folder: str) -> Callable[[], Tally]:
                     packet.update(data)
                     packets[topic].append((packet, keep))
         jobs += [(decoder, own[at : at + 4 * _GOP]) for own in packets.values() for at in range(0, len(own), 4 * _GOP)]
-    how = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.BITEXACT | Interpolation.FULL_CHR_H_INT
 
     def decode(job: tuple[str, list[tuple[av.Packet, bool]]]) -> Tally:
-        context, scaler = av.CodecContext.create(job[0], "r"), VideoReformatter()
+        context, shrinker = av.CodecContext.create(job[0], "r"), Shrinker(SIZE)
         context.thread_count = 1
         clip, filled = np.empty((sum(keep for _, keep in job[1]), *SIZE, 3), np.uint8), 0
         for packet, keep in job[1]:
             for frame in context.decode(packet):
                 if keep:
-                    clip[filled] = scaler.reformat(
-                        frame, *SIZE[::-1], "rgb24", interpolation=how, threads=1
-                    ).to_ndarray()
+                    clip[filled] = shrinker.packed(frame)
                     filled += 1
         return tally([clip[:filled]])
 

@@ -14,16 +14,15 @@ from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import Interpolation, VideoReformatter
 
 from benchmarking.clips.by_hand import Tally, tally, total
 from benchmarking.clips.schemas import CAMERAS, FPS, SECOND, SIZE, camera_types
+from benchmarking.shrinker import Shrinker
 
 Message = tuple[str, int, Any]
 """Topic, log time and payload."""
 _Run = list[tuple[bytes, bool]]
 _STILLS_PER_RUN, _SEQUENCE_PARAMETER_SET = 16, 7
-_RESIZING = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.BITEXACT
 _own = threading.local()
 
 
@@ -50,10 +49,8 @@ def _runs(messages: Iterable[Message], codec: str, unwrap: Callable[[Any], bytes
 
 def _decode(run: _Run, codec: str) -> Tally:
     if not hasattr(_own, "context"):
-        _own.context, _own.scaler = (
-            av.CodecContext.create("mjpeg" if codec == "jpeg" else codec, "r"),
-            VideoReformatter(),
-        )
+        _own.context = av.CodecContext.create("mjpeg" if codec == "jpeg" else codec, "r")
+        _own.shrinker = Shrinker(SIZE)
         _own.context.thread_count = 1
         _own.context.options = {"lowres": "2"} if codec == "jpeg" else {}
     clip, filled = np.empty((sum(keep for _, keep in run), *SIZE, 3), np.uint8), 0
@@ -64,8 +61,7 @@ def _decode(run: _Run, codec: str) -> Tally:
         packet.update(data)
         for frame in _own.context.decode(packet):
             if keep:
-                rgb = _own.scaler.reformat(frame, *SIZE[::-1], "rgb24", interpolation=_RESIZING, threads=1)
-                clip[filled], filled = rgb.to_ndarray(), filled + 1
+                clip[filled], filled = _own.shrinker.packed(frame), filled + 1
     return tally([clip[:filled]])
 
 

@@ -2,8 +2,8 @@
 
 The workloads are 105 s of 1280×1024 JPEG at 20 fps; 105 s of 720p H.264 at 30 fps, 4 Mbit/s and GOP 30; and 1,000
 VGA H.264 episodes of 2 s. Pictures are real footage with sensor noise; files are zstd chunks of 1 MiB, in the page
-cache. The floor has its packets in memory already, decodes them at full size and scales the kept frames in one pass, on
-all cores, with the product's scaler settings.
+cache. The floor has its packets in memory already, decodes them at full size and scales the kept frames as the product
+does, on all cores.
 
 The hand-written loop uses `mcap`, `av` and Pillow, and converts only the frames that it keeps. The checks
 are chunk CRCs and all parsing of codec headers, which includes finding the keyframes.

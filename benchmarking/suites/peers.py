@@ -3,20 +3,19 @@
 The recordings are that suite's 105 s of JPEG and of H.264, and 50 of its short episodes. All contenders must give the
 same number of frames, with the same mean level to within the differences between scalers. Imports and starting Ray are
 not timed; planning is. Only daft-mcap checks chunk CRCs and looks for lost packets, and only it and the hand-written
-loop group frames and joints into windows. The tuned step's scaler skips full chroma interpolation, which makes it
-faster than ours and the floor's, and its pixels a little darker.
+loop group frames and joints into windows.
 
 - **The hand-written loop** uses `mcap`, `av` and Pillow, and converts only the frames that it keeps. With **a process
   per file** it runs on the episodes alone, since on one file it is the same loop.
 - **`ray.data.read_mcap`** and **`daft.read_mcap`** give encoded messages, so we add the fastest decode step that we
-  could write: GOPs on a thread pool, one scaling pass, JPEG decoded at a quarter of its size, and nothing decoded that
-  no kept frame needs. Ray runs it fused with the read, with blocks left whole, no metadata columns, and for JPEG a task
-  for each camera. Daft gives each payload as the text `b'…'`, which the step turns back into bytes. It gets a query
-  for each file, since one query for all the episodes stalls.
+  could write: GOPs on a thread pool, our own way of scaling, JPEG decoded at a quarter of its size, and nothing decoded
+  that no kept frame needs. Ray runs it fused with the read, with blocks left whole, no metadata columns, and for JPEG a
+  task for each camera. Daft gives each payload as the text `b'…'`, which the step turns back into bytes. It gets a
+  query for each file, since one query for all the episodes stalls.
 - **`mcap` with the same step** is no library's offer. It shows what an expert gets from code written for these files.
 - **`mcap-frames`** 0.1.0 decodes frames by number, at full size, and reads no joints. Each camera has a process, and
   Pillow shrinks the frames with its box filter.
-- **The floor** has its packets in memory already, decodes them at full size and scales the kept frames in one pass.
+- **The floor** has its packets in memory already, decodes them at full size and scales the kept frames.
 """
 
 from __future__ import annotations

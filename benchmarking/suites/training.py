@@ -13,7 +13,7 @@ RGB frame, 14 joints of state, and a chunk of 50 actions. The clock starts when 
   is 3× Rerun, or 0.85 of the floor where 3× would pass the floor.
 - **`LeRobotDataset`** reads a converted copy at LeRobot's default settings (AV1, a keyframe every second frame),
   shuffled, as uint8.
-- **Mixing** counts the distinct blocks in each batch of the whole epoch. **The first batch** counts making the
+- **Mixing** counts the distinct blocks in each batch. **The first batch** counts making the
   dataset, but not starting the workers' interpreters. **Memory** is a worker's peak resident size, PyTorch included,
   over 4,096 samples of 32 episodes with three such cameras.
 """
@@ -76,8 +76,8 @@ def run(repeats: int) -> Iterator[Figure]:
     yield ratio("BlockShuffle against SampleShuffle", "BlockShuffle", "SampleShuffle", 10)
     yield ratio("BlockShuffle in YUV 4:2:0 against RGB", "YUV", "BlockShuffle")
     yield ratio("BlockShuffle with PooledCollator against the default collator", "BlockShuffle", "unpooled")
-    yield Figure("Blocks in a batch of 32", median("BlockShuffle", "blocks"), "blocks", at_least=24)
     for label, name in (("one camera", "BlockShuffle"), ("three cameras", "three cameras")):
+        yield Figure(f"Blocks in a batch of 32, {label}", median(name, "blocks"), "blocks", at_least=24)
         yield Figure(f"First batch, {label}", median(name, "first_s"), "s", at_most=2)
         yield Figure(f"Memory of a worker, {label}", median(name, "worker_mib"), "MiB", at_most=1024)
     yield Figure("Memory of a worker of Rerun's BlockShuffle", median("Rerun BlockShuffle", "worker_mib"), "MiB")
