@@ -102,7 +102,8 @@ def _continues(pictures: Sequence[Picture], place: int) -> bool:
         picture.header.size,
         picture.extradata,
     )
-    return same and picture.decoder not in stills.NAMES
+    # H.264's decoder keeps a colour matrix and range through later parameter sets that name none.
+    return same and pictures[before.entry].setup == picture.setup and picture.decoder not in stills.NAMES
 
 
 class _Refused(Exception):
@@ -145,7 +146,8 @@ class _Pass:
             self._receive(context.decode(None), wanted)
         for place in sorted(self._inside):
             self._fail(place)
-        if self.failed is None:
+        setups = {picture.setup for picture in pictures[begin : self.places[-1] + 1]}
+        if self.failed is None and setups <= {b"", first.setup}:
             context.flush_buffers()
             _spares.give_back(kind, context)
         yield from ((place, frame) for place, frame in self._ready if self.failed is None or place < self.failed)

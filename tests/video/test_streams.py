@@ -9,7 +9,7 @@ import pytest
 
 import daft_mcap as dm
 from daft_mcap.work import measure
-from tests.support.pictures import CODECS, annex_b, nal_units, numbered, numbers_of, plain_decode
+from tests.support.pictures import CODECS, annex_b, encode_frames, nal_units, numbered, numbers_of, plain_decode
 from tests.support.reading import assert_frames, frames_of
 from tests.support.recordings import CAMERA, SECOND, blobs, camera, frames_by_time, time_of, video_topic, write
 
@@ -201,6 +201,19 @@ def test_intra_refresh_is_entered_at_its_recovery_points(tmp_path, gop):
     for task_bytes in TASK_SIZES:
         found = frames_of(path, video=dm.VideoOptions(max_lead_in_s=1), task_bytes=task_bytes)
         assert_frames(found, plain_decode("h264", packets))
+
+
+@pytest.mark.parametrize("tags", ["colormatrix=bt709", "colormatrix=bt709:fullrange=on"])
+def test_a_stretch_has_its_own_colours_whatever_was_decoded_before_it(tmp_path, tags):
+    red = [np.full((64, 96, 3), (200, 40 + 9 * n, 60), np.uint8) for n in range(3)]
+    plain, tagged = (encode_frames("h264", red, params=params) for params in ("", tags))
+    expected = [frame for part in (plain, tagged, plain) for frame in plain_decode("h264", part)]
+    assert not np.array_equal(expected[0], expected[3])
+    packets = [(number, data) for number, (_, data) in enumerate(plain + tagged + plain)]
+    path = write(tmp_path / "x.mcap", camera(packets))
+    for first, stop in (0, 9), (0, 6), (0, 1), (3, 9), (6, 9):
+        found = frames_of(path, time_range=(time_of(first), time_of(stop)))
+        assert np.array_equal(list(found.values()), expected[first:stop]), (first, stop)
 
 
 def test_a_change_of_size_and_codec_needs_resize(tmp_path):
