@@ -12,6 +12,7 @@ from torch.utils.data import get_worker_info
 from daft_mcap.samples.opening import Sampling
 from daft_mcap.scan.arguments import ScanOptions
 from daft_mcap.scan.episodes import open_catalog
+from daft_mcap.storage.process import per_process
 from daft_mcap.torch.manifest import SampleManifest
 from daft_mcap.torch.source import Sample, Source, open_source
 
@@ -20,11 +21,13 @@ if TYPE_CHECKING:
 
 Transform = Callable[[Sample], Any]
 
+_freeze_once = per_process(gc.freeze)
+
 
 def settle_worker() -> None:
     """Hides what a worker has imported from its garbage collector, whose full passes over PyTorch take 0.1 s each."""
-    if get_worker_info() is not None and not gc.get_freeze_count():
-        gc.freeze()
+    if get_worker_info() is not None:
+        _freeze_once()
 
 
 class SampleDataset:

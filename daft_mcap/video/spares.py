@@ -5,18 +5,26 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Hashable
+from multiprocessing import parent_process
 from typing import Generic, TypeVar
 
 from daft_mcap.storage.process import cores, per_process
 
 T = TypeVar("T")
 
+_FEWEST, _MOST = 6, 32
+
+
+def _most() -> int:
+    """About one for each thread that decodes. A process such as a DataLoader's worker has one, for a few cameras."""
+    return _FEWEST if parent_process() is not None else min(max(2 * cores(), _FEWEST), _MOST)
+
 
 class Spares(Generic[T]):
     """The few that were last given back, for any thread: Daft's keep no thread-local state between calls."""
 
     def __init__(self) -> None:
-        self._shelf = per_process(lambda: (threading.Lock(), deque[tuple[Hashable, T]](maxlen=2 * cores() + 2)))
+        self._shelf = per_process(lambda: (threading.Lock(), deque[tuple[Hashable, T]](maxlen=_most())))
 
     def take(self, kind: Hashable) -> T | None:
         lock, kept = self._shelf()

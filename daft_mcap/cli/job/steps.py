@@ -40,7 +40,8 @@ def compose(plan: Plan, config: Config) -> tuple[DataFrame, Shards, Rules]:
     """From the clips that are left to what the writer takes."""
     catalog = plan.left.catalog
     # No frame waits in a queue here, so a batch can be larger, and every step's cost for each batch is shared.
-    batch_scale = max(min(_BATCH_SHARES // cores(), 4), 1)
+    # A model is slow, and would keep a batch's first clips from being staged.
+    batch_scale = 1 if config.caption or config.hands else max(min(_BATCH_SHARES // cores(), 4), 1)
     clips = scan(SampleRows(plan.sampler, catalog, False, MAX_ROW_BYTES, batch_scale), catalog)
     no_text = lit(None).cast(DataType.string())
     if "task" not in clips.column_names:
