@@ -32,7 +32,7 @@ to rewrite the page from `benchmarking/results`. It needs Linux and the `dev` ex
 
 Contenders take turns, each in a fresh process, and the median counts. A ratio compares contenders of one run, so it
 carries over to other machines better than a time does. A floor is the decoder or model alone, with its input in memory.
-Where a suite was run with `--repeats 1` on a shared machine, a ratio of times can move by a tenth or more between runs.
+On a shared machine a ratio of times can move by a tenth or more between runs, most of all with `--repeats 1`.
 """
 
 
