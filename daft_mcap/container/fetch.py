@@ -63,7 +63,7 @@ def fetch_chunks(recording: Recording, numbers: Sequence[int]) -> Iterator[tuple
             for number, messages in opened:
                 if messages is not None and number in edges:
                     weight = len(messages.chunks[number]) + messages.rows.nbytes + 1024
-                    kept.put((key, number), messages, max(weight, 0 if remote else _EDGE_BYTES // _MOST_LOCAL_EDGES))
+                    kept.put((key, number), messages, weight if remote else _local_weight(weight))
                 settle(number, messages)
                 yield number, messages
     finally:
@@ -74,6 +74,11 @@ def fetch_chunks(recording: Recording, numbers: Sequence[int]) -> Iterator[tuple
     given = {number: claim.result() if claim.done() else None for number, claim in theirs.items()}
     yield from ((number, messages) for number, messages in given.items() if messages is not None)
     yield from _read(recording, [number for number, messages in given.items() if messages is None])
+
+
+def _local_weight(size: int) -> int:
+    """Chunks of the usual sizes are kept by their number. Small ones, of which an edge takes more, fill a quarter."""
+    return max(size, min(4 * size, _EDGE_BYTES // _MOST_LOCAL_EDGES))
 
 
 def _edge_numbers(recording: Recording, numbers: Sequence[int], edge_bytes: int) -> set[int]:
