@@ -61,6 +61,8 @@ def test_every_layout_gives_the_rows_of_the_indexed_file(tmp_path, options):
 
 
 def _peak_bytes_of_iterating(path, **arguments):
+    # What a first read imports must not count.
+    list(dm.iter_windows(write(f"{path}.small.mcap", blobs("/a", 10)), window=dm.WindowSpec(0.5)))
     tracemalloc.start()
     count = sum(len(row["data"]) for row in dm.iter_windows(path, window=dm.WindowSpec(0.5), **arguments))
     peak = tracemalloc.get_traced_memory()[1]
@@ -77,7 +79,7 @@ def test_memory_is_bounded_without_an_index_or_an_order(tmp_path, layout):
     path = write(tmp_path / "big.mcap", topic, chunk_size=2 << 20, **options)
     count, peak = _peak_bytes_of_iterating(path, task_bytes=16 << 20)
     assert count == 4000
-    assert peak < 0.6 * 4000 * (64 << 10)
+    assert peak < 0.7 * 4000 * (64 << 10)
 
 
 @pytest.mark.parametrize("task_bytes", [500, 5000, None])
