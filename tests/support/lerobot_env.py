@@ -18,7 +18,7 @@ from pathlib import Path
 from filelock import FileLock
 
 _PROJECT = Path(__file__).parents[2]
-_HOME = _PROJECT / ".cache" / "lerobot-env"
+_HOME = (_PROJECT / ".cache").resolve() / "lerobot-env"
 _OUR_AV = _HOME / "daft-mcap-av"
 _CONDA = ["python=3.12", "pytorch=2.10=cpu*", "torchvision=*=cpu*", "torchcodec=*=cpu*", "uv"]
 _PYPI = ["lerobot[dataset]==0.7.1", "torchdata", "foxglove-schemas-protobuf"]
