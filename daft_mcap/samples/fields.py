@@ -64,7 +64,8 @@ class Field:
 class VideoField(Field):
     """Frames of a camera: uint8 `(height, width, 3)`, or for depth uint16 or float32 `(height, width, 1)`.
 
-    It also takes `offsets_s`, `offsets`, `match`, `max_staleness_s` and `clock`, as every field does.
+    It also takes `offsets_s`, `offsets`, `match`, `max_staleness_s` and `clock`, as every field does. For a camera that
+    runs at the ticks' own rate, `match="dejitter"` gives each frame a tick of its own.
 
     Args:
         topic: Any camera topic.
@@ -81,6 +82,7 @@ class VideoField(Field):
     _: KW_ONLY
     output_format: str = "rgb24"
 
+    _matches: ClassVar[tuple[str, ...]] = (*Field._matches, "dejitter")
     _default_staleness_ns: ClassVar[int] = SECOND // 2
 
     def __post_init__(self) -> None:

@@ -125,7 +125,7 @@ class Sampler:
                 skew = self.clock.of(field.clock).skew_ns
                 if field.match == "slot":
                     ahead = min(ahead, self.timetable.longest_ns(1))
-                if field.match in ("nearest", "slot"):
+                if field.match in ("nearest", "dejitter", "slot"):
                     before = max(before, back + skew + bool(field.offsets) - min(offsets))
                 after = max(after, ahead + skew + max(offsets))
         return before, after + self.timetable.length_ns

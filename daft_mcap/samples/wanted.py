@@ -61,7 +61,7 @@ class Wanted:
         if request.indexed:
             start, end = np.minimum(start, ticks.times), np.maximum(end, ticks.times + 1)
         possible = (times < end) & exists
-        if field.match == "nearest":
+        if field.match in ("nearest", "dejitter"):
             possible &= times >= start
         elif field.match != "slot":
             possible &= np.maximum(times, ticks.times) >= start

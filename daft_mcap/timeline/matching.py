@@ -59,7 +59,7 @@ def pick(
     """`previous`, `nearest` or `slot`, by name. A slot with no `ends` lasts as long as the staleness allows."""
     if match == "slot":
         return slot(times, wanted, np.full(np.shape(wanted), FOREVER) if ends is None else ends, staleness_ns)
-    return {"previous": previous, "nearest": nearest}[match](times, wanted, staleness_ns)
+    return {"previous": previous, "nearest": nearest, "dejitter": nearest}[match](times, wanted, staleness_ns)
 
 
 def reach(match: str, staleness_ns: int) -> tuple[int, int]:
