@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import threading
 import warnings
 from dataclasses import dataclass, field
@@ -11,7 +12,19 @@ from uuid import uuid4
 
 
 class McapError(Exception):
-    """A recording, dataset or output folder cannot be used. The message names it, the cause and the way out."""
+    """A recording, dataset or output folder cannot be used. The message names it, the cause and the way out.
+
+    Its attribute `path` is the file or folder concerned, or None.
+    """
+
+    def __init__(self, message: str, *, path: str | os.PathLike[str] | None = None) -> None:
+        self.path = None if path is None else os.fspath(path)
+        self.args = (message if path is None else f"{self.path}: {message}",)
+
+
+def reason_of(error: McapError) -> str:
+    """The message without the path that it begins with."""
+    return str(error) if error.path is None else str(error).removeprefix(f"{error.path}: ")
 
 
 class McapWarning(UserWarning):

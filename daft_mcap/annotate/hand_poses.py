@@ -98,7 +98,7 @@ def load_landmarker(options: HandOptions) -> Any:
     try:
         model = default_model() if options.model_path is None else Path(options.model_path).read_bytes()
     except OSError as error:
-        raise McapError(f"{error.filename}: {error.strerror}. Every worker needs the hand model there.") from error
+        raise McapError(f"{error.strerror}. Every worker needs the hand model there.", path=error.filename) from error
     try:
         return tasks.vision.HandLandmarker.create_from_options(
             tasks.vision.HandLandmarkerOptions(
@@ -113,5 +113,5 @@ def load_landmarker(options: HandOptions) -> Any:
         raise McapError(f"MediaPipe cannot start ({error}). {_SYSTEM_LIBRARIES}") from error
     except (RuntimeError, ValueError) as error:
         raise McapError(
-            f"{options.model_path}: MediaPipe cannot load it ({error}). Pass a hand_landmarker.task as model_path."
+            f"MediaPipe cannot load it ({error}). Pass a hand_landmarker.task as model_path.", path=options.model_path
         ) from error

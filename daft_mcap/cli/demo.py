@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise ValueError("--out must be a local folder.")
     folder = Path(arguments.out).expanduser()
     if not (folder / _MARK).exists() and (taken := [name for name in _OWN_FILES if (folder / name).exists()]):
-        raise McapError(f"{folder / taken[0]}: the demo would overwrite this. Choose another folder with --out.")
+        raise McapError("the demo would overwrite this. Choose another folder with --out.", path=folder / taken[0])
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _MARK).touch()
 

@@ -40,7 +40,7 @@ def origin_of(recording: Recording) -> Mapping[str, str]:
     """What `from-lerobot` noted in a recording; nothing for any other."""
     noted = next((dict(record.entries) for record in metadata_records(recording) if record.name == METADATA), {})
     if noted.get("format", "").isdigit() and int(noted["format"]) > METADATA_FORMAT:
-        raise McapError(f"{recording.path}: a newer daft-mcap wrote this recording. Upgrade, or pass --config.")
+        raise McapError("a newer daft-mcap wrote this recording. Upgrade, or pass --config.", path=recording.path)
     return noted if {"format", "features", "fps"} <= set(noted) else {}
 
 
@@ -96,7 +96,7 @@ def to_fields(path: str, document: Document, resize: list[int] | None) -> dict[s
         for name, given in _undotted(entries):
             where = f"{table}.{name}"
             if name in fields:
-                raise McapError(f"{path}: [{where}]: another table has the name {name!r} too. Rename one.")
+                raise McapError(f"[{where}]: another table has the name {name!r} too. Rename one.", path=path)
             if table == "cameras":
                 fields[name] = reader.camera(where, given, {**_CAMERA, "resize": resize})
             elif table == "signals":
@@ -106,8 +106,9 @@ def to_fields(path: str, document: Document, resize: list[int] | None) -> dict[s
                     fields[name] = CustomField(given, text_of, str)
     if not fields:
         raise McapError(
-            f"{path}: there is no camera and no joint topic to take. Name topics under [cameras] or [signals] in a "
-            "config; `daft-mcap info` lists them."
+            "there is no camera and no joint topic to take. Name topics under [cameras] or [signals] in a "
+            "config; `daft-mcap info` lists them.",
+            path=path,
         )
     return fields
 

@@ -68,7 +68,7 @@ def locate(location: str, settings: Settings) -> list[Location]:
     if not found:
         shown = open_file(location, settings.storage).path
         others = f", only others such as {split_path(files[0].path)[1]}" if files else ""
-        raise NoRecordingsError(f"{shown}: no .mcap file is there{others}. Check the path, or convert them to MCAP.")
+        raise NoRecordingsError(f"no .mcap file is there{others}. Check the path, or convert them to MCAP.", path=shown)
     return sorted(found, key=lambda found: found.path)
 
 
@@ -84,11 +84,11 @@ def _take_splits(folder: str, members: dict[str, File], settings: Settings) -> t
         listed = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))[_BAG_KEY]["relative_file_paths"]
         names = [name.replace("\\", "/").rpartition("/")[2] for name in listed]
     except (yaml.YAMLError, LookupError, TypeError, AttributeError):
-        damage = DamageError(f"{metadata.path}: it does not list the bag's files; `ros2 bag reindex` writes it anew.")
+        damage = DamageError("it does not list the bag's files; `ros2 bag reindex` writes it anew.", path=metadata.path)
         settings.skip_or_raise(metadata.path, "metadata", damage, "Every MCAP file beside it counts as a split")
         names = [name for name in members if _IS_MCAP.search(name)]
     if any(name.endswith((".db3", ".db3.zstd")) for name in names):
-        settings.skip_or_raise(folder, "file", McapError(f"{folder}: {SQLITE}"), "It is left out")
+        settings.skip_or_raise(folder, "file", McapError(f"{SQLITE}", path=folder), "It is left out")
         return ()
     splits = []
     for name in dict.fromkeys(names):
@@ -97,7 +97,7 @@ def _take_splits(folder: str, members: dict[str, File], settings: Settings) -> t
         if present := [members.pop(form) for form in (plain, plain + ".zstd") if form in members]:
             splits.append(present[0])
         else:
-            damage = DamageError(f"{folder}: {_BAG_METADATA} lists {name}, which is missing.")
+            damage = DamageError(f"{_BAG_METADATA} lists {name}, which is missing.", path=folder)
             settings.skip_or_raise(folder, f"split {name}", damage, "The other splits are read")
     return tuple(sorted(splits, key=_split_number))
 

@@ -138,7 +138,7 @@ def rebuild_index(file: File, settings: Settings, closed: bool) -> FileIndex:
     """`closed` says that the file has its footer, so a broken record is damage and not the place where it was cut."""
     state = _Pass(file, settings)
     if state.window.read(0, len(MAGIC)) != MAGIC:
-        raise McapError(f"{file.path}: {describe_foreign(bytes(state.window.read(0, 256)))}")
+        raise McapError(f"{describe_foreign(bytes(state.window.read(0, 256)))}", path=file.path)
     offset, broken = len(MAGIC), None
     try:
         while True:
@@ -161,15 +161,17 @@ def rebuild_index(file: File, settings: Settings, closed: bool) -> FileIndex:
     try:
         channels = state.definitions.channels()
     except Malformed as error:
-        raise McapError(f"{file.path}: a schema or channel record is damaged: {error}. Copy the file again.") from None
+        raise McapError(
+            f"a schema or channel record is damaged: {error}. Copy the file again.", path=file.path
+        ) from None
 
     if broken and offset == len(MAGIC):
-        raise McapError(f"{file.path}: it ends inside its header, so it holds no message. Copy or record it again.")
+        raise McapError("it ends inside its header, so it holds no message. Copy or record it again.", path=file.path)
     if broken and closed:
-        damage = DamageError(f"{file.path}: the record at offset {offset} is damaged: {broken}.")
+        damage = DamageError(f"the record at offset {offset} is damaged: {broken}.", path=file.path)
         settings.skip_or_raise(file.path, "record", damage, "The rest of the file is left out")
     if orphans := sorted(state.counts.keys() - channels.keys()):
-        damage = DamageError(f"{file.path}: messages use channel {orphans[0]}, which no readable record defines.")
+        damage = DamageError(f"messages use channel {orphans[0]}, which no readable record defines.", path=file.path)
         settings.skip_or_raise(file.path, "channel", damage, "They are left out")
     if not closed:
         settings.warner.warn(file.path, "cut short", _describe_cut(state.chunks, file.size - offset))

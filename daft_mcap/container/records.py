@@ -30,8 +30,9 @@ class Malformed(Exception):
 def check_time(path: str, time: int, kind: str = "log") -> int:
     if time >= MAX_TIME:
         raise McapError(
-            f"{path}: a {kind} time of {time} ns is past the year 2262, where int64 nanoseconds end. "
-            "The writer probably stored a negative or unset time; rewrite the file with true times."
+            f"a {kind} time of {time} ns is past the year 2262, where int64 nanoseconds end. "
+            "The writer probably stored a negative or unset time; rewrite the file with true times.",
+            path=path,
         )
     return time
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from daft_mcap.errors import McapError, Warner
+from daft_mcap.errors import McapError, Warner, reason_of
 from daft_mcap.limits import Limits
 from daft_mcap.storage import StorageOptions
 
@@ -25,6 +25,7 @@ class Settings:
         if self.skip_errors:
             self.warner.warn(path, cause, f"{str(error).removeprefix(path + ': ')} {outcome}.")
         elif isinstance(error, DamageError):
-            raise McapError(f'{error} Copy the file again, or pass on_error="skip" to read the rest.') from None
+            way_out = 'Copy the file again, or pass on_error="skip" to read the rest.'
+            raise McapError(f"{reason_of(error)} {way_out}", path=error.path) from None
         else:
             raise error

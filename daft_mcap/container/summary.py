@@ -48,7 +48,7 @@ def read_index(file: File, settings: Settings) -> FileIndex:
                 rebuild_index(file, settings, closed), digest=digest
             )
         except Malformed as error:
-            damage = DamageError(f"{file.path}: the summary at offset {start} is damaged: {error}.")
+            damage = DamageError(f"the summary at offset {start} is damaged: {error}.", path=file.path)
             settings.skip_or_raise(file.path, "summary", damage, "The index is rebuilt from the data")
     index = rebuild_index(file, settings, closed)
     return replace(index, digest=_digest(file, file.read(0, _DIGEST_EDGE), tail[-_DIGEST_EDGE:]))

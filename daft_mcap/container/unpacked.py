@@ -64,16 +64,17 @@ class UnpackedFile(File):
                     target.write(piece)
                     if target.tell() > at_most:
                         raise McapError(
-                            f"{self.path}: it unpacks to over 100 times its size and over max_chunk_bytes. "
-                            "If the file is sound, unpack it with `zstd -d` first."
+                            "it unpacks to over 100 times its size and over max_chunk_bytes. "
+                            "If the file is sound, unpack it with `zstd -d` first.",
+                            path=self.path,
                         )
                 target.flush()
                 return mmap.mmap(target.fileno(), 0, access=mmap.ACCESS_READ) if target.tell() else b""
         except zstandard.ZstdError as error:
-            raise McapError(f"{self.path}: it does not decompress as zstd ({error}). Copy the file again.") from None
+            raise McapError(f"it does not decompress as zstd ({error}). Copy the file again.", path=self.path) from None
         except OSError as error:
             if isinstance(error, McapError):
                 raise
             raise McapError(
-                f"{self.path}: cannot unpack in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to another."
+                f"cannot unpack in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to another.", path=self.path
             ) from error

@@ -49,7 +49,7 @@ def read_manifest(file: str | os.PathLike[str], io_config: IOConfig | None = Non
 def load_manifest(file: File) -> pa.Table:
     sheet = parse_sheet(file.path, bytes(file.read(0, file.size)))
     if not sheet.places:
-        raise McapError(f"{file.path}: the manifest has no episodes. Add a row with a path for each.")
+        raise McapError("the manifest has no episodes. Add a row with a path for each.", path=file.path)
     rows = range(len(sheet.places))
     paths = [_resolved(sheet, row, value, file) for row, value in enumerate(sheet.values("path"))]
     columns = {"path": pa.array(paths, pa.large_string())}

@@ -48,7 +48,7 @@ class Sheet:
         return f"{self.unit} {self.places[row]}"
 
     def error(self, row: int, message: str) -> McapError:
-        return McapError(f"{self.path}: {self.place(row)}: {message}")
+        return McapError(f"{self.place(row)}: {message}", path=self.path)
 
     def values(self, name: str) -> list[Any]:
         column = self.columns[name]
@@ -79,14 +79,14 @@ def _as_array(values: list[Any]) -> pa.Array | None:
 def parse_sheet(path: str, data: bytes) -> Sheet:
     for magic, kind in _NOT_MANIFESTS.items():
         if data.startswith(magic):
-            raise McapError(f"{path}: a manifest is JSONL, CSV or Parquet, and this is {kind}")
+            raise McapError(f"a manifest is JSONL, CSV or Parquet, and this is {kind}", path=path)
     if data.startswith(b"PAR1"):
         return _parquet(path, data)
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise McapError(f"{path}: line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
+        raise McapError(f"line {line}: the text is not UTF-8. Save the file as UTF-8.", path=path) from None
     text = io.StringIO(text, newline=None).read()
     is_json = path.lower().endswith((".jsonl", ".ndjson", ".json")) or re.match(r"[\s\[]*\{", text)
     return _json(path, text) if is_json else _csv(path, text)
@@ -108,11 +108,13 @@ def _parquet(path: str, data: bytes) -> Sheet:
     try:
         table = pq.ParquetFile(pa.BufferReader(data)).read()
     except (pa.ArrowException, OSError) as error:
-        raise McapError(f"{path}: the Parquet file cannot be read: {error} Write it again.") from error
+        raise McapError(f"the Parquet file cannot be read: {error} Write it again.", path=path) from error
     columns = dict(zip(_names(path, table.column_names), table.columns, strict=True))
     columns.pop("__index_level_0__", None)
     if "path" not in columns:
-        raise McapError(f"{path}: there is no column named path, only {list(columns)}. Rename the recordings' column.")
+        raise McapError(
+            f"there is no column named path, only {list(columns)}. Rename the recordings' column.", path=path
+        )
     filled = pa.array([False] * len(table), pa.bool_())
     for column in columns.values():
         filled = pc.or_(filled, column.is_valid())
@@ -134,9 +136,9 @@ def _json(path: str, text: str) -> Sheet:
             value, end = decoder.raw_decode(text, start)
         except (json.JSONDecodeError, RecursionError) as error:
             cause = getattr(error, "msg", "nested too deeply").removesuffix(" at").removesuffix(" starting")
-            raise McapError(f"{path}: line {line}: this is not JSON ({cause}). {expected}") from None
+            raise McapError(f"line {line}: this is not JSON ({cause}). {expected}", path=path) from None
         if not isinstance(value, _Pairs):
-            raise McapError(f"{path}: line {line}: this is not an object. {expected}")
+            raise McapError(f"line {line}: this is not an object. {expected}", path=path)
         row = dict(zip(_names(f"{path}: line {line}", value.keys_as_written), value.values(), strict=True))
         if any(item not in (None, "") for item in row.values()):
             rows.append(row)
@@ -162,7 +164,7 @@ def _records(path: str, text: str, delimiter: str, after_line: int = 0) -> Itera
             yield line, [cell.strip(" \t\n\xa0\ufeff\x1a") for cell in cells]
             line = after_line + reader.line_num + 1
     except csv.Error as error:
-        raise McapError(f"{path}: line {line}: this is not CSV ({error}). Check the row's quotes.") from None
+        raise McapError(f"line {line}: this is not CSV ({error}). Check the row's quotes.", path=path) from None
 
 
 def _header(path: str, text: str) -> tuple[int, str, list[str]]:
@@ -173,7 +175,7 @@ def _header(path: str, text: str) -> tuple[int, str, list[str]]:
             cells, delimiter = max(found, key=lambda split: len(split[0]))
             return line, delimiter, cells
     first = _without_urls(text.strip().partition("\n")[0])[:80]
-    raise McapError(f"{path}: no header names a column path; the file begins {first!r}. Add one, such as path,task.")
+    raise McapError(f"no header names a column path; the file begins {first!r}. Add one, such as path,task.", path=path)
 
 
 def _without_urls(text: str) -> str:
@@ -189,15 +191,16 @@ def _csv(path: str, text: str) -> Sheet:
     # A quote that is never closed swallows this last line too, and so shows itself.
     *records, (last_line, last) = _records(path, text + "\nend", delimiter, header_line)
     if last != ["end"]:
-        raise McapError(f"{path}: line {last_line}: a quote is never closed. Close it, or double it inside quotes.")
+        raise McapError(f"line {last_line}: a quote is never closed. Close it, or double it inside quotes.", path=path)
     for line, cells in records:
         is_comment = bool(cells) and cells[0].startswith(("# ", "##"))
         if not any(cells) or is_comment or [_name(cell) for cell in cells] == names:
             continue
         if extra := next((cell for cell in cells[len(names) :] if cell), None):
             raise McapError(
-                f"{path}: line {line}: {_without_urls(extra)!r} is past the header's {len(names)} columns. "
-                f"Put quotes around a value that holds {delimiter!r}."
+                f"line {line}: {_without_urls(extra)!r} is past the header's {len(names)} columns. "
+                f"Put quotes around a value that holds {delimiter!r}.",
+                path=path,
             )
         rows.append(cells + [""] * (len(names) - len(cells)))
         lines.append(line)
@@ -208,7 +211,7 @@ def _csv(path: str, text: str) -> Sheet:
             columns[name] = values if name in _UNTYPED else _typed(values, decimal_comma=delimiter != ",")
         elif index and (row := next((row for row, value in enumerate(values) if value), None)) is not None:
             # A first column without a name is the index that pandas and R write.
-            raise McapError(f"{path}: line {lines[row]}: {values[row]!r} is in a column with no name. Give it one.")
+            raise McapError(f"line {lines[row]}: {values[row]!r} is in a column with no name. Give it one.", path=path)
     return Sheet(path, columns, lines)
 
 

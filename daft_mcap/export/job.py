@@ -37,8 +37,8 @@ def read_job(folder: Folder) -> Job | None:
         record = json.loads(data)
         if record["format"] > FORMAT:
             raise McapError(
-                f"{folder.path}: the folder has format {record['format']}, and this release reads up to {FORMAT}. "
-                "Upgrade daft-mcap."
+                f"the folder has format {record['format']}, and this release reads up to {FORMAT}. Upgrade daft-mcap.",
+                path=folder.path,
             )
         return Job(record["writer"], record["options"], record["found"])
     except (ValueError, KeyError, TypeError) as error:
@@ -53,12 +53,13 @@ def refuse_changes(folder: Folder, earlier: Job, job: Job) -> None:
     """Raises `OptionsChangedError`, naming each option, unless `job` continues `earlier`."""
     if earlier.writer != job.writer:
         raise OptionsChangedError(
-            f"{folder.path}: the folder was made by {earlier.writer}, not {job.writer}. Choose another folder."
+            f"the folder was made by {earlier.writer}, not {job.writer}. Choose another folder.", path=folder.path
         )
     if changes := changed_options(earlier, job):
         raise OptionsChangedError(
-            f"{folder.path}: the folder holds work done with other options: {'; '.join(changes)}. "
-            "Go back to those, or choose another folder."
+            f"the folder holds work done with other options: {'; '.join(changes)}. "
+            "Go back to those, or choose another folder.",
+            path=folder.path,
         )
 
 

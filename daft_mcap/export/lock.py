@@ -33,7 +33,9 @@ def exclusive(folder: Folder) -> AbstractContextManager[Callable[[], None]]:
 
 
 def _busy(folder: Folder) -> FolderBusyError:
-    return FolderBusyError(f"{folder.path}: another job is writing here. Wait for it to end, or choose another folder.")
+    return FolderBusyError(
+        "another job is writing here. Wait for it to end, or choose another folder.", path=folder.path
+    )
 
 
 @contextmanager
@@ -44,7 +46,7 @@ def _locked(folder: Folder) -> Iterator[Callable[[], None]]:
     except Timeout:
         raise _busy(folder) from None
     except OSError as error:
-        raise McapError(f"{folder.path}: cannot write here: {error.strerror}. Choose another folder.") from error
+        raise McapError(f"cannot write here: {error.strerror}. Choose another folder.", path=folder.path) from error
     try:
         folder.sweep(deep=False)
         folder.sweep(STATE, deep=True)

@@ -206,7 +206,7 @@ class _Stager:
         if not len(facts):
             return pa.array([], _ENTRY_TYPE)
         if not self.folder.remote and self.folder.get(RECORD) is None:
-            raise McapError(f"{self.folder.path}: a worker cannot see this folder. Use a bucket or a shared disk.")
+            raise McapError("a worker cannot see this folder. Use a bucket or a shared disk.", path=self.folder.path)
         columns = dict(zip(self.layout.columns, series, strict=True))
         row_ids = columns["row_id"].to_pylist()
         keep, retry, path, note = facts.to_arrow().flatten()

@@ -30,7 +30,7 @@ def parse_table(data: Buffer, path: str) -> pa.Table:
     try:
         return pa.ipc.open_stream(pa.py_buffer(data), options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
     except (pa.ArrowInvalid, OSError) as error:
-        raise McapError(f"{path}: the file is damaged. Delete it, and a rerun makes its rows again.") from error
+        raise McapError("the file is damaged. Delete it, and a rerun makes its rows again.", path=path) from error
 
 
 def read_table(folder: Folder, name: str) -> pa.Table | None:

@@ -133,7 +133,9 @@ def open_dataset(root: str | os.PathLike[str], options: StorageOptions, limits: 
     readers: list[Callable[[Files], Any]] = [_read_tasks, _v3_episodes if info.major == 3 else _v2_episodes]
     tasks, episodes = overlapped(lambda read: read(files), readers, folder.remote)
     if not episodes:
-        raise McapError(f"{folder.path}: meta/ lists no episodes. Fetch the dataset again, or finalise its recording.")
+        raise McapError(
+            "meta/ lists no episodes. Fetch the dataset again, or finalise its recording.", path=folder.path
+        )
     return Dataset(files, tasks, episodes)
 
 
@@ -149,8 +151,8 @@ def _open_root(root: str | os.PathLike[str], options: StorageOptions) -> tuple[F
     if data is not None:
         return folder, parse_info(f"{folder.path}/{INFO}", data)
     if folder.get(RECORD) is not None:
-        raise McapError(f"{folder.path}: the job that writes this folder has not finished. Run it again to resume.")
-    raise MissingFileError(f"{folder.path}: there is no {INFO}.{hint} Pass the folder that holds meta/ and data/.")
+        raise McapError("the job that writes this folder has not finished. Run it again to resume.", path=folder.path)
+    raise MissingFileError(f"there is no {INFO}.{hint} Pass the folder that holds meta/ and data/.", path=folder.path)
 
 
 @contextmanager

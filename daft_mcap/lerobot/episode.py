@@ -137,7 +137,7 @@ class Conversion:
 
     def _unfit(self, episode: Episode, cause: str) -> EpisodeError:
         part = "" if episode.start_time is None else f" in the episode that starts at {episode.start_time}"
-        return EpisodeError(f"{episode.recording.path}: {cause}{part}. Change the fields, or leave the episode out.")
+        return EpisodeError(f"{cause}{part}. Change the fields, or leave the episode out.", path=episode.recording.path)
 
 
 class _Camera:
@@ -169,8 +169,9 @@ class _Camera:
                 assert header is not None
                 if (placement := framing.place(header.size)).frame != self._size:
                     raise EpisodeError(
-                        f"{shots.track.source.path}: {self._bound.topic} is {header.size[0]}×{header.size[1]} at log "
-                        f"time {time}, unlike in the first recording. Give its field resize={self._size}."
+                        f"{self._bound.topic} is {header.size[0]}×{header.size[1]} at log "
+                        f"time {time}, unlike in the first recording. Give its field resize={self._size}.",
+                        path=shots.track.source.path,
                     )
                 self._last, self._last_time = self._feeder.convert(picture, placement), time
             self._ticks += 1
@@ -191,7 +192,7 @@ class _Camera:
 
     def finish(self, episode: Episode, name: str) -> None:
         if self._last is None:
-            raise EpisodeError(f"{episode.recording.path}: no picture of {self._bound.topic} decodes. Leave it out.")
+            raise EpisodeError(f"no picture of {self._bound.topic} decodes. Leave it out.", path=episode.recording.path)
         with self._encoding():
             self._file.mux(self._stream.encode())
             self._file.close()
@@ -204,7 +205,8 @@ class _Camera:
             yield
         except av.FFmpegError as error:
             raise McapError(
-                f"{self._path}: {self._bound.topic} cannot be encoded as {self._conversion.encoding.codec} at "
+                f"{self._bound.topic} cannot be encoded as {self._conversion.encoding.codec} at "
                 f"{self._size[0]}×{self._size[1]} ({error.strerror}). Check the free space there, or choose another "
-                "codec or size."
+                "codec or size.",
+                path=self._path,
             ) from error

@@ -67,8 +67,9 @@ def column_of(key: str, bound: Bound, path: str) -> Column:
         return Column(_custom_dtype(key, bound.field.dtype), (1,))
     if bound.shape is None or not all(bound.shape):
         raise McapError(
-            f"{path}: {', '.join(sorted(bound.topics))} gives {key} no value of a fixed size, which LeRobot needs. "
-            'Select a slice, such as "position[0:6]", or leave the field out.'
+            f"{', '.join(sorted(bound.topics))} gives {key} no value of a fixed size, which LeRobot needs. "
+            'Select a slice, such as "position[0:6]", or leave the field out.',
+            path=path,
         )
     if not isinstance(bound.field, VideoField):
         axes = () if bound.axes == (1,) else bound.axes

@@ -41,16 +41,18 @@ def needed_by(episode: int, camera: str) -> Iterator[None]:
 
 def undecodable(path: str, episode: int, camera: str) -> McapError:
     return McapError(
-        f"{path}: a picture of the camera {camera} in episode {episode} is damaged and cannot be decoded. "
-        "Fetch the file again, or leave the episode out with episodes=."
+        f"a picture of the camera {camera} in episode {episode} is damaged and cannot be decoded. "
+        "Fetch the file again, or leave the episode out with episodes=.",
+        path=path,
     )
 
 
 def shard_of(files: Files, episodes: Mapping[int, Episode], episode: int, camera: str) -> tuple[Mp4Video, Footage]:
     if episode not in episodes or camera not in episodes[episode].footage:
         raise McapError(
-            f"{files.folder.path}: episode {episode} has rows, but meta/ does not say where its video of the camera "
-            f"{camera} is. Leave the episode out with episodes=."
+            f"episode {episode} has rows, but meta/ does not say where its video of the camera "
+            f"{camera} is. Leave the episode out with episodes=.",
+            path=files.folder.path,
         )
     footage = episodes[episode].footage[camera]
     return Mp4Video(files.folder.file(footage.name), camera, _Silent(files.warner.call), files.limits), footage
@@ -68,9 +70,10 @@ def find_samples(video: Mp4Video, footage: Footage, episode: int, timestamps: np
     if wrong.any():
         last_s = min(footage.end_s - 2 * half_s, index.shown_times.max(initial=0) / SECOND) - footage.start_s
         raise McapError(
-            f"{video.path}: episode {episode} has no frame of the camera {video.topic} at its timestamp "
+            f"episode {episode} has no frame of the camera {video.topic} at its timestamp "
             f"{timestamps[wrong][0]:.4f} s; its last is at {last_s:.4f} s. Fetch the dataset again, or leave the "
-            "episode out with episodes=."
+            "episode out with episodes=.",
+            path=video.path,
         )
     return index.shown[places]
 
@@ -119,7 +122,7 @@ def decode_stored(data: bytes, limits: Limits, root: str, episode: int, camera: 
             what = f"{root}: the number of pixels in a picture of the camera {camera}"
             enforce(limits, "max_picture_pixels", image.width * image.height, what)
             if image.mode[0] in "IF":
-                raise McapError(f"{root}: {camera} holds depth, and images are 8-bit. Leave that camera out.")
+                raise McapError(f"{camera} holds depth, and images are 8-bit. Leave that camera out.", path=root)
             return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise undecodable(root, episode, camera) from error

@@ -56,12 +56,12 @@ class Info:
         try:
             name = _PLACEHOLDER.sub(lambda found: format(values[found[1]], found[2] or ""), template)
         except (KeyError, ValueError) as error:
-            raise McapError(f"{self.path}: the path {template!r} has a wrong placeholder. Correct it.") from error
+            raise McapError(f"the path {template!r} has a wrong placeholder. Correct it.", path=self.path) from error
         return self.confined(name)
 
     def confined(self, name: str) -> str:
         if re.search(r"^[/\\]|^[a-zA-Z]:|(^|[/\\])\.\.([/\\]|$)", name):
-            raise McapError(f"{self.path}: the path {name!r} leads outside the dataset. Correct it.")
+            raise McapError(f"the path {name!r} leads outside the dataset. Correct it.", path=self.path)
         return name
 
 
@@ -71,11 +71,14 @@ def parse_info(path: str, data: bytes) -> Info:
         version = str(info["codebase_version"])
         if not (known := re.fullmatch(r"v?([23])(\.\d+)*", version.strip())):
             raise McapError(
-                f"{path}: the dataset is LeRobot {version}, and this release reads v2 and v3. "
-                "Convert it with LeRobot's own script, or upgrade daft-mcap."
+                f"the dataset is LeRobot {version}, and this release reads v2 and v3. "
+                "Convert it with LeRobot's own script, or upgrade daft-mcap.",
+                path=path,
             )
         if info.get("storage_format") not in (None, "lerobot"):
-            raise McapError(f"{path}: the dataset is stored as {info['storage_format']}. Use its Parquet and MP4 form.")
+            raise McapError(
+                f"the dataset is stored as {info['storage_format']}. Use its Parquet and MP4 form.", path=path
+            )
         major, fps = int(known[1]), float(info["fps"])
         if not 0 < fps < math.inf:
             raise ValueError(f"fps is {fps}")
@@ -91,7 +94,7 @@ def parse_info(path: str, data: bytes) -> Info:
         )
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise McapError(f"{path}: this is not a LeRobot dataset's info ({cause}). Correct the file.") from error
+        raise McapError(f"this is not a LeRobot dataset's info ({cause}). Correct the file.", path=path) from error
 
 
 def _feature(entry: dict[str, Any]) -> Feature:

@@ -33,8 +33,9 @@ def claimed(folder: Folder) -> Iterator[tuple[Job | None, Callable[[], None]]]:
         foreign = (name for name, _ in folder.list() if not name.startswith((".", f"{STATE}/")))
         if name := next(foreign, None):
             raise McapError(
-                f"{folder.path}: the folder already holds files, such as {name}, and nothing is overwritten. "
-                "Choose a new folder, or delete this one."
+                f"the folder already holds files, such as {name}, and nothing is overwritten. "
+                "Choose a new folder, or delete this one.",
+                path=folder.path,
             )
     with exclusive(folder) as check_held:
         folder.sweep(deep=True)

@@ -60,8 +60,9 @@ def image_stream(files: Files, index: int, camera: str, column: pa.ChunkedArray)
                 continue
             if (decoder := still_decoder(memoryview(data))) is None:
                 raise McapError(
-                    f"{files.folder.path}: a picture of the camera {camera} in episode {index} is not PNG, JPEG or "
-                    "WebP. Leave that camera out with cameras=."
+                    f"a picture of the camera {camera} in episode {index} is not PNG, JPEG or "
+                    "WebP. Leave that camera out with cameras=.",
+                    path=files.folder.path,
                 )
             yield row, CompressedImage(frame_id=camera, data=data, format=decoder.removeprefix("m"))
 

@@ -45,11 +45,12 @@ class ParquetFile:
         self.file, tail = file, file.tail(_TAIL_BYTES)
         self._tail = file.size - len(tail), tail
         if tail[:23] == b"version https://git-lfs":
-            raise McapError(f"{file.path}: this is a Git LFS pointer, not the data. Run `git lfs pull`.")
+            raise McapError("this is a Git LFS pointer, not the data. Run `git lfs pull`.", path=file.path)
         if tail[-4:] != b"PAR1":
             raise McapError(
-                f"{file.path}: the Parquet file has no footer: it is cut short, or its recorder died before it "
-                "finalised the dataset. Fetch it again, or leave its episodes out with episodes=."
+                "the Parquet file has no footer: it is cut short, or its recorder died before it "
+                "finalised the dataset. Fetch it again, or leave its episodes out with episodes=.",
+                path=file.path,
             )
         with self._named():
             opened = pq.ParquetFile(_Stream(file, [self._tail]), pre_buffer=False)
@@ -98,4 +99,4 @@ class ParquetFile:
         except McapError:
             raise
         except (pa.ArrowException, OSError) as error:
-            raise McapError(f"{self.file.path}: the Parquet file is damaged ({error}). Fetch it again.") from error
+            raise McapError(f"the Parquet file is damaged ({error}). Fetch it again.", path=self.file.path) from error

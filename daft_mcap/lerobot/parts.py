@@ -63,7 +63,7 @@ def find_parts(dataset: Dataset, chosen: Sequence[int], unlisted: bool) -> list[
 def _groups(dataset: Dataset, name: str, chosen: Sequence[int], unlisted: bool) -> list[Part]:
     file, parts = dataset.files.parquet(name), []
     if "episode_index" not in file.schema.names:
-        raise McapError(f"{file.file.path}: there is no column episode_index, so this is not a LeRobot data file.")
+        raise McapError("there is no column episode_index, so this is not a LeRobot data file.", path=file.file.path)
     for group, (least, most) in enumerate(file.bounds("episode_index")):
         inside = chosen[bisect_left(chosen, least) : bisect_right(chosen, most)]
         if inside or (unlisted and (least not in dataset.episodes or most not in dataset.episodes)):

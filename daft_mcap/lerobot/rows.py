@@ -53,7 +53,9 @@ class Rows:
             if field.name not in cameras and not field.name.startswith("__index_level_")
         }
         if lacking := {"episode_index", "timestamp"} - set(types):
-            raise McapError(f"{file.file.path}: there is no column {min(lacking)}, so this is not a LeRobot data file.")
+            raise McapError(
+                f"there is no column {min(lacking)}, so this is not a LeRobot data file.", path=file.file.path
+            )
         if pa.types.is_large_list(types["timestamp"]):
             types["timestamp"] = types["timestamp"].value_type
         return cls(files, {**types, "task": types.get("task", pa.large_string())}, dataset.tasks)
@@ -77,7 +79,7 @@ class Rows:
                 self.files.warner.warn(file.file.path, name, f"there is no column {name}, so it is null.")
                 found[name] = pa.nulls(table.num_rows, self.types[name])
             else:
-                raise McapError(f"{file.file.path}: there is no column {name}. Fetch the dataset again.")
+                raise McapError(f"there is no column {name}. Fetch the dataset again.", path=file.file.path)
         return pa.table(found)
 
     def _conform(self, path: str, name: str, values: pa.Array) -> pa.Array:
@@ -89,8 +91,9 @@ class Rows:
             return values.cast(kind)
         except pa.ArrowException as error:
             raise McapError(
-                f"{path}: the column {name} holds {values.type}, and not {kind} as in the dataset's first file. "
-                "Read its episodes in a call of their own."
+                f"the column {name} holds {values.type}, and not {kind} as in the dataset's first file. "
+                "Read its episodes in a call of their own.",
+                path=path,
             ) from error
 
     def _texts(self, indices: pa.Array) -> pa.Array:

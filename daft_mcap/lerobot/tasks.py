@@ -36,9 +36,10 @@ def episode_tasks(catalog: Catalog, task: str | CustomField | None, task_key: st
         if (text := text or _text(stored[episode.recording].get(task_key))) is None:
             keys = ", ".join(sorted(stored[episode.recording]))
             raise McapError(
-                f"{episode.recording.path}: LeRobot needs the text of its task, and neither a manifest nor its "
+                f"LeRobot needs the text of its task, and neither a manifest nor its "
                 f"metadata has a {task_key!r}{f' (the metadata has {keys})' if keys else ''}. Give the text, a topic, "
-                "or another key: task= and task_key=, or --task, --task-topic and --task-key."
+                "or another key: task= and task_key=, or --task, --task-topic and --task-key.",
+                path=episode.recording.path,
             )
         tasks.append(text)
     return tasks

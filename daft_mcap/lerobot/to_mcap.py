@@ -190,8 +190,9 @@ class _Recorder:
         seconds, fps = timestamps.astype(np.float64), self.rows.files.info.fps
         if not ((seconds >= 0) & (seconds < 9e9)).all():
             raise McapError(
-                f"{self.rows.files.folder.path}: episode {index} has a timestamp that is negative, missing or not in "
-                "seconds. Leave the episode out with episodes=."
+                f"episode {index} has a timestamp that is negative, missing or not in "
+                "seconds. Leave the episode out with episodes=.",
+                path=self.rows.files.folder.path,
             )
         ticks = np.round(seconds * fps)
         on_tick = np.abs(ticks / fps - seconds) <= np.minimum(1e-6 + seconds * 2e-7, 0.01 / fps)

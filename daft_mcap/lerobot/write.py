@@ -115,7 +115,7 @@ def write_lerobot(
     # The command has opened the recordings already, to propose the fields.
     catalog = paths if isinstance(paths, Catalog) else open_catalog(paths, options)
     if not catalog.episodes:
-        raise McapError(f"{folder.path}: there is no episode to write. Check the input with `daft-mcap info`.")
+        raise McapError("there is no episode to write. Check the input with `daft-mcap info`.", path=folder.path)
 
     rate = exact("fps", usual_fps(catalog, fields) if fps is None else fps).limit_denominator(10_000)
     read = {**features, TASK: task} if isinstance(task, CustomField) else features
@@ -215,7 +215,8 @@ def _finished(folder: Folder, inputs: str) -> list[dict[str, Any]]:
     summary = json.loads(folder.get(_SUMMARY) or "{}")
     if summary.get("inputs") != inputs:
         raise McapError(
-            f"{folder.path}: the folder holds a finished dataset of other episodes, tasks or robot_type, and nothing "
-            "is overwritten. Choose a new folder, or delete this one."
+            "the folder holds a finished dataset of other episodes, tasks or robot_type, and nothing "
+            "is overwritten. Choose a new folder, or delete this one.",
+            path=folder.path,
         )
     return list(summary["episodes"])

@@ -46,7 +46,7 @@ class Clock:
     def require(self, times: np.ndarray, log_times: np.ndarray, recording: Recording, topic: str) -> None:
         """Raises where no message of a sample counts, since the result would be empty."""
         if len(times) and not self.counts(times, log_times).any():
-            error = McapError(f"{recording.path}: {self._complaint(topic, int(times[0]), int(log_times[0]))}")
+            error = McapError(f"{self._complaint(topic, int(times[0]), int(log_times[0]))}", path=recording.path)
             recording.settings.skip_or_raise(
                 recording.path, f"{self.name} clock of {topic}", error, "Such messages are left out"
             )

@@ -132,8 +132,9 @@ class _Numbers(Vector):
             cast = values.astype(self.dtype, copy=False)
         if cast.dtype.kind != "f" and cast is not values and (wrong := (cast != values) & real[:, None]).any():
             raise McapError(
-                f"{request.episode.recording.path}: {self._text!r} on {self._stream.topic} holds {values[wrong][0]}, "
-                f'which {self.dtype} cannot. Pass a wider dtype, such as "float64".'
+                f"{self._text!r} on {self._stream.topic} holds {values[wrong][0]}, "
+                f'which {self.dtype} cannot. Pass a wider dtype, such as "float64".',
+                path=request.episode.recording.path,
             )
         return cast
 

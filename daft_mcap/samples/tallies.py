@@ -46,8 +46,9 @@ class Tally:
 
 def uneven(name: str, path: str, width: int, elsewhere: str) -> McapError:
     return McapError(
-        f"{path}: the field {name!r} has {width} values in some entries and {elsewhere}, so it has no figures by "
-        'dimension. Select a slice, such as "position[0:6]", or leave the field out.'
+        f"the field {name!r} has {width} values in some entries and {elsewhere}, so it has no figures by "
+        'dimension. Select a slice, such as "position[0:6]", or leave the field out.',
+        path=path,
     )
 
 

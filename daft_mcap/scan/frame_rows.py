@@ -53,8 +53,9 @@ class FrameRows(MessageRows):
         sizes = [0 if cut is None else 3 * cut.size[0] * cut.size[1] for cut in cuts]
         if max(sizes, default=0) > self.max_row_bytes:
             raise McapError(
-                f"{recording.path}: a frame would take {format_bytes(max(sizes))}, over max_row_bytes "
-                f"({format_bytes(self.max_row_bytes)}). Pass resize=, or raise the limit."
+                f"a frame would take {format_bytes(max(sizes))}, over max_row_bytes "
+                f"({format_bytes(self.max_row_bytes)}). Pass resize=, or raise the limit.",
+                path=recording.path,
             )
         batches = batch_rows(sizes)
         cuts = share_decoding(cuts, batches)

@@ -94,9 +94,10 @@ class MessageRows(PerMessage):
         recording = episode.recording
         if "data" in columns and (largest := int(messages.length.max(initial=0))) > self.max_row_bytes:
             raise McapError(
-                f"{recording.path}: the message at log time {messages.log_time[messages.length.argmax()]} takes "
+                f"the message at log time {messages.log_time[messages.length.argmax()]} takes "
                 f"{format_bytes(largest)}, over max_row_bytes ({format_bytes(self.max_row_bytes)}). "
-                "Leave its topic out, or raise the limit."
+                "Leave its topic out, or raise the limit.",
+                path=recording.path,
             )
         arrays = {
             name: message_column(name, messages, recording)

@@ -68,9 +68,10 @@ class Targets:
             needed = np.prod([stops[longest] - firsts[longest], *frame_shape(size, dtype)]) * np.dtype(dtype).itemsize
             if needed > max_row_bytes:
                 raise McapError(
-                    f"{reader.recording.path}: the clip at log time {starts[rows[longest]]} would take "
+                    f"the clip at log time {starts[rows[longest]]} would take "
                     f"{format_bytes(needed)}, over max_row_bytes ({format_bytes(max_row_bytes)}). "
-                    "Pass resize=, a lower fps or a shorter span, or raise the limit."
+                    "Pass resize=, a lower fps or a shorter span, or raise the limit.",
+                    path=reader.recording.path,
                 )
             cuts = [Cut(track, kept[first:stop], size) for first, stop in zip(firsts, stops, strict=True)]
             return render_clips(cuts, plan.framing, dtype)[1]
@@ -132,7 +133,7 @@ class Targets:
             return known
         locations = locate(path, self.settings)
         if len(locations) > 1:
-            raise McapError(f"{locations[0].path}: a row's path names this and other recordings. It must name one.")
+            raise McapError("a row's path names this and other recordings. It must name one.", path=locations[0].path)
         [recording] = open_all(locations, self.settings)
         if recording is not None and not recording.channel_ids([self.topic]):
             with_hint = f"there is no topic {self.topic!r}."

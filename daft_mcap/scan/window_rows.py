@@ -40,7 +40,7 @@ def owned_windows(spec: WindowSpec, piece: Piece, reader: Reader) -> tuple[Grid,
     episode, recording = piece.episode, reader.recording
     grid = Grid.of(spec, episode.first_message_ns(reader) if spec.anchor == "start" else 0)
     if episode.end_ns + grid.length > FOREVER:
-        raise McapError(f"{recording.path}: a window at log time {episode.end_ns - 1} would end past the year 2262.")
+        raise McapError(f"a window at log time {episode.end_ns - 1} would end past the year 2262.", path=recording.path)
     if spec.drop_partial:
         earliest, stop = episode.start_ns, episode.end_ns - grid.length + 1
     else:
@@ -145,9 +145,11 @@ class WindowRows(RowSource):
         for row in np.flatnonzero(sizes > self._max_row_bytes)[:1]:
             smaller = "Pass resize=, a lower fps, " if self._decoded else "Pass "
             raise McapError(
-                f"{recording.path}: the window at {max(starts[row] - recording.start_ns, 0) / SECOND:.6g} s "
+                f"the window at {max(starts[row] - recording.start_ns, 0) / SECOND:.6g} s "
                 f"(window_start {starts[row]}) would take {format_bytes(sizes[row])}, over max_row_bytes "
-                f"({format_bytes(self._max_row_bytes)}). {smaller}fewer topics or a shorter window, or raise the limit."
+                f"({format_bytes(self._max_row_bytes)}). {smaller}fewer topics or a shorter window, "
+                "or raise the limit.",
+                path=recording.path,
             )
 
     def _ids(self, episode: Episode, starts: list[int], length: int) -> pa.Array:

@@ -161,7 +161,9 @@ class Bucket(Store):
                 text = str(error)
                 fault = _fault(error)
             if "Range request not supported" in text or "Received non-partial response" in text:
-                raise _NoRangeError(f"{self.path(key)}: the store ignores Range. Read the file by its http(s):// URL.")
+                raise _NoRangeError(
+                    "the store ignores Range. Read the file by its http(s):// URL.", path=self.path(key)
+                )
             elsewhere = re.search("redirect without LOCATION|AuthorizationHeaderMalformed", text)
             if elsewhere and not redirected and self._find_region():
                 return attempt(redirected=True)

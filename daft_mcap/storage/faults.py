@@ -62,17 +62,19 @@ def _pause(seconds: float) -> bool:
 
 def _explained(path: str, fault: Fault, tries: int) -> McapError:
     if fault.status in (404, 410):
-        return MissingFileError(f"{path}: not found ({fault.cause}). Check the URL.")
+        return MissingFileError(f"not found ({fault.cause}). Check the URL.", path=path)
     if fault.status in (401, 403):
         return UnavailableError(
-            f"{path}: access was refused ({fault.cause}). Check the credentials in io_config or the environment; "
-            "a signed URL needs its signature, and may have expired."
+            f"access was refused ({fault.cause}). Check the credentials in io_config or the environment; "
+            "a signed URL needs its signature, and may have expired.",
+            path=path,
         )
     if fault.status == 416:
         return FileChangedError.of(path)
     if fault.passing:
         return UnavailableError(
-            f"{path}: gave up after {tries} {'try' if tries == 1 else 'tries'} ({fault.cause}). "
-            "Check the address and the network, or raise num_tries in io_config."
+            f"gave up after {tries} {'try' if tries == 1 else 'tries'} ({fault.cause}). "
+            "Check the address and the network, or raise num_tries in io_config.",
+            path=path,
         )
-    return UnavailableError(f"{path}: the request failed ({fault.cause}). Check the URL and io_config.")
+    return UnavailableError(f"the request failed ({fault.cause}). Check the URL and io_config.", path=path)

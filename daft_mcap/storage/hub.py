@@ -43,7 +43,7 @@ class HubDataset(Store):
         try:
             url = hf_hub_url(self.repository, key, repo_type="dataset", revision=self._ref, endpoint=_endpoint())
         except ValueError as error:
-            raise LocationError(f"{self.path(key)}: {error}") from None
+            raise LocationError(f"{error}", path=self.path(key)) from None
         headers = build_hf_headers(token=self._token, library_name="daft-mcap")
         return web.fetch(web.Resource(self.path(key), url, headers, self.patience), span, known)
 
@@ -69,7 +69,7 @@ class HubDataset(Store):
             status, code = error.response.status_code, error.response.headers.get("X-Error-Code", "")
             raise Fault(f"HTTP {status} {code}".strip(), status) from None
         except errors.HFValidationError as error:
-            raise LocationError(f"{self.path(folder)}: {error}") from None
+            raise LocationError(f"{error}", path=self.path(folder)) from None
         except errors.OfflineModeIsEnabled:
             raise Fault("HF_HUB_OFFLINE is set", final=True) from None
         except Exception as error:  # The Hub's client changes its HTTP library, and so these types, between releases.

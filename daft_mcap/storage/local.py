@@ -23,9 +23,9 @@ def _named(path: str, doing: str) -> Iterator[None]:
     except McapError:
         raise
     except FileNotFoundError as error:
-        raise MissingFileError(f"{path}: no such file or folder. Check the path.") from error
+        raise MissingFileError("no such file or folder. Check the path.", path=path) from error
     except OSError as error:
-        raise McapError(f"{path}: cannot {doing}: {error.strerror}. Fix that and run again.") from error
+        raise McapError(f"cannot {doing}: {error.strerror}. Fix that and run again.", path=path) from error
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:

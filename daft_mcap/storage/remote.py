@@ -42,7 +42,7 @@ class Store(ABC):
 
     def list(self, folder: str, *, deep: bool) -> Listing:
         """The keys in a folder. With `deep`, also those below it, and no folders."""
-        raise McapError(f"{self.path(folder)}: a web server's folders cannot be listed. Pass the URLs of the files.")
+        raise McapError("a web server's folders cannot be listed. Pass the URLs of the files.", path=self.path(folder))
 
     def put(self, key: str, parts: Buffer | Iterable[Buffer]) -> None:
         raise self._read_only(key)
@@ -54,7 +54,9 @@ class Store(ABC):
         raise self._read_only(folder)
 
     def _read_only(self, key: str) -> McapError:
-        return McapError(f"{self.path(key)}: this store is read-only. Write to a local folder, s3://, gs:// or az://.")
+        return McapError(
+            "this store is read-only. Write to a local folder, s3://, gs:// or az://.", path=self.path(key)
+        )
 
 
 def join(folder: str, name: str) -> str:

@@ -126,13 +126,15 @@ class SampleManifest:
             header = json.loads((episodes.schema.metadata or {})[_KEY])
         except (pa.ArrowException, OSError, KeyError, ValueError):
             raise McapError(
-                f"{file.path}: it is not a whole sample manifest, as SampleManifest.save writes. A manifest of "
-                "episodes goes through read_manifest, to the dataset's paths."
+                "it is not a whole sample manifest, as SampleManifest.save writes. A manifest of "
+                "episodes goes through read_manifest, to the dataset's paths.",
+                path=file.path,
             ) from None
         if header["version"] > VERSION:
             raise McapError(
-                f"{file.path}: the sample manifest has format {header['version']}, and this release reads up to "
-                f"{VERSION}. Upgrade daft-mcap."
+                f"the sample manifest has format {header['version']}, and this release reads up to "
+                f"{VERSION}. Upgrade daft-mcap.",
+                path=file.path,
             )
         return SampleManifest(episodes, header["fields"])
 
@@ -145,8 +147,9 @@ class SampleManifest:
         for row, episode, rows in zip(self._rows_of(source), source.catalog.episodes, source.index.rows, strict=True):
             if table["rows_digest"][row].as_py() != rows_digest(rows):
                 raise McapError(
-                    f"{episode.recording.path}: its samples are at other times than when the sample manifest was "
-                    f"built, as with another rate_hz, index, window or time_range. {_AGAIN}"
+                    f"its samples are at other times than when the sample manifest was "
+                    f"built, as with another rate_hz, index, window or time_range. {_AGAIN}",
+                    path=episode.recording.path,
                 )
             firsts, lengths, places = (table[name][row].values.to_numpy() for name in _SCHEMA.names[-3:])
             kept.append(Kept.of(firsts, lengths))
@@ -166,11 +169,12 @@ class SampleManifest:
                 known = any(key[0] == recording.digest.hex() for key in keys)
                 changed = not known and any(os.path.basename(path) == recording.name for path in paths)
                 cause = "the recording has changed since" if changed else "this episode was not in the dataset when"
-                raise McapError(f"{recording.path}: {cause} the sample manifest was built. {_AGAIN}")
+                raise McapError(f"{cause} the sample manifest was built. {_AGAIN}", path=recording.path)
         if absent := rows.keys() - set(map(_key, source.catalog.episodes)):
             raise McapError(
-                f"{paths[min(rows[key] for key in absent)]}: the sample manifest has an episode of it that the dataset "
-                "lacks. Give the dataset the same episodes, or build the manifest again."
+                "the sample manifest has an episode of it that the dataset "
+                "lacks. Give the dataset the same episodes, or build the manifest again.",
+                path=paths[min(rows[key] for key in absent)],
             )
         return [rows[_key(episode)] for episode in source.catalog.episodes]
 

@@ -29,7 +29,8 @@ def complete(samples: Iterable[Sample], source: Source, most_in_a_row: int | Non
         if most_in_a_row is not None and in_a_row > most_in_a_row:
             counts = ", ".join(f"{name!r} in {count}" for name, count in by_field.most_common())
             raise McapError(
-                f"{sample['path']}: {in_a_row} samples in a row lack a field, the last at time {sample['time']}: "
+                f"{in_a_row} samples in a row lack a field, the last at time {sample['time']}: "
                 f"{counts}. That is over max_consecutive_skipped_samples ({most_in_a_row}). Check those fields' "
-                "topics and max_staleness_s, leave the samples out with a SampleManifest, or pass None for no limit."
+                "topics and max_staleness_s, leave the samples out with a SampleManifest, or pass None for no limit.",
+                path=sample["path"],
             )

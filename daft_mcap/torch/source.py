@@ -163,8 +163,9 @@ class _Part:
                     value = source.customs[name](value, mask.ndim) if name in source.customs else tensor(value)
             if value is None and name in source.required:
                 raise McapError(
-                    f"{self._path}: the field {name!r} no longer decodes at time {time}, though the sample manifest "
-                    "requires it there. Restore the recording, or build the manifest again."
+                    f"the field {name!r} no longer decodes at time {time}, though the sample manifest "
+                    "requires it there. Restore the recording, or build the manifest again.",
+                    path=self._path,
                 )
             sample[name], sample[f"mask:{name}"] = value, tensor(mask)
             if source.include_times:

@@ -98,7 +98,7 @@ def read_samples(index: Mp4Index, samples: np.ndarray) -> list[Buffer]:
     starts = index.offsets[samples]
     ends = starts + index.sizes[samples]
     if starts.min() < 0 or ends.max() > index.file.size:
-        raise Mp4Error(f"{index.file.path}: the MP4 is cut short. Fetch or encode it again.")
+        raise Mp4Error("the MP4 is cut short. Fetch or encode it again.", path=index.file.path)
     gaps = starts[1:] - ends[:-1]
     runs = np.split(np.arange(len(samples)), np.flatnonzero((gaps < 0) | (gaps > _BRIDGED_BYTES)) + 1)
     ranges = [(int(starts[run[0]]), int(ends[run[-1]] - starts[run[0]])) for run in runs]

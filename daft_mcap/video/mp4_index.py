@@ -70,7 +70,7 @@ def read_index(file: File, limits: Limits) -> Mp4Index:
     except McapError:
         raise
     except (struct.error, ValueError, IndexError, KeyError, ArithmeticError, av.FFmpegError) as error:
-        raise Mp4Error(f"{file.path}: the MP4's index is damaged. Fetch or encode the file again.") from error
+        raise Mp4Error("the MP4's index is damaged. Fetch or encode the file again.", path=file.path) from error
 
 
 def _box_header(data: memoryview, at: int, room: int) -> tuple[bytes, int, int]:
@@ -99,8 +99,8 @@ def _fetch_moov(file: File, limits: Limits) -> memoryview:
     begin, held = 0, memoryview(file.read(0, _FIRST_READ_BYTES))
     if held[4:8] not in _FIRST_BOXES:
         if held[:23] == b"version https://git-lfs":
-            raise Mp4Error(f"{file.path}: this is a Git LFS pointer, not the video. Run `git lfs pull`.")
-        raise Mp4Error(f"{file.path}: this is not an MP4 file. Fetch or encode it again.")
+            raise Mp4Error("this is a Git LFS pointer, not the video. Run `git lfs pull`.", path=file.path)
+        raise Mp4Error("this is not an MP4 file. Fetch or encode it again.", path=file.path)
     at = 0
     while at + 16 <= file.size:
         if at + 16 > begin + len(held):
@@ -112,7 +112,9 @@ def _fetch_moov(file: File, limits: Limits) -> memoryview:
                 begin, held = at, memoryview(file.read(at, size))
             return held[at - begin + header : at - begin + size]
         at += size
-    raise Mp4Error(f"{file.path}: the MP4 has no index: it is cut short, or its writer died. Fetch or encode it again.")
+    raise Mp4Error(
+        "the MP4 has no index: it is cut short, or its writer died. Fetch or encode it again.", path=file.path
+    )
 
 
 def _table(box: memoryview, columns: int = 1, dtype: str = ">u4", count_at: int = 4) -> np.ndarray:
@@ -141,7 +143,7 @@ def _parse(file: File, moov: memoryview, limits: Limits) -> Mp4Index:
     tracks = (box for kind, box in _children(moov) if kind == b"trak")
     track = next((box for box in tracks if _inside(box, b"mdia")[b"hdlr"][8:12] == b"vide"), None)
     if track is None:
-        raise Mp4Error(f"{file.path}: the MP4 has no video track. Fetch or encode it again.")
+        raise Mp4Error("the MP4 has no video track. Fetch or encode it again.", path=file.path)
     tables, timescale = _inside(track, b"mdia", b"minf", b"stbl"), _timescale(_inside(track, b"mdia")[b"mdhd"])
     descriptions = [_describe(file, kind, entry, limits) for kind, entry in _children(tables[b"stsd"][8:])]
 
@@ -180,8 +182,9 @@ def _describe(file: File, kind: bytes, entry: memoryview, limits: Limits) -> Des
         decoder = decoder if object_type == _MPEG4_VISUAL else ""
     if not decoder:
         raise Mp4Error(
-            f"{file.path}: the video's codec ({kind.decode('latin-1')!r}) is not supported. "
-            "Encode it as AV1, H.264, H.265, VP9 or MPEG-4."
+            f"the video's codec ({kind.decode('latin-1')!r}) is not supported. "
+            "Encode it as AV1, H.264, H.265, VP9 or MPEG-4.",
+            path=file.path,
         )
     return Description(decoder, extradata, (height, width))
 

@@ -105,7 +105,7 @@ class Reader:
         try:
             yield
         except (TypeError, ValueError) as error:
-            raise McapError(f"{self.path}: {f'[{where}]: ' if where else ''}{error}") from None
+            raise McapError(f"{f'[{where}]: ' if where else ''}{error}", path=self.path) from None
 
     def table(self, where: str, given: Any, defaults: Mapping[str, Any]) -> dict[str, Any]:
         with self.checking(where):
@@ -173,9 +173,9 @@ def read_toml(location: str, storage: StorageOptions) -> tuple[str, dict[str, An
     try:
         return file.path, tomllib.loads(data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError:
-        raise McapError(f"{file.path}: the text is not UTF-8. Save the file as UTF-8.") from None
+        raise McapError("the text is not UTF-8. Save the file as UTF-8.", path=file.path) from None
     except tomllib.TOMLDecodeError as error:
-        raise McapError(f"{file.path}: this is not valid TOML: {error}.") from None
+        raise McapError(f"this is not valid TOML: {error}.", path=file.path) from None
 
 
 def load_config(location: str | None, storage: StorageOptions) -> Config:

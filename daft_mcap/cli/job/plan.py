@@ -54,7 +54,7 @@ def open_episodes(inputs: Sequence[str], config: Config) -> Catalog:
     if not manifests:
         return open_catalog(inputs, config.scan)
     if len(inputs) > 1:
-        raise McapError(f"{manifests[0].path}: a manifest must be the only input. List the other recordings in it.")
+        raise McapError("a manifest must be the only input. List the other recordings in it.", path=manifests[0].path)
     table = load_manifest(manifests[0])
     if extras := [name for name in table.column_names if name not in ("path", "task", "start_time", "end_time")]:
         table = table.append_column(EXTRAS, table.select(extras).to_struct_array()).drop_columns(extras)
@@ -85,8 +85,9 @@ def make_plan(catalog: Catalog, config: Config, earlier: Mapping[str, Any], sett
     for name, names in earlier.get("names", {}).items():
         if found["names"][name] != names:
             raise McapError(
-                f"{catalog.episodes[0].recording.path}: signals.{name} would be {found['names'][name]}, but the "
-                f"shards so far hold {names}. List one of the earlier recordings first, or choose another folder."
+                f"signals.{name} would be {found['names'][name]}, but the "
+                f"shards so far hold {names}. List one of the earlier recordings first, or choose another folder.",
+                path=catalog.episodes[0].recording.path,
             )
 
     table = catalog.columns
@@ -100,8 +101,9 @@ def make_plan(catalog: Catalog, config: Config, earlier: Mapping[str, Any], sett
     left = _clips_left(sampler, distinct, settled)
     if not left.rows:
         raise McapError(
-            f"{catalog.episodes[0].recording.path}: no episode holds a whole clip of {config.window.length_s} s. "
-            "Under [clips] in a config, set a shorter length_s, or drop_partial = false."
+            f"no episode holds a whole clip of {config.window.length_s} s. "
+            "Under [clips] in a config, set a shorter length_s, or drop_partial = false.",
+            path=catalog.episodes[0].recording.path,
         )
     return Plan(sampler, tuple(cameras), tuple(signals), found, episodes, left)
 
@@ -131,18 +133,19 @@ def _bind(
 ) -> Sampler:
     if not cameras and not signals:
         raise McapError(
-            f"{catalog.episodes[0].recording.path}: there is no camera and no joint topic to take. Name topics under "
-            "[cameras] or [signals] in a config; `daft-mcap info` lists them."
+            "there is no camera and no joint topic to take. Name topics under "
+            "[cameras] or [signals] in a config; `daft-mcap info` lists them.",
+            path=catalog.episodes[0].recording.path,
         )
     if both := sorted({*cameras} & {*signals}):
-        raise McapError(f"{config.path}: {both[0]!r} names both a camera and a signal. Rename one.")
+        raise McapError(f"{both[0]!r} names both a camera and a signal. Rename one.", path=config.path)
     for table, step in (("caption", config.caption), ("hands", config.hands)):
         if step and (not cameras or not {*(step.cameras or ())} <= {*cameras}):
-            raise McapError(f"{config.path}: [{table}]: cameras must be among the job's, which are {list(cameras)}.")
+            raise McapError(f"[{table}]: cameras must be among the job's, which are {list(cameras)}.", path=config.path)
     arguments = sampling({**cameras, **signals}, config.mp4.fps, None, config.window, config.clock, config.max_gap_s)
     sampler = open_sampler(arguments, catalog)
     if depth := [name for name in cameras if sampler.fields[name].dtype != "uint8"]:
-        raise McapError(f"{config.path}: [cameras]: {depth[0]} is depth, which an mp4 cannot hold. Leave it out.")
+        raise McapError(f"[cameras]: {depth[0]} is depth, which an mp4 cannot hold. Leave it out.", path=config.path)
     return sampler
 
 

@@ -68,6 +68,6 @@ def _read_clip(folder: Folder, place: Place) -> _Clip:
                     members[member.name.partition(".")[2]] = content.read()
         facts = json.loads(members["json"])
     except (tarfile.TarError, KeyError, ValueError) as error:
-        raise McapError(f"{file.path}: the shard was changed. Delete it, and a rerun makes it again.") from error
+        raise McapError("the shard was changed. Delete it, and a rerun makes it again.", path=file.path) from error
     videos = {name[:-4]: base64.b64encode(data).decode() for name, data in members.items() if name.endswith(".mp4")}
     return _Clip(facts, videos)
