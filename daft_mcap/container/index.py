@@ -40,3 +40,5 @@ class FileIndex:
     from_summary: bool
     cut_at: int | None = None
     """The offset at which the readable part ends, in a file with no footer."""
+    fingerprint: bytes = b""
+    """`digest` covers the summary alone. This also covers a sample of the data."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -19,7 +20,8 @@ from daft_mcap.limits import LimitError, enforce
 from daft_mcap.storage import File
 
 _LOOSE_RUN_BYTES = 1 << 20
-_CHUNK_HEAD_BYTES = 256
+# Part of `row_id`: this never changes.
+_HEAD_BYTES = 256
 
 
 class _Window:
@@ -45,6 +47,8 @@ class _Pass:
         self._chunk: tuple[int, ChunkHead] | None = None
         self._indexed: Counter[int] = Counter()
         self.cut_at: int | None = None
+        self.heads = hashlib.sha256()
+        """Of the first bytes of each chunk and loose message, which the pass reads anyway."""
         self._run_start, self._run_end = 0, 0
         self._run_times: list[int] = []
         self._run_channels: list[int] = []
@@ -58,7 +62,7 @@ class _Pass:
             return
         self.close_chunk(offset, trust_indexes=opcode == records.CHUNK)
         if opcode == records.MESSAGE:
-            channel_id, _, time, _ = Fields(self.window.read(body, min(length, MESSAGE_HEAD.size))).unpack(MESSAGE_HEAD)
+            channel_id, _, time, _ = Fields(self._head(body, length)).unpack(MESSAGE_HEAD)
             if not self._run_times or offset - self._run_start > _LOOSE_RUN_BYTES:
                 self.close_run()
                 self._run_start = offset
@@ -71,9 +75,14 @@ class _Pass:
             self.definitions.add(opcode, self.window.read(body, length))
         elif opcode == records.CHUNK:
             self.close_run()
-            self._chunk = offset, ChunkHead.parse(self.window.read(body, min(length, _CHUNK_HEAD_BYTES)))
+            self._chunk = offset, ChunkHead.parse(self._head(body, length))
         elif opcode in self.spans:
             self.spans[opcode].append((offset, PREFIX.size + length))
+
+    def _head(self, body: int, length: int) -> memoryview:
+        head = self.window.read(body, min(length, _HEAD_BYTES))
+        self.heads.update(head)
+        return head
 
     def close_run(self) -> None:
         if self._run_times:
@@ -186,6 +195,7 @@ def rebuild_index(file: File, settings: Settings, closed: bool) -> FileIndex:
         spans[records.ATTACHMENT],
         from_summary=False,
         cut_at=None if closed else offset,
+        fingerprint=state.heads.digest(),
     )
 
 

@@ -53,6 +53,9 @@ class Recording:
 
     path: str
     digest: bytes
+    """Of the files' sizes and summaries. Distinct recordings may share it."""
+    fingerprint: bytes
+    """Of those and a sample of the data. It is the same wherever the files lie."""
     channels: Mapping[int, Channel]
     parts: tuple[Part, ...]
     chunks: np.ndarray
@@ -68,7 +71,7 @@ class Recording:
     @property
     def key(self) -> tuple[str, bytes, str]:
         """Tells this version of this recording from any other, in caches."""
-        return self.path, self.digest, self.parts[0].index.file.version
+        return self.path, self.fingerprint, self.parts[0].index.file.version
 
     def channel_ids(self, topics: Collection[str]) -> frozenset[int]:
         return frozenset(channel.id for channel in self.channels.values() if channel.topic in topics)
@@ -94,7 +97,7 @@ class _Unopened(Recording):
     """Becomes its recording when first used. Ray's scheduler unpickles every task of a job, and uses none."""
 
     def __init__(self, location: Location, key: tuple[str, bytes, str], settings: Settings) -> None:
-        vars(self).update(_recipe=(location, key, settings), path=location.path, digest=key[1], settings=settings)
+        vars(self).update(_recipe=(location, key, settings), path=location.path, fingerprint=key[1], settings=settings)
 
     def __getattr__(self, name: str) -> Any:
         if name not in Recording.__dataclass_fields__:
@@ -140,9 +143,12 @@ def open_recording(location: Location, settings: Settings) -> Recording:
             position += size
         parts.append(Part(replace(index, chunks=[]), ids))
     digest = hashlib.sha256(b"".join(index.digest for index in indexes)).digest()
+    fingerprint = hashlib.sha256(b"".join(index.fingerprint for index in indexes)).digest()
     start_ns, end_ns = min((row[0] for row in rows), default=0), max((row[1] + 1 for row in rows), default=0)
     table = np.array(rows, CHUNK)
-    return Recording(location.path, digest, channels, tuple(parts), table, tuple(sets), start_ns, end_ns, settings)
+    return Recording(
+        location.path, digest, fingerprint, channels, tuple(parts), table, tuple(sets), start_ns, end_ns, settings
+    )
 
 
 def _unify(own: Mapping[int, Channel], channels: dict[int, Channel], known: dict[object, int]) -> dict[int, int]:

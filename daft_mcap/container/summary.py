@@ -11,6 +11,7 @@ from zlib_ng import zlib_ng
 
 from daft_mcap.container import records
 from daft_mcap.container.cache import Recent
+from daft_mcap.container.fingerprint import END_BYTES, fingerprint
 from daft_mcap.container.index import ChunkEntry, FileIndex, Span
 from daft_mcap.container.rebuild import rebuild_index
 from daft_mcap.container.records import MAGIC, PREFIX, Definitions, Fields, Malformed
@@ -18,10 +19,10 @@ from daft_mcap.container.settings import DamageError, Settings
 from daft_mcap.limits import enforce
 from daft_mcap.storage import Buffer, File
 
-TAIL_BYTES = 32 << 10
-"""The first read of a file. It holds the whole summary of most short recordings."""
+TAIL_BYTES = (32 << 10) + END_BYTES
+"""The first read of a file. It holds the end of the data and the whole summary of most short recordings."""
 
-_LONGEST_TAIL_BYTES = 1 << 20
+_LONGEST_TAIL_BYTES = (1 << 20) + END_BYTES
 _tail_guesses: Recent[int] = Recent(256)
 _FOOTER = struct.Struct("<BQQQI8s")
 _CRC_AND_MAGIC = 12
@@ -40,23 +41,28 @@ def read_index(file: File, settings: Settings) -> FileIndex:
     closed = (opcode, length, magic) == (records.FOOTER, _FOOTER.size - PREFIX.size - len(MAGIC), MAGIC)
     if closed and start:
         try:
-            summary = _summary_bytes(file, tail, start, crc, settings)
+            tail = _whole_tail(file, tail, start, settings)
+            summary = memoryview(tail)[start - file.size :]
+            if crc and zlib_ng.crc32(summary[:-_CRC_AND_MAGIC]) != crc:
+                raise Malformed("its CRC does not match")
             if file.remote:
                 _tail_guesses.put(settings.warner.call, _next_guess(len(summary)))
             digest = _digest(file, summary)
-            return _parse(file, digest, start, memoryview(summary)[: -_FOOTER.size]) or replace(
+            index = _parse(file, digest, start, summary[: -_FOOTER.size]) or replace(
                 rebuild_index(file, settings, closed), digest=digest
             )
+            return replace(index, fingerprint=fingerprint(index, tail, start, has_crcs=bool(crc)))
         except Malformed as error:
             damage = DamageError(f"the summary at offset {start} is damaged: {error}.", path=file.path)
             settings.skip_or_raise(file.path, "summary", damage, "The index is rebuilt from the data")
     index = rebuild_index(file, settings, closed)
-    return replace(index, digest=_digest(file, file.read(0, _DIGEST_EDGE), tail[-_DIGEST_EDGE:]))
+    index = replace(index, digest=_digest(file, file.read(0, _DIGEST_EDGE), tail[-_DIGEST_EDGE:]))
+    return replace(index, fingerprint=fingerprint(index, tail, file.size, has_crcs=False))
 
 
 def _next_guess(summary_bytes: int) -> int:
     """A fleet's files are alike, so the next summary of a call is likely to fit in a little more than the last."""
-    return min(max(TAIL_BYTES, summary_bytes * 5 // 4), _LONGEST_TAIL_BYTES)
+    return min(max(TAIL_BYTES, summary_bytes * 5 // 4 + END_BYTES), _LONGEST_TAIL_BYTES)
 
 
 def _digest(file: File, *parts: Buffer) -> bytes:
@@ -66,15 +72,15 @@ def _digest(file: File, *parts: Buffer) -> bytes:
     return digest.digest()
 
 
-def _summary_bytes(file: File, tail: Buffer, start: int, crc: int, settings: Settings) -> Buffer:
+def _whole_tail(file: File, tail: Buffer, start: int, settings: Settings) -> Buffer:
+    """Extends `tail` to hold the summary at `start`, and the end of the data before it."""
     length = file.size - start
     if length < _FOOTER.size:
         raise Malformed(f"it would begin past the end of the file's {file.size:,} bytes")
     enforce(settings.limits, "max_summary_bytes", length, f"{file.path}: the size in bytes of the summary")
-    summary = tail[-length:] if length <= len(tail) else b"".join([file.read(start, length - len(tail)), tail])
-    if crc and zlib_ng.crc32(memoryview(summary)[:-_CRC_AND_MAGIC]) != crc:
-        raise Malformed("its CRC does not match")
-    return summary
+    first = max(start - END_BYTES, 0)
+    lacking = file.size - len(tail) - first
+    return b"".join([file.read(first, lacking), tail]) if lacking > 0 else tail
 
 
 @lru_cache(maxsize=4096)

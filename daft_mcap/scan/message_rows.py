@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from daft_mcap.container import Messages, Reader, Recording
 from daft_mcap.errors import McapError, format_bytes
 from daft_mcap.scan.episodes import Episode
-from daft_mcap.scan.ids import content_hash
+from daft_mcap.scan.ids import content_hash, id_suffix
 from daft_mcap.scan.rows import Batch, Piece, RowSource
 
 _GUESSED_MESSAGE_BYTES = 1024
@@ -105,10 +105,8 @@ class MessageRows(PerMessage):
             if name in columns and name in self.columns
         }
         if "row_id" in columns:
-            name, digest, nothing = (
-                pa.scalar(text, pa.large_string())
-                for text in (f"{recording.name}#", f"@{content_hash(episode, self.identity)}", "")
-            )
+            ending = f"@{content_hash(episode, self.identity)}{id_suffix(episode, self.identity)}"
+            name, digest, nothing = (pa.scalar(text, pa.large_string()) for text in (f"{recording.name}#", ending, ""))
             positions = pa.array(np.ascontiguousarray(messages.position)).cast(pa.large_string())
             arrays["row_id"] = pc.binary_join_element_wise(name, positions, digest, nothing)
         return arrays

@@ -13,7 +13,7 @@ from daft_mcap.errors import McapError, format_bytes
 from daft_mcap.scan.batches import batch_rows
 from daft_mcap.scan.cameras import Cameras, cut_column
 from daft_mcap.scan.episodes import Episode
-from daft_mcap.scan.ids import content_hash, span_id
+from daft_mcap.scan.ids import content_hash, span_id, suffixed
 from daft_mcap.scan.message_rows import MESSAGE_COLUMNS, message_column
 from daft_mcap.scan.rows import Batch, Piece, RowSource
 from daft_mcap.timeline.units import FOREVER, SECOND
@@ -167,7 +167,7 @@ class WindowRows(RowSource):
             uncut = read == [max(start, own_start), min(start + length, own_end)]
             digest = whole if uncut else content_hash(episode, options | {"time_range": read})
             ids.append(span_id(episode, start, start + length, digest))
-        return pa.array(ids, pa.large_string())
+        return pa.array(suffixed(ids, episode, options, starts, length), pa.large_string())
 
 
 def _occupied(
