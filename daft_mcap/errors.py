@@ -22,8 +22,16 @@ class McapError(Exception):
         self.args = (message if path is None else f"{self.path}: {message}",)
 
 
+def as_raised(error: McapError) -> McapError:
+    """Ray wraps a worker's error in one of the same class, whose message is the worker's traceback."""
+    while isinstance(inner := getattr(error, "cause", None), McapError):
+        error = inner
+    return error
+
+
 def reason_of(error: McapError) -> str:
     """The message without the path that it begins with."""
+    error = as_raised(error)
     return str(error) if error.path is None else str(error).removeprefix(f"{error.path}: ")
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from importlib import import_module
 
 from daft_mcap import __version__
 from daft_mcap.cli.terminal import printable
-from daft_mcap.errors import McapError, McapWarning
+from daft_mcap.errors import McapError, McapWarning, as_raised
 
 # Each module has `add_arguments(parser)` and `run(arguments) -> int`. Only the chosen one is imported.
 _COMMANDS = {
@@ -60,16 +59,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _describe(error: BaseException) -> str:
-    """Daft and Ray wrap an error from a worker, so ours is looked for among the causes."""
-    link: BaseException | None = error
-    while link is not None:
-        inner = getattr(link, "cause", None)
-        if isinstance(link, McapError) and not isinstance(inner, BaseException):
-            return str(link)
-        link = inner if isinstance(inner, BaseException) else link.__cause__
-    # An error from a scan task reaches us only as text.
-    if found := re.search(r"\b[A-Z][a-z]\w*Error: (.+)", str(error), re.DOTALL) if "DaftError" in str(error) else None:
-        return found[1].strip()
+    if isinstance(error, McapError):
+        return str(as_raised(error))
     if isinstance(error, ValueError | TypeError | OSError):
         return str(error)
     return f"{type(error).__name__}: {error} (set DAFT_MCAP_TRACEBACK=1 for the traceback)"

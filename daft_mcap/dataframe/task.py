@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from daft.io import DataSourceTask
 from daft.recordbatch import RecordBatch
 
+from daft_mcap.dataframe.task_errors import serialized
+from daft_mcap.errors import McapError
 from daft_mcap.storage.process import cores, per_process
 
 # Daft starts about ten tasks at once. With a thread each, all would be late, and each heap would stay full.
@@ -31,8 +33,11 @@ class BlockingTask(DataSourceTask):
         yield RecordBatch.empty(self.schema)
         # Every task's coroutine runs on one thread, so the work is done on another.
         batches, threads = self.batches(), None if self.waits else _local_threads()
-        while (batch := await asyncio.get_running_loop().run_in_executor(threads, next, batches, None)) is not None:
-            yield batch
+        try:
+            while (batch := await asyncio.get_running_loop().run_in_executor(threads, next, batches, None)) is not None:
+                yield batch
+        except McapError as error:
+            raise serialized(error) from error
         # A task's queue has no bound. These fill Daft's own, so the next task waits until this one's rows are taken.
         for _ in range(2):
             yield RecordBatch.empty(self.schema)

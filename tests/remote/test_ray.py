@@ -12,6 +12,7 @@ from daft import col
 import daft_mcap as dm
 from daft_mcap.cli.job.run import run_job
 from tests.support.fleet_rows import FRONT, JOINTS, clips, rows
+from tests.support.query_errors import ROUTES, caught, damaged_recording
 from tests.support.ray_cluster import RayCluster
 from tests.support.s3_server import shared_s3
 from tests.support.web_server import WebServer
@@ -62,6 +63,13 @@ def test_rows_are_the_same_on_ray(cluster, server, fleet):
         return rows(clips("s3://fleet/", io_config=io_config, task_bytes=TASK_BYTES))
 
     assert cluster.run(query) == rows(clips(fleet))
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_an_error_on_a_worker_is_an_mcap_error_with_its_path(cluster, tmp_path, route):
+    path = damaged_recording(tmp_path / "a.mcap")
+    found, message, is_dafts = cluster.run(lambda: caught(route, path))
+    assert (found, f"{path}: th" in message, is_dafts) == (path, True, route != "udf")
 
 
 def write_shards(paths, out, io_config):
