@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from daft_mcap import __version__
+from daft_mcap.cli.interrupt import exit_on_interrupt
 from daft_mcap.cli.terminal import printable
 from daft_mcap.errors import McapError, McapWarning, as_raised
 
@@ -24,7 +25,14 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    """Without `argv`, the command is the whole process, and Ctrl-C ends it."""
+    if argv is not None:
+        return _run(list(argv))
+    with exit_on_interrupt():
+        return _run(sys.argv[1:])
+
+
+def _run(words: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="daft-mcap", description="Training data from MCAP robot recordings.")
     parser.add_argument("--version", action="version", version=f"daft-mcap {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -43,9 +51,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     try:
         return int(module.run(arguments))
-    except KeyboardInterrupt:
-        print("daft-mcap: interrupted", file=sys.stderr)
-        return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
