@@ -1,0 +1,55 @@
+"""Digests that stand for source paths in an output folder, which may be published."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from hashlib import sha256
+
+import pyarrow as pa
+
+_PREFIX = "sha256:"
+_DEEPEST_ENDING = 6
+
+
+@lru_cache(maxsize=4096)
+def path_digest(path: str) -> str:
+    """What a folder stores of a path."""
+    return _PREFIX + sha256(path.encode()).hexdigest()[:32]
+
+
+@lru_cache(maxsize=4096)
+def movable_digest(path: str) -> str:
+    """`path_digest`, and short digests of the path's endings, by which a recording of version 1 is known once moved."""
+    parts = path.replace("\\", "/").split("/")
+    endings = ("/".join(parts[-depth:]) for depth in range(2, _DEEPEST_ENDING + 1))
+    return " ".join([path_digest(path), *(sha256(ending.encode()).hexdigest()[:8] for ending in endings)])
+
+
+def is_digest(stored: str) -> bool:
+    return stored.startswith(_PREFIX)
+
+
+def whole_digest(stored: str) -> str:
+    """The `path_digest` in either kind of digest."""
+    return stored.partition(" ")[0]
+
+
+def hide_paths(rows: pa.Table) -> pa.Table:
+    """Version 1 stored the paths themselves."""
+    paths = rows["path"].cast(pa.large_string()).combine_chunks().dictionary_encode()
+    hidden = [path if is_digest(path) else movable_digest(path) for path in paths.dictionary.to_pylist()]
+    column = pa.array(hidden, pa.large_string()).take(paths.indices)
+    return rows.set_column(rows.column_names.index("path"), "path", column)
+
+
+def closeness(stored: str, path: str) -> int:
+    """How many folders the stored path and `path` share at their ends. It is highest where they are equal."""
+    whole, *endings = (stored if is_digest(stored) else movable_digest(stored)).split()
+    own, *own_endings = movable_digest(path).split()
+    return _DEEPEST_ENDING if whole == own else sum(map(str.__eq__, endings, own_endings))
+
+
+def producer(stored: str, paths: Sequence[str]) -> int:
+    """Which of some recordings with one version 1 id made it. `stored` is a path, or its `movable_digest`."""
+    return max(range(len(paths)), key=lambda place: closeness(stored, paths[place]))
