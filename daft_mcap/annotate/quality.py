@@ -69,7 +69,7 @@ def signal_quality(
         empty clip is all missing, and its other figures are null.
     """
     thresholds = SignalThresholds(max_missing, max_nan, max_jump, min_motion)
-    return _signal_quality(check_column("values", values), _optional(mask), thresholds)
+    return checked_signal(check_column("values", values), _optional(mask), None, thresholds)
 
 
 def _optional(mask: Expression | None) -> Expression | None:
@@ -103,6 +103,9 @@ def _video_quality(frames: Series, mask: Series | None, thresholds: VideoThresho
 
 
 @daft.func.batch(return_dtype=DataType.from_arrow_type(quality_type(SignalQuality)))
-def _signal_quality(values: Series, mask: Series | None, thresholds: SignalThresholds) -> pa.Array:
-    rows = zip(_arrays(values, len(values)), _arrays(mask, len(values)), strict=True)
-    return pa.array([asdict(check_signal(*row, thresholds)) for row in rows], quality_type(SignalQuality))
+def checked_signal(
+    values: Series, mask: Series | None, expected: Series | None, thresholds: SignalThresholds
+) -> pa.Array:
+    rows = zip(*(_arrays(column, len(values)) for column in (values, mask, expected)), strict=True)
+    found = [asdict(check_signal(one, real, thresholds, due)) for one, real, due in rows]
+    return pa.array(found, quality_type(SignalQuality))

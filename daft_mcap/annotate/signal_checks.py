@@ -32,8 +32,26 @@ class SignalQuality:
     problems: list[str]
 
 
-def check_signal(values: np.ndarray | None, mask: np.ndarray | None, thresholds: SignalThresholds) -> SignalQuality:
-    """Figures over the entries whose `mask` is true. Time is the first axis, and the mask covers the leading axes."""
+def missing_share(real: np.ndarray, expected: np.ndarray | None) -> float:
+    """Of the expected entries. `expected` covers the leading axes of `real`, and a real entry is always expected."""
+    if expected is None:
+        return float(np.mean(~real))
+    if expected.shape != real.shape[: expected.ndim]:
+        raise ValueError(f"expected has shape {expected.shape}, but the clip has {real.shape}.")
+    due = real | expected.astype(bool).reshape(expected.shape + (1,) * (real.ndim - expected.ndim))
+    return float(np.mean(~real[due]))
+
+
+def check_signal(
+    values: np.ndarray | None,
+    mask: np.ndarray | None,
+    thresholds: SignalThresholds,
+    expected: np.ndarray | None = None,
+) -> SignalQuality:
+    """Figures over the entries whose `mask` is true. Time is the first axis, and the mask covers the leading axes.
+
+    Only an `expected` entry can be missing.
+    """
     if values is None or not values.size or (mask is not None and not mask.any()):
         return SignalQuality(1.0, None, None, None, ["gaps"] if thresholds.max_missing < 1 else [])
     if values.ndim == 0 or values.dtype.kind not in "biuf":
@@ -43,9 +61,9 @@ def check_signal(values: np.ndarray | None, mask: np.ndarray | None, thresholds:
         raise ValueError(f"The mask has shape {mask.shape}, but the values have {values.shape}.")
 
     real = np.broadcast_to(mask.reshape(mask.shape + (1,) * (values.ndim - mask.ndim)), values.shape)
+    missing = _figure(missing_share(real, expected))
     real, values = real.reshape(len(values), -1), values.reshape(len(values), -1).astype(np.float64)
     usable = real & np.isfinite(values)
-    missing = _figure(np.mean(~real))
     nan = _figure(np.mean(~usable[real]))
     jump, motion = _movement(np.where(usable, values, np.nan), usable)
     found = {

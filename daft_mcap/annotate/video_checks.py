@@ -6,6 +6,8 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from daft_mcap.annotate.enlargement import source_length, source_pixels
+from daft_mcap.annotate.signal_checks import missing_share
 from daft_mcap.dataframe.footage import Footage, rgb_frames, spread
 from daft_mcap.dataframe.udf_arguments import check_number
 
@@ -40,8 +42,18 @@ class VideoQuality:
     problems: list[str]
 
 
-def check_video(footage: Footage | None, mask: np.ndarray | None, thresholds: VideoThresholds) -> VideoQuality:
-    """Figures over the frames whose `mask` is true; without a mask, over all."""
+def check_video(
+    footage: Footage | None,
+    mask: np.ndarray | None,
+    thresholds: VideoThresholds,
+    expected: np.ndarray | None = None,
+    enlarged: tuple[float, float] | None = None,
+) -> VideoQuality:
+    """Figures over the frames whose `mask` is true; without a mask, over all.
+
+    Only an `expected` frame can be missing. `enlarged` is how many times `resize` multiplied the height and the width,
+    where the caller knows.
+    """
     frames = np.empty((0, 0, 0, 3), np.uint8) if footage is None else rgb_frames(footage)
     if frames.size and mask is not None and mask.size != len(frames):
         raise ValueError(f"The mask has shape {mask.shape}, but the clip has {len(frames)} frames.")
@@ -51,12 +63,12 @@ def check_video(footage: Footage | None, mask: np.ndarray | None, thresholds: Vi
 
     frames = _without_bars(frames, real)
     lines = frames[real, :: max(1, frames.shape[1] // _SAMPLED_LINES)]
-    missing = round(1 - len(real) / len(frames), 4)
+    missing = round(missing_share(np.isin(np.arange(len(frames)), real), expected), 4)
     frozen = round(_repeats(lines) / len(real), 4)
     brightness = round(int(lines.sum(axis=(2, 3), dtype=np.uint32).sum()) / lines.size / 255, 4)
     dimmest = np.minimum(np.minimum(lines[..., 0], lines[..., 1]), lines[..., 2])
     overexposed = round(int(np.count_nonzero(dimmest >= _CLIPPED)) / dimmest.size, 4)
-    sharpness = _sharpness(frames, real[spread(len(real), _SHARPNESS_FRAMES)])
+    sharpness = _sharpness(frames, real[spread(len(real), _SHARPNESS_FRAMES)], enlarged)
     found = {
         "missing_frames": missing > thresholds.max_missing,
         "frozen": frozen > thresholds.max_frozen,
@@ -88,13 +100,21 @@ def _repeats(lines: np.ndarray) -> int:
     return int(np.count_nonzero(change.max(axis=(1, 2, 3)) <= _CODEC_NOISE))
 
 
-def _sharpness(frames: np.ndarray, chosen: np.ndarray) -> float | None:
+def _sharpness(frames: np.ndarray, chosen: np.ndarray, enlarged: tuple[float, float] | None) -> float | None:
     """The median over frames of how abrupt their strongest edges are, in the softer of the two directions."""
     step = max(1, min(frames.shape[1:3]) // _SHARPNESS_SIZE)
-    green = frames[:, ::step, ::step, 1]
-    directions = [
-        _abruptness(view[chosen, :: max(1, view.shape[1] // _SAMPLED_LINES)]) for view in (green, green.swapaxes(1, 2))
-    ]
+    views = frames.swapaxes(1, 2)[:, ::step], frames[:, ::step]
+    sampled = [view[chosen, :: max(1, view.shape[1] // _SAMPLED_LINES)] for view in views]
+    if enlarged is None:
+        down, across = (lines.shape[2] / source_length(lines) for lines in sampled)
+        # A direction with few edges, or one that was cropped, does not show its factor.
+        enlarged = down if down > 1 else across, across if across > 1 else down
+    directions = []
+    for lines, factor in zip(sampled, enlarged, strict=True):
+        green, length = lines[..., 1], lines.shape[2]
+        # Edges are measured in the camera's own pixels, since enlarging cannot be held against it.
+        kept = source_pixels(max(round(length / factor), 1), length)
+        directions.append(_abruptness(green[..., kept] if factor > step else green[..., ::step]))
     per_frame = np.fmin(*directions)
     measured = per_frame[~np.isnan(per_frame)]
     return round(float(np.median(measured)), 4) if measured.size else None
