@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import daft
 import numpy as np
+import pyarrow as pa
 from daft import DataType, Expression, Series
 
 from daft_mcap.dataframe.pictures import IMAGE, clip_series, clip_type, picture_series
@@ -99,7 +100,7 @@ def decode_clip(
         limits: The largest input that is accepted.
         io_config: Credentials and endpoints.
     """
-    name = np.dtype(dtype.to_arrow_dtype().to_pandas_dtype() if isinstance(dtype, DataType) else dtype).name
+    name = _dtype_name(dtype)
     if name not in _DTYPES:
         raise ValueError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}.")
     max_row_bytes = check_count("max_row_bytes", max_row_bytes)
@@ -114,6 +115,12 @@ def decode_clip(
         return clip_series(flatten([clip.frames if clip else None for clip in clips], name)[0], clips)
 
     return clips_in(_expression(path), _expression(start), _expression(end))
+
+
+def _dtype_name(dtype: Any) -> str:
+    if isinstance(dtype, DataType):
+        return pa.array([], dtype.to_arrow_dtype()).to_numpy(zero_copy_only=False).dtype.name
+    return np.dtype(dtype).name
 
 
 def _targets(

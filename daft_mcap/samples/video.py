@@ -16,17 +16,19 @@ from daft_mcap.samples.bound import Bound, timing_identity
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Entries, Found, any_in_row
 from daft_mcap.samples.fields import VideoField
+from daft_mcap.samples.frame_times import frames_on_clock, phase_in
 from daft_mcap.samples.search import Reach
-from daft_mcap.samples.streams import packet_stamps
 from daft_mcap.samples.survey import Survey
 from daft_mcap.samples.wanted import Request, Wanted
+from daft_mcap.timeline.dejitter import REACH_TICKS, dejittered
 from daft_mcap.timeline.matching import hold
-from daft_mcap.timeline.units import SECOND, duration_ns
+from daft_mcap.timeline.units import FOREVER, SECOND, duration_ns
 from daft_mcap.video.camera import Camera, camera_channels, camera_kind
 from daft_mcap.video.envelopes import is_camera
 from daft_mcap.video.options import Framing
 from daft_mcap.video.reels import SharedCut, reels_for
 from daft_mcap.video.render import frame_shape, render
+from daft_mcap.video.select import select_frames
 from daft_mcap.video.track import Cut, Track
 
 _FIRST_LOOK_NS = SECOND // 8
@@ -147,15 +149,34 @@ class Video(Bound):
         wanted, camera = Wanted.of(self.field, request), self.camera(request.episode.recording)
         found, track, size = Found.nothing(len(wanted), (), np.int64), Track(camera, 0, 0, []), (0, 0)
         if reach := wanted.reach():
-            track, frames, times = self._frames(camera, reach, request.reader)
-            if wanted.match == "slot":
-                frames, times = frames[track.exact[frames]], times[track.exact[frames]]
+            track, frames, times, places = self._match(camera, wanted, reach)
             if len(frames):
-                places = wanted.among(times).places
-                found = Found(frames[places], (places >= 0) & track.exact[frames[places]], times[places])
+                found = Found(frames[places], (places >= 0) & wanted.possible, times[places])
                 size = camera.frame_size(self.framing, request.reader)
         held = Entries.held(found, axes)
         return Shots(held.values, held.mask, held.times, held.present, track, size)
+
+    def _match(self, camera: Camera, wanted: Wanted, reach: Reach) -> tuple[Track, np.ndarray, np.ndarray, np.ndarray]:
+        """What `_frames` gives, and for each entry an index into those frames, or -1."""
+        reader, rate = wanted.request.reader, getattr(wanted.request.ticks, "rate", None)
+        phase = phase_in(camera, self._clock, rate) if wanted.match == "dejitter" and rate else None
+        if rate is None or phase is None:
+            track, frames, times = self._frames(camera, reach, reader)
+            match = "nearest" if wanted.match == "dejitter" else wanted.match
+            places = select_frames(times, track.exact[frames], match, wanted.times, wanted.staleness_ns, wanted.ends)
+            return track, frames, times, places
+        # A frame's tick depends on its neighbours, also on those outside the episode.
+        period = rate.span // rate.count
+        margin, end = REACH_TICKS * period, camera.recording.end_ns
+        track, frames, times = self._frames(
+            camera, Reach(reach.first - margin, reach.last + margin, reach.back, 0, 0, end), reader
+        )
+        ticks, logged = dejittered(times, rate, phase), track.times[frames] < reach.until
+        frames, times, ticks = frames[logged], times[logged], ticks[logged]
+        places = select_frames(ticks, track.exact[frames], "previous", wanted.times + period // 2, FOREVER)
+        if len(times):
+            places[np.abs(times[places] - wanted.times) > wanted.staleness_ns] = -1
+        return track, frames, times, places
 
     def _frames(self, camera: Camera, reach: Reach, reader: Reader) -> tuple[Track, np.ndarray, np.ndarray]:
         """A track that holds every frame that can match; its frames in the order of the clock; and their times."""
@@ -165,7 +186,7 @@ class Video(Bound):
             start = max(reach.first - back - skew, reach.since, recording.start_ns)
             end = min(reach.last + ahead + skew + 1, reach.until)
             track = camera.track(start, end, reader) if start < end else Track(camera, 0, 0, [])
-            frames, times = self._on_clock(track, recording)
+            frames, times = frames_on_clock(track, recording, self._clock)
             # With a long `max_staleness_s`, the look widens only for as long as it finds nothing.
             behind = (times >= reach.first - back) & (times <= reach.first)
             beyond = (times >= reach.last) & (times <= reach.last + ahead) & track.exact[frames]
@@ -175,14 +196,3 @@ class Video(Bound):
                 return track, frames, times
             back = min(reach.back, 4 * back) if more_back else back
             ahead = min(reach.ahead, 4 * ahead) if more_ahead else ahead
-
-    def _on_clock(self, track: Track, recording: Recording) -> tuple[np.ndarray, np.ndarray]:
-        if self._clock.name == "log":
-            return np.arange(len(track.times)), track.times
-        if self._clock.name == "publish":
-            times = np.array([packet.publish_time for packet in track.packets], np.int64)
-        else:
-            times = packet_stamps(track.packets)
-        frames = np.flatnonzero(self._clock.believed(times, track.times, recording, self.topic))
-        frames = frames[np.argsort(times[frames], kind="stable")]
-        return frames, times[frames]

@@ -19,9 +19,11 @@ from daft_mcap.scan.topics import UnknownTopicError, match_topics
 from daft_mcap.storage.process import cores
 from daft_mcap.timeline import matching
 from daft_mcap.timeline.clusters import CLUSTER_GAP_NS, clusters
+from daft_mcap.timeline.ticks import tick_times
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.video.camera import Camera, camera_channels, camera_kind
 from daft_mcap.video.render import Clip, frame_shape, image_cut, render_clips, render_images
+from daft_mcap.video.select import select_frames
 from daft_mcap.video.track import Cut, Track
 
 T = TypeVar("T")
@@ -47,9 +49,15 @@ class Targets:
 
         def decode_cluster(reader: Reader, rows: np.ndarray) -> Sequence[np.ndarray | None]:
             wanted = times[rows]
-            ends = None if plan.rate is None else wanted + plan.rate.slot_end(0)
-            track = self._track_around(reader, wanted, *matching.reach(match, staleness_ns))
-            frames = matching.pick(match, track.times, wanted, staleness_ns, ends).tolist()
+            before_ns, after_ns = matching.reach(match, staleness_ns)
+            ends = None
+            if match == "slot" and plan.rate:
+                # Slots differ in length by a nanosecond, so that at a tick this is exactly its slot.
+                slots = plan.rate.slots(wanted)
+                ends = wanted + (tick_times(plan.rate, slots + 1) - tick_times(plan.rate, slots))
+                after_ns = min(after_ns, int(ends.max() - wanted.max()) - 1)
+            track = self._track_around(reader, wanted, before_ns, after_ns, match == "slot")
+            frames = select_frames(track.times, track.exact, match, wanted, staleness_ns, ends).tolist()
             cuts = [None if frame < 0 else image_cut(track, frame, plan.framing) for frame in frames]
             return render_images(cuts, plan.framing)[1]
 
@@ -81,22 +89,24 @@ class Targets:
     def _camera(self, reader: Reader) -> Camera:
         return self.cameras.camera(reader.recording, self.topic)
 
-    def _track_around(self, reader: Reader, wanted: np.ndarray, before_ns: int, after_ns: int) -> Track:
-        """Reaches past the targets only as far as the next frame on each side."""
+    def _track_around(self, reader: Reader, wanted: np.ndarray, before_ns: int, after_ns: int, exact: bool) -> Track:
+        """Reaches past the targets only as far as the next frame on each side. With `exact`, the later must be so."""
         first, last = int(wanted.min()), int(wanted.max())
         ids = [channel.id for channel in camera_channels(reader.recording, self.topic)]
         # Together, these chunks take one round trip, and they usually answer the two searches too.
-        reader.load(reader.recording.chunks_with(ids, first, last + 1))
+        reader.between(ids, first, last + 1)
         # The nearest message is a frame's, unless it holds parameter sets or a later part of a picture.
-        for count in (1, 256):
+        count = 1
+        while True:
             earlier = reader.before(ids, first + 1, count, first - before_ns).log_time
             later = reader.after(ids, last, count, last + after_ns + 1).log_time
             track = self._camera(reader).track(
                 int(earlier.min(initial=first)), int(later.max(initial=last)) + 1, reader
             )
-            if (not len(earlier) or (track.times <= first).any()) and (not len(later) or (track.times >= last).any()):
-                break
-        return track
+            follows = (track.times >= last) & (track.exact | (not exact))
+            if (len(earlier) < count or (track.times <= first).any()) and (len(later) < count or follows.any()):
+                return track
+            count *= 16
 
     def _by_cluster(
         self,

@@ -1,4 +1,4 @@
-"""The grid of `1/rate` slots, counted from the epoch."""
+"""The grid of `1/rate` slots, counted from the epoch. Slot `k` begins at `floor(k / rate)`, as tick `k` does."""
 
 from __future__ import annotations
 
@@ -30,14 +30,17 @@ class Rate:
         whole, rest = np.divmod(times, self.span)
         if self.count * self.span > FOREVER:
             rest = rest.astype(object)
-        return whole * self.count + (rest * self.count // self.span).astype(np.int64)
+        return whole * self.count + (((rest + 1) * self.count - 1) // self.span).astype(np.int64)
 
     def slot_start(self, time_ns: int) -> int:
-        """The first whole nanosecond of the slot that holds a time."""
-        return -(-(time_ns * self.count // self.span) * self.span // self.count)
+        """The first nanosecond of the slot that holds a time."""
+        return self._slot(time_ns) * self.span // self.count
 
     def slot_end(self, time_ns: int) -> int:
-        return -(-(time_ns * self.count // self.span + 1) * self.span // self.count)
+        return (self._slot(time_ns) + 1) * self.span // self.count
+
+    def _slot(self, time_ns: int) -> int:
+        return ((time_ns + 1) * self.count - 1) // self.span
 
     def firsts(self, times: np.ndarray) -> np.ndarray:
         """The places of the first of the ascending `times` in each slot."""

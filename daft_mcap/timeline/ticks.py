@@ -20,7 +20,7 @@ def tick_times(rate: Rate, numbers: np.ndarray) -> np.ndarray:
 
 def tick_numbers(rate: Rate, times: np.ndarray) -> np.ndarray:
     """The number of the first tick at or after each time."""
-    return -rate.slots(-times)
+    return rate.slots(times - 1) + 1
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -37,7 +37,8 @@ def test_the_windows_found_are_those_that_hold_a_time(times, length, stride, ori
 )
 def test_slots_are_exact_at_any_epoch_time(time, rates):
     rate, per_nanosecond = Rate.of("fps", rates[0]), Fraction(rates[1]) / SECOND
-    slot, start, end = int(time * per_nanosecond), rate.slot_start(time), rate.slot_end(time)
+    slot, start, end = int(rate.slots(np.array([time]))[0]), rate.slot_start(time), rate.slot_end(time)
+    assert (start, end) == (int(slot / per_nanosecond), int((slot + 1) / per_nanosecond))
     assert rate.slots(np.array([start - 1, start, time, end - 1, end])).tolist() == [
         slot - 1,
         slot,

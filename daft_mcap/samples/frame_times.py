@@ -1,0 +1,56 @@
+"""When a camera's frames count on a clock, and how they lie among the ticks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+
+from daft_mcap.container import Reader, Recording
+from daft_mcap.container.once import Once
+from daft_mcap.samples.clock import Clock
+from daft_mcap.samples.streams import packet_stamps
+from daft_mcap.timeline.dejitter import PHASE_FRAMES, phase_of
+from daft_mcap.timeline.slots import Rate
+from daft_mcap.timeline.units import SECOND
+from daft_mcap.video.camera import Camera
+from daft_mcap.video.track import Track
+
+_SAMPLED_RECORDINGS = 3
+_USUAL_LEAD_IN_NS = 10 * SECOND
+_phases: Once[list[float | None]] = Once(100_000, len)
+
+
+def frames_on_clock(track: Track, recording: Recording, clock: Clock) -> tuple[np.ndarray, np.ndarray]:
+    """The frames that count, in the order of the clock, and their times on it."""
+    if clock.name == "log":
+        return np.arange(len(track.times)), track.times
+    if clock.name == "publish":
+        times = np.array([packet.publish_time for packet in track.packets], np.int64)
+    else:
+        times = packet_stamps(track.packets)
+    frames = np.flatnonzero(clock.believed(times, track.times, recording, track.source.topic))
+    frames = frames[np.argsort(times[frames], kind="stable")]
+    return frames, times[frames]
+
+
+def phase_in(camera: Camera, clock: Clock, rate: Rate) -> float | None:
+    """How far after their ticks the camera's first frames come, in periods. None where they come at another rate."""
+    recording = camera.recording
+
+    def measure() -> list[float | None]:
+        reader = Reader(recording)
+        for start in reader.after(recording.channel_ids([camera.topic]), 0).log_time.tolist():
+            track = camera.track(start, start + PHASE_FRAMES * rate.span // rate.count, reader)
+            return [phase_of(frames_on_clock(track, recording, clock)[1], rate)]
+        return [None]
+
+    return _phases.get((recording.key, camera.topic, clock, rate), measure)[0]
+
+
+def runs_at(recordings: Sequence[Recording], topic: str, fps: float) -> bool:
+    """Whether a camera comes at `fps` in any of the first recordings that have it, so that `"dejitter"` suits it."""
+    having = islice((one for one in recordings if one.channel_ids([topic])), _SAMPLED_RECORDINGS)
+    rate = Rate.of("fps", fps)
+    return any(phase_in(Camera(one, topic, _USUAL_LEAD_IN_NS), Clock(), rate) is not None for one in having)

@@ -1,0 +1,27 @@
+"""Which frame of a track stands for each wanted time. Every route that matches frames to times asks here."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from daft_mcap.timeline import matching
+
+
+def select_frames(
+    times: np.ndarray,
+    exact: np.ndarray,
+    match: str,
+    wanted: np.ndarray,
+    staleness_ns: int,
+    ends: np.ndarray | None = None,
+) -> np.ndarray:
+    """An index into the frames' ascending `times` for each wanted time, or -1.
+
+    A slot takes its first exact frame. Any other match has one frame that is right, so where that is not exact there is
+    none.
+    """
+    candidates = np.flatnonzero(exact) if match == "slot" else np.arange(len(times))
+    if not len(candidates):
+        return np.full(np.shape(wanted), -1)
+    chosen = matching.pick(match, times[candidates], wanted, staleness_ns, ends)
+    return np.where((chosen >= 0) & exact[candidates[chosen]], candidates[chosen], -1)
