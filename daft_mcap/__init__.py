@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from daft_mcap.samples.fields import ConcatField as ConcatField
     from daft_mcap.samples.fields import CustomField as CustomField
     from daft_mcap.samples.fields import NumericField as NumericField
+    from daft_mcap.samples.fields import TrajectoryField as TrajectoryField
     from daft_mcap.samples.fields import TransformField as TransformField
     from daft_mcap.samples.fields import VideoField as VideoField
     from daft_mcap.timeline.windows import WindowSpec as WindowSpec
@@ -69,6 +70,7 @@ _HOMES = {
     "ConcatField": "samples.fields",
     "CustomField": "samples.fields",
     "NumericField": "samples.fields",
+    "TrajectoryField": "samples.fields",
     "TransformField": "samples.fields",
     "VideoField": "samples.fields",
     "signal_quality": "annotate.quality",

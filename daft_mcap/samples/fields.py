@@ -121,12 +121,36 @@ class NumericField(Field):
             _set(self, "select", _items("select", self.select, "field names"))
         for text in [self.select] if isinstance(self.select, str) else self.select:
             Select.parse(_check_text("select", text))
-        if self.names is not None:
-            names = tuple(_check_text("Each of names", name) for name in _items("names", self.names, "joint names"))
-            if len(set(names)) < len(names):
-                raise ValueError(f"names has a joint twice: {list(names)}.")
-            _set(self, "names", names)
+        _set(self, "names", _joint_names(self.names))
         _set(self, "dtype", _number_type(self.dtype, floating=self.match == "linear"))
+
+
+@dataclass(frozen=True)
+class TrajectoryField(Field):
+    """The positions that `JointTrajectory` messages command at each time.
+
+    It follows `header.stamp` and `time_from_start`, interpolates linearly, and holds the last point. A newer message
+    replaces the older from its own start. It also takes `offsets_s`, `offsets`, `clock` and `max_staleness_s`, which
+    counts from a trajectory's last point. `match` changes nothing.
+
+    Args:
+        topic: `trajectory_msgs/JointTrajectory`.
+        names: The joints to take, in this order. By default, those of the call's first recording.
+        dtype: `"float32"` or `"float64"`.
+    """
+
+    topic: str
+    names: Sequence[str] | None = None
+    _: KW_ONLY
+    dtype: Any = "float32"
+
+    _matches: ClassVar[tuple[str, ...]] = (*Field._matches, "linear")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_text("topic", self.topic)
+        _set(self, "names", _joint_names(self.names))
+        _set(self, "dtype", _number_type(self.dtype, floating=True))
 
 
 @dataclass(frozen=True)
@@ -167,20 +191,22 @@ class ConcatField(Field):
     """Vectors joined end to end, such as two arms and two grippers as one state. An entry is real where all are.
 
     Args:
-        *fields: `NumericField`s, `TransformField`s or `ConcatField`s, with the same offsets.
+        *fields: `NumericField`s, `TrajectoryField`s, `TransformField`s or `ConcatField`s, with the same offsets.
         **shared: `offsets_s`, `offsets`, `match`, `max_staleness_s` or `clock`, set on each of the fields.
     """
 
-    fields: tuple[NumericField | TransformField, ...]
+    fields: tuple[NumericField | TrajectoryField | TransformField, ...]
 
-    def __init__(self, *fields: NumericField | TransformField | ConcatField, **shared: Any) -> None:
+    def __init__(self, *fields: NumericField | TrajectoryField | TransformField | ConcatField, **shared: Any) -> None:
         if unknown := set(shared) - set(_SHARED):
             raise TypeError(f"ConcatField has no argument {min(unknown)!r}. It takes {', '.join(_SHARED)}.")
         if not fields:
             raise ValueError("ConcatField needs at least one field.")
         for one in fields:
-            if not isinstance(one, NumericField | TransformField | ConcatField):
-                raise TypeError(f"ConcatField joins NumericFields and TransformFields, as in (a, b), not {one!r}.")
+            if not isinstance(one, NumericField | TrajectoryField | TransformField | ConcatField):
+                raise TypeError(
+                    f"ConcatField joins NumericFields, TrajectoryFields and TransformFields, as in (a, b), not {one!r}."
+                )
         shared = {name: value for name, value in shared.items() if value is not None}
         if offsets := {name: _items(name, shared[name], "numbers") for name in _SHARED[:2] if name in shared}:
             shared |= {"offsets_s": None, "offsets": None, **offsets}
@@ -286,6 +312,15 @@ def _items(name: str, values: object, what: str) -> tuple[Any, ...]:
     if not (items := tuple(values)):
         raise ValueError(f"{name} must not be empty.")
     return items
+
+
+def _joint_names(names: Sequence[str] | None) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    names = tuple(_check_text("Each of names", name) for name in _items("names", names, "joint names"))
+    if len(set(names)) < len(names):
+        raise ValueError(f"names has a joint twice: {list(names)}.")
+    return names
 
 
 def _number_type(dtype: Any, floating: bool) -> str:

@@ -16,6 +16,7 @@ from daft_mcap.samples.fields import (
     CustomField,
     Field,
     NumericField,
+    TrajectoryField,
     TransformField,
     VideoField,
     check_choice,
@@ -25,6 +26,7 @@ from daft_mcap.samples.numeric import bind_numeric
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.samples.survey import Survey
 from daft_mcap.samples.timetable import IndexTimetable, RateTimetable, Timetable
+from daft_mcap.samples.trajectories import Trajectory
 from daft_mcap.samples.transforms import Transform
 from daft_mcap.samples.vectors import Joined, Vector
 from daft_mcap.samples.video import Video
@@ -137,11 +139,13 @@ def _bind_vector(field: Field, call_clock: Clock, survey: Survey) -> Vector:
     clock = call_clock.of(field.clock)
     if isinstance(field, NumericField):
         return bind_numeric(field, clock, survey)
+    if isinstance(field, TrajectoryField):
+        return Trajectory(field, clock, survey)
     if isinstance(field, TransformField):
         return Transform(field, clock, survey)
     if not isinstance(field, ConcatField):
-        raise TypeError(f"{field!r} is not one of the six kinds of field.")
-    prefixes = [part.topic if isinstance(part, NumericField) else part.source_frame for part in field.fields]
+        raise TypeError(f"{field!r} is not one of the kinds of field.")
+    prefixes = [part.source_frame if isinstance(part, TransformField) else part.topic for part in field.fields]
     if len(set(prefixes)) < len(prefixes):
         prefixes = [str(place) for place in range(len(prefixes))]
     return Joined(field, [_bind_vector(part, call_clock, survey) for part in field.fields], prefixes)

@@ -1,0 +1,53 @@
+"""Which joints a field has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from daft_mcap.errors import McapError
+from daft_mcap.samples.clock import Clock
+from daft_mcap.samples.streams import Decoded, Key, Stream
+from daft_mcap.samples.survey import Survey
+
+
+@dataclass(frozen=True)
+class JointNames:
+    """`order` has the joints of the call's first recording. With `presumed`, the user did not name the `wanted`."""
+
+    order: tuple[str, ...]
+    wanted: tuple[str, ...]
+    presumed: bool = False
+
+    def check(self, decoded: Decoded, seen: Iterable[Key]) -> None:
+        """Raises where a joint would be dropped that the user has not chosen to drop. It is no damage to skip."""
+        if self.presumed and not set(seen := list(seen)) <= set(self.order):
+            raise McapError(
+                f"{decoded.channel.topic} has the joints {seen}, but the field has {list(self.order)}, from a sample "
+                "of the call's first recording. Pass names= to choose the joints.",
+                path=decoded.recording.path,
+            )
+
+
+def find_joint_names(stream: Stream, survey: Survey, names: Sequence[str] | None, what: str) -> JointNames | None:
+    """From a stream with a key for every joint that it sees. None where the first recordings name no joints."""
+    order: dict[Key, None] = {}
+    seen = set()
+    for recording, messages in survey.samples(stream.topic):
+        if not order and recording in seen:
+            break
+        seen.add(recording)
+        strands = replace(stream, clock=Clock()).read(messages, recording)
+        # Joints that first come in the same message keep their order, since the sort is stable.
+        order |= dict.fromkeys(sorted(strands, key=lambda key: (strands[key].times[0], strands[key].positions[0])))
+        if order and set(names or ()) <= set(order):
+            break
+    if not order:
+        return None
+    known = tuple(map(str, order))
+    if unknown := [name for name in names or () if name not in order]:
+        raise ValueError(
+            f"{stream.topic} has no joint {unknown[0]!r} with {what} in the first recordings. "
+            f"Its joints are: {', '.join(known)}. If a later recording has it, list that one first."
+        )
+    return JointNames(known, tuple(names or known), presumed=names is None)

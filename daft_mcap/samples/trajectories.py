@@ -1,0 +1,160 @@
+"""`TrajectoryField`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daft_mcap.messages import Decoder, FieldPath
+from daft_mcap.messages.stamps import find_stamp, to_nanoseconds
+from daft_mcap.samples.bound import timing_identity
+from daft_mcap.samples.clock import Clock
+from daft_mcap.samples.entries import Found
+from daft_mcap.samples.fields import TrajectoryField
+from daft_mcap.samples.joint_names import JointNames, find_joint_names
+from daft_mcap.samples.search import Reach, gather
+from daft_mcap.samples.selects import Select
+from daft_mcap.samples.streams import Decoded, Key, Readings, Strand, stamps_in
+from daft_mcap.samples.survey import Survey
+from daft_mcap.samples.vectors import Vector
+from daft_mcap.samples.wanted import Request, Wanted
+from daft_mcap.timeline.trajectories import Trajectories
+from daft_mcap.timeline.units import FOREVER, SECOND
+
+_POINT = np.dtype([("stamp", "i8"), ("from_start", "i8"), ("position", "f8")])
+_NAMES, _POSITIONS = Select.parse("joint_names"), Select.parse("positions")
+_OTHER_CLOCK_NS = 600 * SECOND
+_STOP = -FOREVER
+
+
+@dataclass(frozen=True)
+class _Points:
+    """A key per joint, and a reading per point. Without `joints`, every joint that is seen."""
+
+    joints: JointNames | None = None
+
+    def paths(self, decoder: Decoder) -> list[FieldPath]:
+        if not {"joint_names", "points"} <= set(decoder.schema.names):
+            raise ValueError(
+                "the messages are not trajectories, such as trajectory_msgs/JointTrajectory. "
+                f"They have: {', '.join(decoder.schema.names)}. NumericField reads numbers from any message."
+            )
+        for text in ("points.positions", "points.time_from_start"):
+            Select.parse(text).check(decoder.schema)
+        paths = [("joint_names",), ("points", "positions"), ("points", "time_from_start")]
+        return [*paths, *filter(None, [decoder.stamp_field])]
+
+    def parse(self, decoded: Decoded) -> Mapping[Key, Readings]:
+        messages = decoded.batch.to_struct_array()
+        names, lists = _NAMES.take(messages), messages.field("points")
+        points, owners = lists.flatten(), pc.list_parent_indices(lists).to_numpy()
+        positions = _POSITIONS.take(points)
+        values = np.zeros(len(points), _POINT)
+        values["stamp"] = stamps_in(decoded.batch, find_stamp(decoded.schema))[owners]
+        values["from_start"] = (
+            to_nanoseconds(pa.RecordBatch.from_struct_array(points), ("time_from_start",)).fill_null(0).to_numpy()
+        )
+
+        odd = (names.counts[owners] == 0) | ((positions.counts > 0) & (positions.counts != names.counts[owners]))
+        odd[1:] |= (np.diff(owners) == 0) & (np.diff(values["from_start"]) <= 0)
+        if odd.any():
+            decoded.warn(
+                "refused trajectories",
+                f"a trajectory on {decoded.channel.topic} has no position for each joint name, or times that do not "
+                "rise. Such messages are left out, as a controller refuses them.",
+            )
+        sound = ~np.isin(owners, owners[odd])
+        encoded = names.flat.fill_null("").dictionary_encode()
+        codes, seen = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
+        name_owners = np.repeat(np.arange(len(messages)), names.counts)
+        name_places = np.arange(len(codes)) - (np.cumsum(names.counts) - names.counts)[name_owners]
+        firsts, flat = np.cumsum(positions.counts) - positions.counts, np.r_[positions.flat, np.nan]
+
+        found: dict[Key, Readings] = {}
+        for code, name in enumerate(seen):
+            places = np.full(len(messages), -1)
+            places[name_owners[codes == code]] = name_places[codes == code]
+            if len(own := np.flatnonzero(sound & (places[owners] >= 0))):
+                # A point of velocities alone commands a position that the message does not tell.
+                readings = values[own]
+                readings["position"] = flat[np.where(positions.counts[own] > 0, firsts[own] + places[owners[own]], -1)]
+                found[name] = Readings(owners[own], readings)
+        if self.joints is None:
+            return found
+        self.joints.check(decoded, found)
+        # ROS 1's controller stops at a trajectory with no points. ROS 2's refuses it.
+        stops = np.setdiff1d(np.arange(len(messages)), owners) if decoded.channel.message_encoding == "ros1" else []
+        if len(stops):
+            found = {name: _with_stops(found.get(name), np.asarray(stops)) for name in self.joints.wanted}
+        return {name: found[name] for name in self.joints.wanted if name in found}
+
+
+def _with_stops(readings: Readings | None, rows: np.ndarray) -> Readings:
+    values = np.full(len(rows), np.array((0, _STOP, np.nan), _POINT))
+    if readings is not None:
+        rows, values = np.r_[readings.rows, rows], np.concatenate([readings.values, values])
+    order = np.argsort(rows, kind="stable")
+    return Readings(rows[order], values[order])
+
+
+class Trajectory(Vector):
+    dtype = "float32"
+
+    def __init__(self, field: TrajectoryField, clock: Clock, survey: Survey) -> None:
+        topic = survey.topic(field.topic)
+        self.field, self.topics, self.dtype = replace(field, match="previous"), frozenset([topic]), field.dtype
+        stream = survey.stream(topic, clock, _Points(), floating=True, latched=True)
+        joints = find_joint_names(stream, survey, field.names, "a trajectory")
+        if joints is None and field.names is None:
+            raise ValueError(f"No trajectory on {topic} in the first recordings names a joint. Pass names=.")
+        joints = joints or JointNames(tuple(field.names or ()), tuple(field.names or ()))
+        self._stream = replace(stream, content=_Points(joints))
+        self.names, self.shape = joints.wanted, (len(joints.wanted),)
+        self.identity = {
+            "field": "trajectory",
+            "topic": topic,
+            "names": self.names,
+            "dtype": self.dtype,
+            **timing_identity(self.field, clock),
+        }
+
+    def find(self, request: Request) -> Found:
+        wanted, names = Wanted.of(self.field, request), self.names or ()
+        reach, depth = wanted.reach(), 2
+        while reach is not None:
+            reach = replace(reach, back=FOREVER, depth=depth)
+            strands = gather(self._stream, request.reader, reach, lambda _: names)
+            if any(name not in strands for name in names):
+                break
+            parts = [_follow(strands[name], wanted, reach) for name in names]
+            if len(found := [part for part in parts if part is not None]) == len(parts):
+                values = np.stack([part.values for part in found], 1).astype(self.dtype)
+                return Found(values, np.all([one.real for one in found], 0), np.max([one.times for one in found], 0))
+            depth *= 8
+        return Found.nothing(len(wanted), (len(names),), self.dtype)
+
+
+def _follow(strand: Strand, wanted: Wanted, reach: Reach) -> Found | None:
+    """One joint's entries, or None where they depend on more than `reach.depth` earlier trajectories."""
+    earlier = np.unique(strand.times[strand.times <= reach.first])
+    complete = len(earlier) < reach.depth
+    if not complete:
+        strand = strand[strand.times >= earlier[-reach.depth]]
+    firsts = np.flatnonzero(np.diff(strand.positions, prepend=-1))
+    stamps, from_start = strand.values["stamp"], strand.values["from_start"]
+    # A stamp of zero means "now". One from another clock, such as a simulator's, can only be read in the same way.
+    stamps = np.where((stamps == 0) | (np.abs(stamps - strand.log_times) > _OTHER_CLOCK_NS), strand.times, stamps)
+    arrivals, bounds = strand.times[firsts], np.r_[firsts, len(strand)]
+    starts, times = np.maximum(stamps[firsts], arrivals), np.where(from_start == _STOP, FOREVER, stamps + from_start)
+    follows_loss = np.zeros(len(firsts), bool)
+    commanded = Trajectories(starts, follows_loss, bounds, times, strand.values["position"]).at(wanted.times)
+    if not complete and (commanded.needs_earlier & wanted.possible).any():
+        return None
+    lasts = times[bounds[1:] - 1]
+    ends = np.where(lasts == FOREVER, starts, np.maximum(lasts, starts))[commanded.trajectories]
+    real = wanted.possible & commanded.known & (wanted.times - ends <= wanted.staleness_ns)
+    return Found(commanded.positions, real, arrivals[commanded.trajectories])
