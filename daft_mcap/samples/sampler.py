@@ -17,7 +17,7 @@ from daft_mcap.samples.fields import ConcatField, offsets_ns, staleness_ns
 from daft_mcap.samples.timetable import IndexTimetable, RowTimes, Timetable, stretches
 from daft_mcap.samples.wanted import Request
 from daft_mcap.scan.episodes import Episode
-from daft_mcap.scan.ids import content_hash, span_id
+from daft_mcap.scan.ids import content_hash, span_id, suffixed
 from daft_mcap.timeline.matching import reach
 from daft_mcap.timeline.units import FOREVER
 
@@ -101,7 +101,7 @@ class Sampler:
             repeats = np.arange(*part.indices(len(rows))) - np.searchsorted(rows, times)
             for place in np.flatnonzero(repeats).tolist():
                 ids[place] += f".{repeats[place]}"
-        return ids
+        return suffixed(ids, episode, self.identity, times, self._extent[1])
 
     def _cut_by_time_range(self, episode: Episode, times: np.ndarray) -> dict[tuple[int | None, ...], np.ndarray]:
         """The rows whose content a `time_range` may change, by the ends of it that they come near."""

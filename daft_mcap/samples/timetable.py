@@ -30,6 +30,9 @@ class Ticks(Protocol):
     """The ticks of some rows. Results have an axis for rows, one for the ticks in a row, and one for offsets."""
 
     @property
+    def rate(self) -> Rate | None: ...
+
+    @property
     def times(self) -> np.ndarray: ...
 
     def shifted(self, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -152,6 +155,8 @@ class _IndexTicks:
     times: np.ndarray
     episode: Episode
     reader: Reader
+
+    rate = None
 
     @cached_property
     def _neighbours(self) -> np.ndarray:
