@@ -15,6 +15,7 @@ from daft_mcap.container.messages import Messages
 from daft_mcap.container.recording import Recording
 from daft_mcap.container.records import Malformed
 from daft_mcap.container.settings import DamageError
+from daft_mcap.errors import reason_of
 from daft_mcap.limits import LimitError, enforce
 from daft_mcap.storage import Buffer
 from daft_mcap.storage.process import cores, per_process
@@ -23,10 +24,9 @@ from daft_mcap.work import count
 # Neighbouring tasks share the chunks at their edges: the end of a window, a lead-in. Only those are kept, and more of
 # them where a second read would cross the network.
 _EDGE_CHUNKS = 3
-_EDGE_BYTES, _REMOTE_EDGE_BYTES = 64 << 20, 12 << 20
+_USUAL_CHUNK_BYTES, _REMOTE_EDGE_BYTES = 1 << 20, 12 << 20
 # About as many local tasks run as there are cores, and each needs only its neighbours' edges.
-_MOST_LOCAL_EDGES = 2 * _EDGE_CHUNKS * (cores() + 1)
-_edges: Recent[Messages] = Recent(_EDGE_BYTES)
+_edges: Recent[Messages] = Recent(min(2 * _EDGE_CHUNKS * (cores() + 1) * _USUAL_CHUNK_BYTES, 64 << 20))
 _remote_edges: Recent[Messages] = Recent(128 << 20)
 
 # Neighbouring tasks also start together, before either has anything to share.
@@ -63,7 +63,7 @@ def fetch_chunks(recording: Recording, numbers: Sequence[int]) -> Iterator[tuple
             for number, messages in opened:
                 if messages is not None and number in edges:
                     weight = len(messages.chunks[number]) + messages.rows.nbytes + 1024
-                    kept.put((key, number), messages, weight if remote else _local_weight(weight))
+                    kept.put((key, number), messages, weight)
                 settle(number, messages)
                 yield number, messages
     finally:
@@ -74,11 +74,6 @@ def fetch_chunks(recording: Recording, numbers: Sequence[int]) -> Iterator[tuple
     given = {number: claim.result() if claim.done() else None for number, claim in theirs.items()}
     yield from ((number, messages) for number, messages in given.items() if messages is not None)
     yield from _read(recording, [number for number, messages in given.items() if messages is None])
-
-
-def _local_weight(size: int) -> int:
-    """Chunks of the usual sizes are kept by their number. Small ones, of which an edge takes more, fill a quarter."""
-    return max(size, min(4 * size, _EDGE_BYTES // _MOST_LOCAL_EDGES))
 
 
 def _edge_numbers(recording: Recording, numbers: Sequence[int], edge_bytes: int) -> set[int]:
@@ -114,17 +109,18 @@ def _read(recording: Recording, numbers: Sequence[int]) -> Generator[tuple[int, 
 
 
 def _where(recording: Recording, number: int) -> str:
-    chunk = recording.chunks[number]
-    return f"{recording.parts[chunk['part']].index.file.path}: the chunk at offset {chunk['offset']}"
+    return f"the chunk at offset {recording.chunks['offset'][number]}"
 
 
 def _give_up(recording: Recording, number: int, error: Exception) -> None:
     chunk = recording.chunks[number]
+    path = recording.parts[chunk["part"]].index.file.path
     failure = (
-        error if isinstance(error, LimitError) else DamageError(f"{_where(recording, number)} is damaged: {error}.")
+        LimitError(reason_of(error), path=path)
+        if isinstance(error, LimitError)
+        else DamageError(f"{_where(recording, number)} is damaged: {error}.", path=path)
     )
     outcome = f"Its messages, from log time {chunk['start']} to {chunk['last']}, are left out"
-    path = recording.parts[chunk["part"]].index.file.path
     recording.settings.skip_or_raise(path, f"chunk {chunk['offset']}", failure, outcome)
 
 
