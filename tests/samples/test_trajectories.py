@@ -74,7 +74,7 @@ def test_joints_go_by_name_and_those_left_out_keep_their_trajectory(tmp_path):
     path = recording(tmp_path, sent)
     assert commanded(path)[:5] == [[0, 0], [1, 2], [2, 1], [3, 1], [6, 5]]
     assert commanded(path, names=["b", "a"])[3] == [1, 3]
-    with pytest.raises(ValueError, match="no joint 'c'.* a, b"):
+    with pytest.raises(ValueError, match=r"no joint 'c'.* a, b"):
         commanded(path, names=["c"])
 
 
