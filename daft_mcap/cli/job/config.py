@@ -25,13 +25,20 @@ from daft_mcap.annotate.video_checks import VideoThresholds
 from daft_mcap.errors import McapError
 from daft_mcap.export.mp4 import Mp4Options
 from daft_mcap.limits import Limits, check_count
-from daft_mcap.samples.fields import ConcatField, NumericField, TransformField, VideoField, check_choice
+from daft_mcap.samples.fields import (
+    ConcatField,
+    NumericField,
+    TrajectoryField,
+    TransformField,
+    VideoField,
+    check_choice,
+)
 from daft_mcap.scan.arguments import ScanOptions, scan_options
 from daft_mcap.storage import StorageOptions, open_file
 from daft_mcap.timeline.units import duration_ns, exact
 from daft_mcap.timeline.windows import WindowSpec
 
-Signal = NumericField | TransformField | ConcatField
+Signal = NumericField | TrajectoryField | TransformField | ConcatField
 
 PROBLEMS = ("missing_frames", "frozen", "dark", "overexposed", "blurred", "gaps", "nan", "jumps", "idle")
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,59}")
@@ -85,6 +92,8 @@ class Config:
     cameras: Mapping[str, VideoField] | None
     signals: Mapping[str, Signal] | None
     """None, like `cameras`, where the recordings are to decide."""
+    matched: frozenset[str] | None
+    """The cameras whose `match` the config gives. None is all of them."""
     video_thresholds: VideoThresholds
     signal_thresholds: SignalThresholds
     drop: tuple[str, ...]
@@ -141,6 +150,10 @@ class Reader:
             with self.checking(where):
                 return ConcatField(*parts)
         given = {"topic": given} if isinstance(given, str) else given
+        if isinstance(given, dict) and "trajectory" in given:
+            values = self.table(where, given, _defaults(TrajectoryField, "topic", trajectory=None))
+            with self.checking(where):
+                return TrajectoryField(values.pop("trajectory"), **values)
         is_pose = isinstance(given, dict) and ("target_frame" in given or "source_frame" in given)
         defaults = _defaults(TransformField) if is_pose else _defaults(NumericField, select="position")
         values = self.table(where, given, defaults)
@@ -222,6 +235,7 @@ def _config(reader: Reader, document: dict[str, Any], storage: StorageOptions) -
         any_camera=any_camera,
         cameras=reader.named("cameras", document.get("cameras"), partial(reader.camera, shared=tables["video"])),
         signals=reader.named("signals", document.get("signals"), reader.signal),
+        matched=_matched(document),
         video_thresholds=reader.thresholds("quality.video", tables["quality"]["video"], VideoThresholds),
         signal_thresholds=reader.thresholds("quality.signal", tables["quality"]["signal"], SignalThresholds),
         drop=drop,
@@ -229,6 +243,14 @@ def _config(reader: Reader, document: dict[str, Any], storage: StorageOptions) -
         hands=_hands(reader, tables["hands"]) if "hands" in document else None,
         samples_per_shard=samples_per_shard,
         options={name: value for name, value in reader.options.items() if value is not None},
+    )
+
+
+def _matched(document: Mapping[str, Any]) -> frozenset[str] | None:
+    if "match" in document.get("video", {}):
+        return None
+    return frozenset(
+        name for name, one in document.get("cameras", {}).items() if isinstance(one, dict) and "match" in one
     )
 
 
