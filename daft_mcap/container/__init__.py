@@ -2,7 +2,16 @@
 
 from daft_mcap.container.cache import Recent
 from daft_mcap.container.channel import Channel
-from daft_mcap.container.discovery import Location, locate, merge_splits
+from daft_mcap.container.discovery import (
+    Location,
+    Selection,
+    gather,
+    locate,
+    locate_row,
+    merge_splits,
+    named_by_row,
+    select,
+)
 from daft_mcap.container.extras import attachments, message_counts, metadata_records
 from daft_mcap.container.messages import Messages, offsets_of
 from daft_mcap.container.reader import Reader
@@ -16,12 +25,17 @@ __all__ = [
     "Reader",
     "Recent",
     "Recording",
+    "Selection",
     "Settings",
     "attachments",
+    "gather",
     "locate",
+    "locate_row",
     "merge_splits",
     "message_counts",
     "metadata_records",
+    "named_by_row",
     "offsets_of",
     "open_recording",
+    "select",
 ]

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import os
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
 
+from daft_mcap.container.bags import METADATA, forms_of, is_mcap, listed_splits, read_metadata, recorded_as_one
 from daft_mcap.container.foreign import SQLITE
-from daft_mcap.container.settings import DamageError, Settings
+from daft_mcap.container.settings import Settings
+from daft_mcap.container.splits import Split, open_range, range_path, runs_of, series_of, split_path
 from daft_mcap.errors import McapError
-from daft_mcap.storage import File, list_files, open_file
+from daft_mcap.storage import File, UnreadableFile, list_beside, list_matches, open_beside, open_file
 
-_MCAP = r"\.mcap(?:\.zstd?)?"
-_IS_MCAP = re.compile(rf"{_MCAP}$", re.IGNORECASE)
-_SPLIT = re.compile(rf"(.*_)(\d+)({_MCAP})", re.IGNORECASE)
-_MERGED = re.compile(rf"(.*_)\{{(\d{{1,5}}\.\.\d{{1,5}}|\d+(?:,\d+)+)\}}({_MCAP})", re.IGNORECASE)
-_BAG_METADATA = "metadata.yaml"
-_BAG_KEY = "rosbag2_bagfile_information"
+Each = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+"""A `map`, which may run on many threads."""
 
 
 class NoRecordingsError(McapError, FileNotFoundError):
@@ -27,100 +25,240 @@ class NoRecordingsError(McapError, FileNotFoundError):
 
 @dataclass(frozen=True)
 class Location:
-    """A recording that has not been opened. `path` names it in rows, and finds it again."""
+    """A recording that has not been opened. `path` names it in rows, and finds it again.
+
+    `joined` marks splits that were gathered though their bag's metadata was not among the paths. Version 1 of the
+    stored formats names each such split as a recording of its own.
+    """
 
     path: str
     files: tuple[File, ...]
+    joined: bool = False
+
+    @classmethod
+    def of(cls, splits: Sequence[Split], joined: bool = False) -> Location:
+        return cls(range_path(splits), tuple(split.file for split in splits), joined and len(splits) > 1)
+
+    @classmethod
+    def failed(cls, path: str, error: McapError) -> Location:
+        """Opening it raises the error."""
+        return cls(path, (UnreadableFile(path, error),))
 
 
-def split_path(path: str) -> tuple[str, str]:
-    """The folder and base name of a path or URL."""
-    cut = max(path.rfind("/"), path.rfind(os.sep))
-    return path[:cut], path[cut + 1 :]
+@dataclass(frozen=True)
+class Selection:
+    """What one path names: `files`, or else one `settled` recording. `beside` is None for a file named outright."""
+
+    typed: str
+    files: Sequence[File] = ()
+    beside: Sequence[File] | None = None
+    settled: Location | None = None
+
+
+@dataclass
+class _Folder:
+    """`members` are the chosen files and, once `listed`, all the others."""
+
+    path: str
+    typed: str
+    chosen: dict[str, File] = field(default_factory=dict)
+    members: dict[str, File] = field(default_factory=dict)
+    listed: bool = False
 
 
 def locate(location: str, settings: Settings) -> list[Location]:
     """The recordings of one file, folder or glob, in order of path."""
-    if merged := _MERGED.fullmatch(location):
-        stem, numbers, suffix = merged.groups()
-        first, dots, last = numbers.partition("..")
-        names = map(str, range(int(first), int(last) + 1)) if dots else numbers.split(",")
-        return [_merged([open_file(f"{stem}{number}{suffix}", settings.storage) for number in names or [first]])]
-    files = list_files(location, settings.storage)
-    if files is None:
-        file = open_file(location, settings.storage)
-        return [Location(file.path, (file,))]
+    return gather([select(location, settings)], settings)[0]
 
-    folders: dict[str, dict[str, File]] = defaultdict(dict)
-    for file in files:
-        folder, name = split_path(file.path)
-        folders[folder][name] = file
-    found = []
-    for folder, members in folders.items():
-        if _BAG_METADATA in members and (splits := _take_splits(folder, members, settings)):
-            found.append(Location(folder, splits))
-        # macOS leaves a "._name" beside each file that it copies to a foreign disk.
-        found += [
-            Location(file.path, (file,))
-            for name, file in members.items()
-            if _IS_MCAP.search(name) and not name.startswith("._")
-        ]
-    if not found:
+
+def locate_row(location: str, settings: Settings) -> list[Location]:
+    """As `locate`, for a path that comes from a row."""
+    return named_by_row(selection := select(location, settings), gather([selection], settings)[0], settings)
+
+
+def named_by_row(selection: Selection, found: list[Location], settings: Settings) -> list[Location]:
+    """A bag's path in a row means that bag, and not the other recordings that lie in its folder."""
+    if len(found) < 2:
+        return found
+    path = open_file(selection.typed, settings.storage).path.rstrip("/")
+    return [location for location in found if location.path == path] or found
+
+
+def select(location: str, settings: Settings) -> Selection:
+    if splits := open_range(location, settings.storage):
+        return Selection(location, settled=Location.of(splits))
+    matches = list_matches(location, settings.storage)
+    if matches is None:
+        return Selection(location, [open_file(location, settings.storage)])
+    files, beside = ([file for file in some if _is_of_interest(file)] for some in matches)
+    if not any(split_path(file.path)[1] != METADATA or read_metadata(file) for file in sorted(files, key=_is_metadata)):
         shown = open_file(location, settings.storage).path
-        others = f", only others such as {split_path(files[0].path)[1]}" if files else ""
+        others = f", only others such as {split_path(matches.files[0].path)[1]}" if matches.files else ""
         raise NoRecordingsError(f"no .mcap file is there{others}. Check the path, or convert them to MCAP.", path=shown)
-    return sorted(found, key=lambda found: found.path)
+    return Selection(location, files, beside)
 
 
-def _take_splits(folder: str, members: dict[str, File], settings: Settings) -> tuple[File, ...]:
-    """Moves the files that a rosbag2 `metadata.yaml` lists out of `members`."""
-    import yaml
+def _is_metadata(file: File) -> bool:
+    return split_path(file.path)[1] == METADATA
 
-    metadata = members[_BAG_METADATA]
-    text = bytes(metadata.read(0, metadata.size))
-    if _BAG_KEY.encode() not in text:
-        return ()
-    try:
-        listed = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))[_BAG_KEY]["relative_file_paths"]
-        names = [name.replace("\\", "/").rpartition("/")[2] for name in listed]
-    except (yaml.YAMLError, LookupError, TypeError, AttributeError):
-        damage = DamageError("it does not list the bag's files; `ros2 bag reindex` writes it anew.", path=metadata.path)
-        settings.skip_or_raise(metadata.path, "metadata", damage, "Every MCAP file beside it counts as a split")
-        names = [name for name in members if _IS_MCAP.search(name)]
-    if any(name.endswith((".db3", ".db3.zstd")) for name in names):
-        settings.skip_or_raise(folder, "file", McapError(f"{SQLITE}", path=folder), "It is left out")
-        return ()
-    splits = []
-    for name in dict.fromkeys(names):
-        plain = name.removesuffix(".zstd")
-        # Playing a compressed bag leaves its unpacked files beside it.
-        if present := [members.pop(form) for form in (plain, plain + ".zstd") if form in members]:
-            splits.append(present[0])
+
+def _is_of_interest(file: File) -> bool:
+    return is_mcap(split_path(file.path)[1]) or _is_metadata(file) or isinstance(file, UnreadableFile)
+
+
+def gather(
+    selections: Sequence[Selection], settings: Settings, merge: bool = False, each: Each = map
+) -> tuple[list[Location], int]:
+    """The recordings, each once and in the order of the paths, and how many times one was named again.
+
+    A bag is one recording by whichever paths its splits were chosen. `merge` also joins any files named as splits.
+    """
+    folders: dict[str, _Folder] = {}
+    places: dict[str, int] = {}
+    mentions: Counter[str] = Counter()
+    for place, selection in enumerate(selections):
+        for file in selection.settled.files if selection.settled else selection.files:
+            places.setdefault(file.path, place)
+            mentions[file.real_path] += 1
+        for chosen, files in ((True, selection.files), (False, selection.beside or ())):
+            for file in files:
+                path, name = split_path(file.path)
+                folder = folders.setdefault(path, _Folder(path, selection.typed))
+                folder.members.setdefault(name, file)
+                folder.listed |= selection.beside is not None
+                if chosen:
+                    folder.chosen.setdefault(name, file)
+
+    def recordings_in(folder: _Folder) -> list[Location]:
+        try:
+            return _recordings_in(folder, settings, merge)
+        except McapError as error:
+            return [Location.failed(folder.path, error)]
+
+    found = [selection.settled for selection in selections if selection.settled]
+    by_folder = zip(folders.values(), each(recordings_in, list(folders.values())), strict=True)
+    for folder, locations in by_folder:
+        found += locations
+        if folder.chosen:
+            places.setdefault(folder.path, min(places[file.path] for file in folder.chosen.values()))
+    found = _once_each(found)
+
+    def order(location: Location) -> tuple[int, str]:
+        known = [places[file.path] for file in location.files if file.path in places]
+        return min(known) if known else places[location.path], location.path
+
+    repeats = sum(max(1, *(mentions[file.real_path] for file in location.files)) - 1 for location in found)
+    return sorted(found, key=order), repeats
+
+
+def _recordings_in(folder: _Folder, settings: Settings, merge: bool) -> list[Location]:
+    left = dict(folder.chosen)
+    found = []
+    if (text := _metadata_of(folder, settings)) is not None:
+        splits = listed_splits(text, folder.members[METADATA], folder.members, settings)
+        found += _take_bag(folder, splits, left, merge)
+    if text is not None or folder.listed:
+        left.pop(METADATA, None)
+    if merge:
+        runs = series_of(left.values())
+    else:
+        runs = [run for run in runs_of(_one_form(left), by_suffix=False) if _is_unfinished_bag(folder, run, settings)]
+    for run in runs:
+        for split in run:
+            for form in (split_path(split.file.path)[1],) if merge else forms_of(split_path(split.file.path)[1]):
+                left.pop(form, None)
+        files = tuple(split.file for split in run)
+        if merge:
+            found.append(Location.of(run, joined=bool(run[0].stamp)))
+        elif folder.listed and run[0].named_after_folder and _is_whole_series(run, folder):
+            found.append(Location(folder.path, files, joined=True))
         else:
-            damage = DamageError(f"{_BAG_METADATA} lists {name}, which is missing.", path=folder)
-            settings.skip_or_raise(folder, f"split {name}", damage, "The other splits are read")
-    return tuple(sorted(splits, key=_split_number))
+            found += [Location.of(some, joined=True) for some in runs_of(files)]
+    return found + [Location(file.path, (file,)) for file in left.values()]
 
 
-def _split_number(file: File) -> int:
-    return int(match[2]) if (match := _SPLIT.fullmatch(file.path)) else -1
+def _metadata_of(folder: _Folder, settings: Settings) -> bytes | None:
+    """The text of the bag's metadata. Files named outright cost a look for it only where several may be splits."""
+    if folder.listed:
+        return read_metadata(folder.members[METADATA]) if METADATA in folder.members else None
+    if METADATA not in folder.chosen and all(len(series) < 2 for series in series_of(folder.chosen.values())):
+        return None
+    metadata = open_beside(folder.typed, METADATA, settings.storage)
+    try:
+        text = read_metadata(metadata)
+    except McapError:
+        return None
+    if text is not None:
+        folder.members[METADATA] = metadata
+        _list(folder, settings)
+    return text
 
 
-def _merged(files: Sequence[File]) -> Location:
-    files = sorted(files, key=_split_number)
-    matches = [match for file in files if (match := _SPLIT.fullmatch(file.path))]
-    if len(matches) < 2:
-        return Location(files[0].path, tuple(files))
-    numbers = [match[2] for match in matches]
-    unbroken = numbers == [str(int(numbers[0]) + step) for step in range(len(numbers))] and len(numbers[-1]) <= 5
-    listed = f"{numbers[0]}..{numbers[-1]}" if unbroken else ",".join(numbers)
-    return Location(f"{matches[0][1]}{{{listed}}}{matches[0][3]}", tuple(files))
+def _list(folder: _Folder, settings: Settings) -> None:
+    """A web server cannot be listed, and a key may be allowed to read and not to list."""
+    with suppress(McapError):
+        members = {split_path(file.path)[1]: file for file in list_beside(folder.typed, settings.storage)}
+        folder.members, folder.listed = members | folder.members, True
+
+
+def _take_bag(folder: _Folder, splits: Sequence[File], left: dict[str, File], merge: bool) -> list[Location]:
+    """Moves the splits out of `left`. Some of a bag's splits make a recording of each unbroken run."""
+    named = METADATA in left
+    if any(split.path.endswith((".db3", ".db3.zstd")) for split in splits):
+        return [Location.failed(folder.path, McapError(SQLITE, path=folder.path))] * named
+    forms = [[left[form] for form in forms_of(split_path(split.path)[1]) if form in left] for split in splits]
+    taken = [some[0] for some in forms if some]
+    for some in forms:
+        for file in some:
+            del left[split_path(file.path)[1]]
+    present = sum(not isinstance(split, UnreadableFile) for split in splits)
+    if folder.listed and splits and (len(taken) == present > 0 or (named and not taken)):
+        return [Location(folder.path, tuple(splits), joined=not named)]
+    runs = (series_of if merge else runs_of)(taken)
+    others = [Location(file.path, (file,)) for file in taken if not Split.of(file)]
+    return [Location.of(run, joined=not merge or bool(run[0].stamp)) for run in runs] + others
+
+
+def _one_form(files: dict[str, File]) -> list[File]:
+    return [file for name, file in files.items() if name == forms_of(name)[0] or forms_of(name)[0] not in files]
+
+
+def _is_unfinished_bag(folder: _Folder, run: Sequence[Split], settings: Settings) -> bool:
+    """rosbag2 writes the metadata last, so a recorder that is killed or still running has left none."""
+    if len(run) < 2 or not (run[0].stamp or run[0].named_after_folder) or not recorded_as_one(run, settings):
+        return False
+    if not folder.listed and run[0].named_after_folder:
+        _list(folder, settings)
+    return True
+
+
+def _is_whole_series(run: Sequence[Split], folder: _Folder) -> bool:
+    splits = filter(None, map(Split.of, _one_form(folder.members)))
+    return sum(split.named_after_folder for split in splits) == len(run)
+
+
+def _once_each(locations: Sequence[Location]) -> list[Location]:
+    """Drops a recording whose files are all in another. Of two routes to one, the more direct is kept."""
+
+    def rank(location: Location) -> tuple[int, int]:
+        file = location.files[0]
+        steps = zip(reversed(file.path), reversed(file.real_path), strict=False)
+        return -len(location.files), -next((n for n, (one, other) in enumerate(steps) if one != other), 1 << 20)
+
+    kept: list[Location] = []
+    holders: dict[str, list[set[str]]] = {}
+    for location in sorted(locations, key=rank):
+        files = {file.real_path for file in location.files}
+        if not any(files <= other for other in holders.get(location.files[0].real_path, ())):
+            kept.append(location)
+            for path in files:
+                holders.setdefault(path, []).append(files)
+    return kept
 
 
 def merge_splits(locations: Iterable[Location]) -> list[Location]:
     """Joins `x_0.mcap`, `x_1.mcap`, … into one recording, whose path is `x_{0..1}.mcap`."""
-    groups: dict[object, list[Location]] = defaultdict(list)
-    for location in locations:
-        match = _SPLIT.fullmatch(location.path)
-        groups[match.group(1, 3) if match else location.path].append(location)
-    return [group[0] if len(group) == 1 else _merged([one.files[0] for one in group]) for group in groups.values()]
+    locations = list(locations)
+    single = [location.files[0] for location in locations if location.path == location.files[0].path]
+    merged = {split.file.path: Location.of(series) for series in series_of(single) for split in series}
+    return list({(one := merged.get(location.path, location)).path: one for location in locations}.values())

@@ -25,7 +25,13 @@ class Settings:
         if self.skip_errors:
             self.warner.warn(path, cause, f"{str(error).removeprefix(path + ': ')} {outcome}.")
         elif isinstance(error, DamageError):
-            way_out = 'Copy the file again, or pass on_error="skip" to read the rest.'
-            raise McapError(f"{reason_of(error)} {way_out}", path=error.path) from None
+            raise with_way_out(error) from None
         else:
             raise error
+
+
+def with_way_out(error: McapError) -> McapError:
+    if not isinstance(error, DamageError):
+        return error
+    way_out = 'Copy the file again, or pass on_error="skip" to read the rest.'
+    return McapError(f"{reason_of(error)} {way_out}", path=error.path)

@@ -19,6 +19,12 @@ _OPEN_FILES = 128
 _unpacked: Recent[mmap.mmap | bytes] = Recent(_DISK_BYTES)
 
 
+def unpacked(file: File, limits: Limits) -> File:
+    """The MCAP that a file is or holds."""
+    packed = file.path.lower().endswith((".zstd", ".zst")) and not isinstance(file, UnpackedFile)
+    return UnpackedFile(file, limits) if packed else file
+
+
 class _Stream:
     def __init__(self, file: File) -> None:
         self._file, self._at = file, 0

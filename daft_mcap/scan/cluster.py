@@ -11,6 +11,7 @@ from typing import Any
 
 from daft_mcap.container import Location, Recording, Settings
 from daft_mcap.errors import McapError, McapWarning
+from daft_mcap.storage.local import LocalFile
 
 SPREAD_FROM = 4000
 """Files. One process plans fewer in about the time that Ray needs to start its workers."""
@@ -18,20 +19,20 @@ SPREAD_FROM = 4000
 _BATCH = 500
 _BATCHES_PER_NODE = 4
 
-Open = Callable[[Sequence[Location], Settings], list[Recording | None]]
+Open = Callable[[Sequence[Location], Settings], list[Recording | McapError]]
 
 
-def open_on_cluster(open_here: Open, locations: Sequence[Location], settings: Settings) -> list[Recording | None]:
+def open_on_cluster(open_here: Open, locations: Sequence[Location], settings: Settings) -> list[Recording | McapError]:
     """As `open_here`. A batch that fails on a worker is opened here, so errors are the same with and without Ray."""
     ray = _driven_ray() if len(locations) >= SPREAD_FROM else None
-    if ray is None or not all(file.remote for location in locations for file in location.files):
+    if ray is None or any(isinstance(file, LocalFile) for location in locations for file in location.files):
         return open_here(locations, settings)
     # Daft's workers hold every CPU for as long as the job lives, so a task that asked for one would never start.
     task = ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(_open_batch)
     batches = [locations[start : start + _BATCH] for start in range(0, len(locations), _BATCH)]
     at_once = _BATCHES_PER_NODE * sum(node["Alive"] for node in ray.nodes())
     started = [task.remote(open_here, batch, settings) for batch in batches[:at_once]]
-    recordings: list[Recording | None] = []
+    recordings: list[Recording | McapError] = []
     for number, batch in enumerate(batches):
         result = None
         with suppress(ray.exceptions.RayError):
@@ -41,7 +42,7 @@ def open_on_cluster(open_here: Open, locations: Sequence[Location], settings: Se
             recordings += open_here(batch, settings)
             continue
         opened, messages = result
-        recordings += [None if fields is None else Recording(**fields) for fields in opened]
+        recordings += [Recording(**one) if isinstance(one, dict) else one for one in opened]
         for message in messages:
             warnings.warn(message, McapWarning, stacklevel=2)
     return recordings
@@ -56,12 +57,12 @@ def _driven_ray() -> ModuleType | None:
 
 def _open_batch(
     open_here: Open, batch: Sequence[Location], settings: Settings
-) -> tuple[list[dict[str, Any] | None], list[str]] | None:
+) -> tuple[list[dict[str, Any] | McapError], list[str]] | None:
     with warnings.catch_warnings(record=True) as caught, suppress(McapError):
         warnings.simplefilter("always")
         opened = open_here(batch, settings)
         # Field by field: a long recording's own pickle holds only the way to open it again.
-        if any(opened):
+        if any(isinstance(one, Recording) for one in opened):
             messages = [str(warning.message) for warning in caught if warning.category is McapWarning]
-            return [None if recording is None else vars(recording) for recording in opened], messages
+            return [vars(one) if isinstance(one, Recording) else one for one in opened], messages
     return None

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pyarrow as pa
 
-from daft_mcap.container import Location, Reader, Recording, Settings, locate, merge_splits
+from daft_mcap.container import Location, Reader, Recording, merge_splits
+from daft_mcap.container.splits import Split
 from daft_mcap.errors import McapError
 from daft_mcap.scan.arguments import ScanOptions
-from daft_mcap.scan.opening import open_all, overlapped
-from daft_mcap.timeline.units import FOREVER, time_ns
+from daft_mcap.scan.episode_table import WINDOW_COLUMNS, episode_rows
+from daft_mcap.scan.locating import Wanted, split_spans, wanted_by_paths, wanted_by_rows
+from daft_mcap.scan.opening import open_all, open_each
+from daft_mcap.timeline.units import FOREVER
 
 if TYPE_CHECKING:
     from typing import Protocol
@@ -24,15 +26,14 @@ if TYPE_CHECKING:
 
     Paths: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pa.Table | _Table
 
-_OWN_COLUMNS = ("path", "start_time", "end_time")
-
 
 @dataclass(frozen=True, slots=True)
 class Episode:
     """A recording, or the part of one that a table's row names.
 
     `start_time` and `end_time` are the row's own. `start_ns` and `end_ns` are what is read: those, narrowed to
-    `time_range` and to the recording's messages. `row` is the place in `Catalog.columns`.
+    `time_range` and to the recording's messages. `row` is the place in `Catalog.columns`. `joined` is that of the
+    recording's `Location`. `split` is the path of a bag's file, where the row named one and the times are that file's.
     """
 
     recording: Recording
@@ -41,6 +42,8 @@ class Episode:
     start_ns: int
     end_ns: int
     row: int
+    joined: bool = field(default=False, kw_only=True)
+    split: str | None = field(default=None, kw_only=True)
 
     def first_message_ns(self, reader: Reader | None = None) -> int:
         """On any topic, whatever `time_range` is."""
@@ -52,12 +55,33 @@ class Episode:
 
 
 @dataclass(frozen=True)
+class LeftOut:
+    """An episode that could not be located or opened."""
+
+    path: str
+    error: McapError
+    row: int
+
+
+@dataclass(frozen=True)
 class Catalog:
-    """`columns` are the episode table's other columns, where there are any."""
+    """`columns` are the episode table's other columns, where there are any.
+
+    Whatever the paths named is one of `episodes`, one of `left_out`, or counted in `repeats`.
+    """
 
     episodes: list[Episode]
     columns: pa.Table | None
     options: ScanOptions
+    left_out: tuple[LeftOut, ...] = ()
+    repeats: int = 0
+
+    def beside(self, own: Collection[str]) -> Catalog:
+        """For a reader with these columns. Its own windows take the place of the table's."""
+        if self.columns is None:
+            return self
+        kept = [name for name in self.columns.column_names if name not in own or name not in WINDOW_COLUMNS]
+        return replace(self, columns=self.columns.select(kept) if kept else None)
 
     @property
     def recordings(self) -> list[Recording]:
@@ -66,52 +90,71 @@ class Catalog:
     def row_columns(self, own: Mapping[str, pa.DataType | None]) -> dict[str, pa.DataType | None]:
         """`path`, a reader's own columns, and the episode table's."""
         columns: dict[str, pa.DataType | None] = {"path": pa.large_string(), **own}
-        for field in [] if self.columns is None else self.columns.schema:
-            if field.name in columns:
+        for column in [] if self.columns is None else self.columns.schema:
+            if column.name in columns:
                 raise ValueError(
-                    f"The table of episodes has a column {field.name!r}, and so have the rows read from it. "
+                    f"The table of episodes has a column {column.name!r}, and so have the rows read from it. "
                     "Rename or drop that column of the table."
                 )
-            columns[field.name] = field.type
+            columns[column.name] = column.type
         return columns
 
 
-def open_catalog(paths: Paths, options: ScanOptions) -> Catalog:
-    """Reads every summary. A path or row that is repeated exactly counts once."""
+def open_catalog(paths: Paths, options: ScanOptions, *, keep_going: bool = False) -> Catalog:
+    """Reads every summary. A path or row that is repeated counts once.
+
+    With `keep_going`, an input that cannot be located or opened goes to `left_out`, whatever `on_error` is.
+    """
     table = paths.to_arrow() if hasattr(paths, "to_arrow") else paths
     if isinstance(table, pa.RecordBatch):
         table = pa.Table.from_batches([table])
     if isinstance(table, pa.Table):
-        names, starts, ends = _episode_rows(table)
-        columns = table.drop_columns([name for name in _OWN_COLUMNS if name in table.column_names]).combine_chunks()
-        found = _locate_all(names, options.settings)
-        rows = [
-            (location, starts[row], ends[row], row)
-            for row, name in enumerate(names)
-            for location in (merge_splits(found[name]) if options.merge_splits else found[name])
-        ]
+        names, starts, ends, columns = episode_rows(table)
+        wanted, repeats = wanted_by_rows(names, starts, ends, columns, options, keep_going)
     else:
         columns = None
-        found = _locate_all(_path_list(paths), options.settings)
-        locations = list({location.path: location for group in found.values() for location in group}.values())
-        rows = [(one, None, None, 0) for one in (merge_splits(locations) if options.merge_splits else locations)]
+        wanted, repeats = wanted_by_paths(_path_list(paths), options, keep_going)
 
-    distinct = list({location.path: location for location, *_ in rows}.values())
-    opened = dict(zip((one.path for one in distinct), open_all(distinct, options.settings), strict=True))
-    episodes: list[Episode] = []
-    seen: dict[object, list[int]] = defaultdict(list)
-    for location, start, end, row in rows:
-        same_span = seen[location.path, start, end]
-        repeats = any(
-            not columns or not columns.num_columns or columns[other : other + 1] == columns[row : row + 1]
-            for other in same_span
-        )
-        if (recording := opened[location.path]) and not repeats:
-            same_span.append(row)
-            start_ns = max(recording.start_ns, options.start_ns, -FOREVER if start is None else start)
-            end_ns = min(recording.end_ns, options.end_ns, FOREVER if end is None else end)
-            episodes.append(Episode(recording, start, end, start_ns, end_ns, row))
-    return Catalog(episodes, columns if columns is not None and columns.num_columns else None, options)
+    opened = _open(wanted, options, keep_going)
+    shared = {one.location.path: opened[one.location.path] for one in wanted if one.split}
+    spans = {path: span for one in shared.values() if isinstance(one, Recording) for path, span in split_spans(one)}
+    wanted = [one.alone() if one.split and one.split.path not in spans else one for one in wanted]
+    opened |= _open([one for one in wanted if one.location.path not in opened], options, keep_going)
+
+    episodes, left_out = [], []
+    for location, start, end, row, split in wanted:
+        if isinstance(recording := opened[location.path], McapError):
+            left_out.append(LeftOut(location.path, recording, row))
+            continue
+        if split is not None:
+            start, end = spans[split.path]
+        episode = _episode(recording, start, end, row, options)
+        episodes.append(replace(episode, joined=True, split=split and split.path) if location.joined else episode)
+    return Catalog(episodes, columns, options, tuple(left_out), repeats)
+
+
+def _open(wanted: Sequence[Wanted], options: ScanOptions, keep_going: bool) -> dict[str, Recording | McapError]:
+    distinct = {one.location.path: one.location for one in wanted}
+    return dict(zip(distinct, open_each(list(distinct.values()), options.settings, keep_going), strict=True))
+
+
+def _episode(recording: Recording, start: int | None, end: int | None, row: int, options: ScanOptions) -> Episode:
+    start_ns = max(recording.start_ns, options.start_ns, -FOREVER if start is None else start)
+    end_ns = min(recording.end_ns, options.end_ns, FOREVER if end is None else end)
+    return Episode(recording, start, end, start_ns, end_ns, row)
+
+
+def split_episodes(episode: Episode, options: ScanOptions) -> list[Episode]:
+    """The episodes that version 1 of the stored formats made of a `joined` one, in order of path. Reads summaries.
+
+    It serves for any bag, since a job that began on a glob may be resumed on the folders.
+    """
+    files = [part.index.file for part in episode.recording.parts if episode.split in (None, part.index.file.path)]
+    locations = [Location(file.path, (file,)) for file in sorted(files, key=lambda file: file.path)]
+    if options.merge_splits and not any(split.stamp for split in filter(None, map(Split.of, files))):
+        locations = merge_splits(locations)
+    span = (episode.start_time, episode.end_time) if episode.split is None else (None, None)
+    return [_episode(one, *span, episode.row, options) for one in open_all(locations, options.settings) if one]
 
 
 def _path_list(paths: Any) -> list[str]:
@@ -127,38 +170,3 @@ def _path_list(paths: Any) -> list[str]:
     if not paths or "" in paths:
         raise ValueError(f"{expected}, but it is empty.")
     return [os.fspath(path) for path in paths]
-
-
-def _locate_all(names: Sequence[str], settings: Settings) -> dict[str, list[Location]]:
-    def attempt(name: str) -> list[Location]:
-        try:
-            return locate(name, settings)
-        except McapError as error:
-            if len(distinct) == 1:
-                raise
-            settings.skip_or_raise(str(error).partition(": ")[0], "file", error, "It is left out")
-            return []
-
-    distinct = list(dict.fromkeys(names))
-    return dict(zip(distinct, overlapped(attempt, distinct, remote=False), strict=True))
-
-
-def _episode_rows(table: pa.Table) -> tuple[list[str], list[int | None], list[int | None]]:
-    if "path" not in table.column_names:
-        raise ValueError(f"A table of episodes needs a `path` column; this one has {table.column_names}.")
-    names, starts, ends = table["path"].to_pylist(), _times(table, "start_time"), _times(table, "end_time")
-    for row, (name, start, end) in enumerate(zip(names, starts, ends, strict=True)):
-        if not name or not isinstance(name, str):
-            raise ValueError(f"Row {row} of the table of episodes has no text for its path.")
-        if start is not None and end is not None and start > end:
-            raise ValueError(f"Row {row} of the table of episodes has its end_time ({end}) before its start ({start}).")
-    return names, starts, ends
-
-
-def _times(table: pa.Table, name: str) -> list[int | None]:
-    if name not in table.column_names:
-        return [None] * len(table)
-    column = table[name]
-    if pa.types.is_timestamp(column.type) and column.type.tz:
-        column = column.cast(pa.timestamp("ns", column.type.tz)).cast(pa.int64())
-    return [None if value is None else time_ns(f"The column {name}", value) for value in column.to_pylist()]

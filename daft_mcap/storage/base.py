@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from daft_mcap.errors import McapError
 
@@ -28,7 +28,7 @@ class FileChangedError(McapError):
 
     @classmethod
     def of(cls, path: str) -> FileChangedError:
-        return cls(f"{path}: the file changed while it was being read. Run again once it is final.")
+        return cls("the file changed while it was being read. Run again once it is final.", path=path)
 
 
 class File(ABC):
@@ -40,6 +40,11 @@ class File(ABC):
     remote: ClassVar[bool]
     path: str
     """Absolute, and free of secrets: fit for rows and messages."""
+
+    @property
+    def real_path(self) -> str:
+        """The same by whichever symbolic links the file was reached."""
+        return self.path
 
     @property
     @abstractmethod
@@ -62,6 +67,33 @@ class File(ABC):
         """Each `(offset, length)` in turn. Remote stores join neighbours and fetch ahead, within a memory budget."""
         for offset, length in ranges:
             yield self.read(offset, length)
+
+
+class UnreadableFile(File):
+    """What a listing met and could not look into. Any use raises the error, so a reader's `on_error` decides."""
+
+    remote = False
+
+    def __init__(self, path: str, error: McapError) -> None:
+        self.path, self.error = path, error
+
+    @property
+    def size(self) -> int:
+        raise self.error
+
+    @property
+    def version(self) -> str:
+        raise self.error
+
+    def read(self, offset: int, length: int) -> Buffer:
+        raise self.error
+
+
+class Matches(NamedTuple):
+    """The files below a folder or matching a glob, and the other files in their folders."""
+
+    files: list[File]
+    beside: list[File]
 
 
 class Folder(ABC):

@@ -4,16 +4,24 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from uuid import uuid4
 
 from daft_mcap.errors import McapError
-from daft_mcap.storage.base import Buffer, File, FileChangedError, Folder, MissingFileError
+from daft_mcap.storage.base import Buffer, File, FileChangedError, Folder, Matches, MissingFileError, UnreadableFile
+from daft_mcap.storage.patterns import Entries, Parts, walk
 
 _PARTIAL = ".partial"
+_FILE_NAME = re.compile(
+    r"\.(mcap|zstd?|bag|db3|ya?ml|toml|jsonl?|xml|csv|parquet|txt|md|log|py|sh|so|jpe?g|png|mp4|zip|tar|gz)$", re.I
+)
+"""A dangling link with any other name may have led to a folder of recordings."""
+_SYSTEM_FOLDER = re.compile(r"\..*|lost\+found|System Volume Information|\$RECYCLE\.BIN", re.I)
+"""Disks come with these, closed to their users."""
 
 
 @contextmanager
@@ -23,6 +31,11 @@ def _named(path: str, doing: str) -> Iterator[None]:
     except McapError:
         raise
     except FileNotFoundError as error:
+        if os.path.islink(path):
+            raise MissingFileError(
+                f"it is a link to {os.readlink(path)}, which is not there. Fetch or mount that, or remove the link.",
+                path=path,
+            ) from error
         raise MissingFileError("no such file or folder. Check the path.", path=path) from error
     except OSError as error:
         raise McapError(f"cannot {doing}: {error.strerror}. Fix that and run again.", path=path) from error
@@ -37,6 +50,10 @@ class LocalFile(File):
 
     def __init__(self, path: str) -> None:
         self.path = os.path.abspath(path)
+
+    @cached_property
+    def real_path(self) -> str:
+        return os.path.realpath(self.path)
 
     @cached_property
     def _pinned(self) -> tuple[int, int]:
@@ -127,12 +144,53 @@ def _walk(folder: str) -> Iterator[str]:
             yield os.path.join(parent, name)
 
 
-def list_local(location: str) -> list[File] | None:
-    if os.path.isdir(location):
-        matches = [location]
-    elif glob.has_magic(location) and not os.path.exists(location):
-        matches = glob.glob(location, recursive=True)
-    else:
+def entries_in(folder: str) -> Entries:
+    files, folders, links = set(), set(), set()
+    with _named(folder, "list it"), os.scandir(folder) as found:
+        for entry in found:
+            if not entry.is_symlink():
+                (folders if entry.is_dir() else files).add(entry.name)
+            elif os.path.isdir(entry) or not (os.path.exists(entry) or _FILE_NAME.search(entry.name)):
+                links.add(entry.name)
+            else:
+                files.add(entry.name)
+    return Entries(files, folders | links, links)
+
+
+def list_local(location: str) -> Matches | None:
+    """None where `location` names one file. A folder that cannot be listed is matched as an `UnreadableFile`."""
+    if not os.path.isdir(location) and (os.path.lexists(location) or not glob.has_magic(location)):
         return None
-    paths = {path for match in matches for path in (_walk(match) if os.path.isdir(match) else [match])}
-    return [LocalFile(path) for path in sorted(paths)]
+    root, *pattern = Path(os.path.abspath(location)).parts
+    while pattern and (os.path.isdir(location) or "*" not in pattern[0]) and os.path.isdir(Path(root, pattern[0])):
+        root = os.path.join(root, pattern.pop(0))
+    if pattern and location.endswith(("/", os.sep)):
+        pattern += ["**", "*"]
+    above = set(map(str, Path(root).resolve().parents))
+    unreadable: list[File] = []
+
+    @cache
+    def real_path(folder: Parts) -> str:
+        return os.path.realpath(os.path.join(root, *folder))
+
+    @cache
+    def entries(folder: Parts) -> Entries:
+        path = os.path.join(root, *folder)
+        try:
+            # A link to a folder above the root would take in everything beside the root.
+            if real_path(folder) not in above:
+                return entries_in(path)
+        except McapError as error:
+            if not (folder and _SYSTEM_FOLDER.fullmatch(folder[-1])):
+                unreadable.append(UnreadableFile(path, error))
+        return Entries((), ())
+
+    if pattern and not glob.has_magic(pattern[0]):
+        with suppress(MissingFileError), _named(os.path.join(root, pattern[0]), "list it"):
+            os.lstat(os.path.join(root, pattern[0]))
+            entries((pattern[0],))
+        return Matches(unreadable, [])
+    fit = set(walk(pattern, entries, real_path))
+    near = {(folder, name) for folder in {folder for folder, _ in fit} for name in entries(folder).files} - fit
+    files, beside = ([LocalFile(os.path.join(root, *folder, name)) for folder, name in some] for some in (fit, near))
+    return Matches(sorted([*files, *unreadable], key=lambda file: file.path), [*beside])

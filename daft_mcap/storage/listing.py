@@ -1,0 +1,74 @@
+"""The files that a folder or a glob names, on disk or on a remote store."""
+
+from __future__ import annotations
+
+import glob
+import os
+import posixpath
+from contextlib import suppress
+
+from daft_mcap.storage.base import File, Matches, MissingFileError
+from daft_mcap.storage.local import LocalFile, entries_in, list_local
+from daft_mcap.storage.locations import _FILE_NAME, _local_path, _remote, open_file
+from daft_mcap.storage.options import StorageOptions
+from daft_mcap.storage.patterns import expand
+from daft_mcap.storage.remote import RemoteFile, Store, join
+from daft_mcap.storage.site import Site
+
+
+def list_files(location: str, options: StorageOptions) -> list[File] | None:
+    """Every file below a folder or matching a glob, sorted by path. None where `location` names one file."""
+    matches = list_matches(location, options)
+    return None if matches is None else matches.files
+
+
+def list_matches(location: str, options: StorageOptions) -> Matches | None:
+    """As `list_files`, with the files that lie beside those. They cost no further request."""
+    remote = _remote(location, options)
+    if remote is None:
+        return list_local(_local_path(location))
+    store, key = remote
+    folder, pattern = not key or key.endswith("/"), glob.has_magic(key)
+    if isinstance(store, Site) and not folder and "*" not in key:
+        return None
+    # What exists under exactly this name comes before any reading of it as a pattern.
+    if "*" not in key and "?" not in key:
+        if not _FILE_NAME.search(key):
+            found = store.list(key.rstrip("/"), deep=True).files
+            if found or (folder and not pattern):
+                return Matches([RemoteFile(store, name, stamp) for name, stamp in sorted(found.items())], [])
+        if not pattern or (not folder and _exists(store, key)):
+            return None
+    listed, fit = expand(store, key)
+    folders = set(map(posixpath.dirname, fit))
+    near = {name for name in listed.keys() - fit if posixpath.dirname(name) in folders}
+    return Matches(*([RemoteFile(store, name, listed[name]) for name in sorted(some)] for some in (fit, near)))
+
+
+def _exists(store: Store, key: str) -> bool:
+    with suppress(MissingFileError):
+        return RemoteFile(store, key).size >= 0
+    return False
+
+
+def open_beside(location: str, name: str, options: StorageOptions) -> File:
+    """The file called `name` in the folder of the file at `location`. Costs no I/O."""
+    remote = _remote(location, options)
+    if remote is None:
+        return LocalFile(os.path.join(os.path.dirname(_local_path(location)), name))
+    store, key = remote
+    if isinstance(store, Site):
+        # A query belongs to the one file that it names or signs.
+        return open_file(f"{location.partition('?')[0].rpartition('/')[0]}/{name}", options)
+    return RemoteFile(store, join(posixpath.dirname(key), name))
+
+
+def list_beside(location: str, options: StorageOptions) -> list[File]:
+    """Every file in the folder of the file at `location`, which need not exist."""
+    remote = _remote(location, options)
+    if remote is None:
+        folder = os.path.dirname(os.path.abspath(_local_path(location)))
+        return [LocalFile(os.path.join(folder, name)) for name in entries_in(folder).files]
+    store, key = remote
+    found = store.list(posixpath.dirname(key), deep=False).files
+    return [RemoteFile(store, name, stamp) for name, stamp in found.items()]
