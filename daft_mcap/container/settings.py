@@ -25,13 +25,13 @@ class Settings:
         if self.skip_errors:
             self.warner.warn(path, cause, f"{str(error).removeprefix(path + ': ')} {outcome}.")
         elif isinstance(error, DamageError):
-            raise with_way_out(error) from None
+            raise with_way_out(error, path) from None
         else:
             raise error
 
 
-def with_way_out(error: McapError) -> McapError:
+def with_way_out(error: McapError, path: str) -> McapError:
     if not isinstance(error, DamageError):
         return error
     way_out = 'Copy the file again, or pass on_error="skip" to read the rest.'
-    return McapError(f"{reason_of(error)} {way_out}", path=error.path)
+    return McapError(f"{reason_of(error).removeprefix(f'{path}: ')} {way_out}", path=error.path or path)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import reduce
@@ -19,7 +18,6 @@ from daft.exceptions import DaftCoreException
 from daft_mcap.container import Reader
 from daft_mcap.dataframe.source import scan
 from daft_mcap.dataframe.topic import SAMPLE_MESSAGES, check_topic_arguments, scan_topic
-from daft_mcap.errors import McapError
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits
 from daft_mcap.scan.arguments import TimeRange, scan_options
@@ -36,7 +34,6 @@ if TYPE_CHECKING:
     from daft_mcap.scan.episodes import Paths
 
 _PLACE = "daft_mcap:episode"
-_SOURCE_ERROR = re.compile(r"^PyIOError.*?1: \w+: (.*)", re.DOTALL)
 
 
 def find_episodes(
@@ -151,21 +148,11 @@ def _at_marks(
 
 def _by_episode(rows: daft.DataFrame) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
     """Each episode's columns in time order. Ray returns tasks in any order, but equal times are in one task."""
-    table = _collect(rows).sort_by([(_PLACE, "ascending"), ("log_time", "ascending")])
+    table = rows.to_arrow().sort_by([(_PLACE, "ascending"), ("log_time", "ascending")])
     columns = {name: table[name].to_numpy() for name in table.column_names}
     places, firsts = np.unique(columns[_PLACE], return_index=True)
     for place, (first, after) in zip(places.tolist(), pairwise([*firsts, len(table)]), strict=True):
         yield place, {name: values[first:after] for name, values in columns.items()}
-
-
-def _collect(rows: daft.DataFrame) -> pa.Table:
-    """Daft keeps only the text of an error that a source raises, so ours is made again from it."""
-    try:
-        return rows.to_arrow()
-    except DaftCoreException as error:
-        if found := _SOURCE_ERROR.search(str(error)):
-            raise McapError(found[1].strip()) from error
-        raise
 
 
 def _table(catalog: Catalog, cuts: list[tuple[int, Cut]]) -> pa.Table:

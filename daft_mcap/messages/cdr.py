@@ -28,7 +28,7 @@ _HANDMADE_SEPARATOR = re.compile(rb"^={3,79}\r?$", re.MULTILINE)
 
 class CdrCodec:
     def __init__(self, root: Struct, ros: bool, handmade: bool = False) -> None:
-        self._root, self._ros, self._handmade = root, ros, handmade
+        self.root, self._ros, self._handmade = root, ros, handmade
         self._nodes: dict[int, Node] = {}
         self.type = self._node(1).type
 
@@ -46,7 +46,7 @@ class CdrCodec:
 
     def _read(self, kind: int, cursor: Cursor, selection: Selection) -> pa.Array:
         node = self._node(kind)
-        if not self._root.fields and cursor.sizes.max() <= 4:
+        if not self.root.fields and cursor.sizes.max() <= 4:
             # Writers differ on whether a message with no fields has its filler byte.
             return structs({}, len(cursor))
         try:
@@ -78,7 +78,7 @@ class CdrCodec:
                 xcdr2=xcdr2,
                 default_extensibility="appendable" if kind & ~1 in _DELIMITED_2 else "final",
             )
-            self._nodes[kind] = compile_node(self._root, dialect)
+            self._nodes[kind] = compile_node(self.root, dialect)
         return self._nodes[kind]
 
 

@@ -46,11 +46,11 @@ _SCHEMA = _table(objects=(0, Vector(_TABLE)), enums=(1, Vector(_ENUM)), root=(4,
 
 class FlatbufferCodec:
     def __init__(self, root: Table, limits: Limits) -> None:
-        self._root, self._limits = root, limits
+        self.root, self._limits = root, limits
         self.type = TypeBuilder(limits).type(root)
 
     def read(self, payloads: pa.LargeBinaryArray, selection: Selection) -> pa.Array:
-        return read_tables(payloads, self._root, selection, self._limits)
+        return read_tables(payloads, self.root, selection, self._limits)
 
 
 class _Reflection:

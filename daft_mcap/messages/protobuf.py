@@ -45,7 +45,7 @@ _WELL_KNOWN = {
 
 class ProtobufCodec:
     def __init__(self, descriptor: Descriptor, limits: Limits) -> None:
-        self._descriptor, self._limits, self._field_count = descriptor, limits, 0
+        self.descriptor, self._limits, self._field_count = descriptor, limits, 0
         self.type = self._message_type(descriptor, ())
 
     def _message_type(self, descriptor: Descriptor, parents: tuple[str, ...]) -> pa.DataType:
@@ -71,7 +71,7 @@ class ProtobufCodec:
     def read(self, payloads: pa.LargeBinaryArray, selection: Selection) -> pa.Array:
         data, starts, ends = arrays.unpack(payloads)
         spans = Spans(np.arange(len(payloads)), starts, ends)
-        return _messages(data, spans, len(payloads), self._descriptor, self.type, selection)
+        return _messages(data, spans, len(payloads), self.descriptor, self.type, selection)
 
 
 def _wire_type(field: Field) -> int:

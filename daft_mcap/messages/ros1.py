@@ -15,11 +15,11 @@ from daft_mcap.messages.selection import Selection
 
 class Ros1Codec:
     def __init__(self, root: Node) -> None:
-        self._root, self.type = root, root.type
+        self.root, self.type = root, root.type
 
     def read(self, payloads: pa.LargeBinaryArray, selection: Selection) -> pa.Array:
         data, starts, ends = unpack(payloads)
-        return read_messages(self._root, Cursor(data, starts, ends - starts), selection, max_padding=0)
+        return read_messages(self.root, Cursor(data, starts, ends - starts), selection, max_padding=0)
 
 
 def open_codec(channel: Channel, limits: Limits) -> Ros1Codec:

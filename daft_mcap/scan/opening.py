@@ -55,6 +55,6 @@ def _open_here(locations: Sequence[Location], settings: Settings, keep_going: bo
         except McapError as error:
             if not keep_going:
                 settings.skip_or_raise(location.path, "file", error, "The file is left out")
-            return error if settings.skip_errors else with_way_out(error)
+            return error if settings.skip_errors else with_way_out(error, location.path)
 
     return overlapped(attempt, locations, any(file.remote for location in locations for file in location.files))

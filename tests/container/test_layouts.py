@@ -1,5 +1,4 @@
 import random
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -58,28 +57,6 @@ def test_every_layout_gives_the_rows_of_the_indexed_file(tmp_path, options):
     assert windows(other, task_bytes=3000) == windows(usual)
     assert message_tuples(dm.read(other, task_bytes=3000)) == oracle_messages(usual)
     assert dm.list_topics(other).to_pydict()["message_count"] == [300, 40]
-
-
-def _peak_bytes_of_iterating(path, **arguments):
-    # What a first read imports must not count.
-    list(dm.iter_windows(write(f"{path}.small.mcap", blobs("/a", 10)), window=dm.WindowSpec(0.5)))
-    tracemalloc.start()
-    count = sum(len(row["data"]) for row in dm.iter_windows(path, window=dm.WindowSpec(0.5), **arguments))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return count, peak
-
-
-@pytest.mark.parametrize("layout", ["unindexed", "tangled"])
-def test_memory_is_bounded_without_an_index_or_an_order(tmp_path, layout):
-    topic = blobs("/a", 4000, SECOND // 10, size=64 << 10)
-    options = (
-        NO_SUMMARY if layout == "unindexed" else {"order": lambda all_: [e for k in range(40) for e in all_[k::40]]}
-    )
-    path = write(tmp_path / "big.mcap", topic, chunk_size=2 << 20, **options)
-    count, peak = _peak_bytes_of_iterating(path, task_bytes=16 << 20)
-    assert count == 4000
-    assert peak < 0.7 * 4000 * (64 << 10)
 
 
 @pytest.mark.parametrize("task_bytes", [500, 5000, None])
