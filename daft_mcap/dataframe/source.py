@@ -28,7 +28,7 @@ _SMALL_STEP_BYTES = 2 << 20
 
 def scan(source: RowSource, catalog: Catalog) -> daft.DataFrame:
     """`path`, the source's columns and the episode table's, with columns, filters and limits pushed down."""
-    return _Scan(source, catalog).read()
+    return _Scan(source, catalog.beside(source.columns)).read()
 
 
 def _schema(columns: Mapping[str, pa.DataType | None]) -> Schema:

@@ -55,7 +55,11 @@ def plan_reading(
     recordings = catalog.recordings
     selected = match_topics(patterns, recordings)
     cameras = None if plan is None else Cameras.among(selected, named, recordings, plan)
+    source: RowSource
     if window is not None:
-        return Reading(WindowRows(selected, window, cameras, max_row_bytes), catalog, cameras)
-    source = MessageRows(selected, max_row_bytes) if cameras is None else FrameRows(selected, cameras, max_row_bytes)
-    return Reading(source, catalog, cameras)
+        source = WindowRows(selected, window, cameras, max_row_bytes)
+    elif cameras is None:
+        source = MessageRows(selected, max_row_bytes)
+    else:
+        source = FrameRows(selected, cameras, max_row_bytes)
+    return Reading(source, catalog.beside(source.columns), cameras)
