@@ -40,7 +40,7 @@ def caption(
     batch_size: int = 8,
     timeout_s: float = 120,
     max_retries: int = 3,
-    api_key_env: str = "OPENAI_API_KEY",
+    api_key_env: str | None = None,
 ) -> Expression:
     """Asks a vision-language model about each clip, and holds its answer to a JSON schema.
 
@@ -54,14 +54,15 @@ def caption(
         frames_per_camera: How many frames the model sees, spread from the first to the last.
         prompt: Your own question. It follows a description of the fields, the frames and the task.
         schema: Your own JSON schema of an object. Its properties become the fields of the result.
-        max_tokens: The longest answer.
+        max_tokens: The longest answer. What a model spends on reasoning does not count.
         gpus: In the process: gives the model workers of its own, each with this share of one GPU.
         concurrency: In the process: how many such workers. With a server: how many requests each of Daft's workers
             keeps in flight; rows then come in the order of their answers.
         batch_size: In the process: the most clips that the model takes at once.
         timeout_s: How long to wait for the server's answer to one request.
         max_retries: How often a request is repeated after a timeout, a lost connection or a busy server.
-        api_key_env: The environment variable that holds the server's key, on each worker.
+        api_key_env: The environment variable that holds the server's key, on each worker. Without it, OpenAI's own
+            API gets `OPENAI_API_KEY`, and any other server gets no key.
 
     Returns:
         A struct of `summary`, `action`, `objects`, `outcome` and `quality_problems`, or of your schema's properties,

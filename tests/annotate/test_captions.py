@@ -11,7 +11,8 @@ import pytest
 from daft import DataType, col
 
 import daft_mcap as dm
-from tests.support.caption_server import CAPTION, caption_server, completion, echo_task
+from daft_mcap.annotate.captioning.server import ServerBackend
+from tests.support.caption_server import CAPTION, caption_server, completion, echo_task, reasoning_model
 from tests.support.clips import CLIP, counting_clip, number_of, results, table
 
 KEY = "sk-test-0123456789"
@@ -185,10 +186,90 @@ def test_the_key_is_sent_but_is_in_no_row_error_log_or_plan(monkeypatch, caplog,
     assert KEY not in "".join([*told, plan.getvalue(), str(daft.pickle.dumps(expression))])
 
 
+def test_a_local_server_gets_openais_key_only_where_the_caller_names_its_variable(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    with caption_server() as server:
+        captions(server.url, ["a"])
+        captions(server.url, ["a"], api_key_env="OPENAI_API_KEY")
+    unnamed, named = server.requests
+    assert (KEY in repr(unnamed), named.headers["Authorization"]) == (False, f"Bearer {KEY}")
+
+
+@pytest.mark.parametrize(
+    ("url", "variable"),
+    [
+        ("https://api.openai.com/v1", "OPENAI_API_KEY"),
+        ("https://EU.api.openai.com:443", "OPENAI_API_KEY"),
+        ("http://api.openai.com/v1", None),
+        ("https://api.openai.com.invalid/v1", None),
+        ("https://lab.invalid\\.api.openai.com/v1", None),
+        ("https://lab.invalid/api.openai.com", None),
+    ],
+)
+def test_openais_key_is_for_its_own_host_over_tls(url, variable):
+    assert ServerBackend(url, "vlm", None, 1, 0).key_variable == variable
+
+
+def test_a_key_does_not_follow_a_redirect(monkeypatch):
+    monkeypatch.setenv("MY_KEY", KEY)
+    with (
+        caption_server() as other,
+        caption_server(lambda _: (307, {"Location": f"{other.url}/chat/completions"}, "")) as server,
+        pytest.raises(dm.McapError, match="HTTP 307"),
+    ):
+        captions(server.url, ["a"], api_key_env="MY_KEY")
+    assert other.requests == []
+
+
+def test_a_key_in_the_urls_query_is_in_no_error_log_or_plan(caplog):
+    caplog.set_level(logging.DEBUG)
+    with caption_server(lambda request: (404, {}, request.path)) as server, pytest.raises(dm.McapError) as refusal:
+        captions(url := f"{server.url}?key={KEY}", ["a"])
+    plan = io.StringIO()
+    table(x=([], CLIP)).select(dm.caption({"x": col("x")}, model="vlm", base_url=url)).explain(True, file=plan)
+    assert server.requests[0].path == f"/v1/chat/completions?key={KEY}"
+    assert KEY not in "".join([*traceback.format_exception(refusal.value), caplog.text, plan.getvalue()])
+
+
+def test_a_reasoning_model_captions_and_its_refusals_are_met_once():
+    with caption_server(reasoning_model) as server:
+        assert captions(server.url, ["a"]) == [CAPTION | {"summary": "a", "error": None}]
+        server.requests.clear()
+        assert [row["summary"] for row in captions(server.url, ["b", "c"])] == ["b", "c"]
+    sent = [request.body["response_format"]["json_schema"] for request in server.requests]
+    assert [answer_format["strict"] for answer_format in sent] == [True, True]
+    assert '"maxLength": 300' in sent[0]["schema"]["properties"]["summary"]["description"]
+
+
+def test_a_schema_that_cannot_be_strict_still_binds_a_reasoning_models_answer():
+    schema = {"type": "object", "properties": {"summary": {"type": "string", "maxLength": 3}, "n": {"type": "integer"}}}
+    with caption_server(reasoning_model) as server:
+        short, long = captions(server.url, ["abc", "abcd"], schema=schema)
+    assert short == {"summary": "abc", "n": None, "error": None}
+    assert "does not fit the schema: at $.summary" in long["error"]
+
+
+def test_reasoning_does_not_count_against_max_tokens_on_a_server_that_takes_it():
+    thinking = {"choices": [{"message": {"content": None, "reasoning": "First,"}, "finish_reason": "length"}]}
+
+    def respond(request):
+        return (200, {}, json.dumps(thinking)) if request.body.get("max_tokens", 9999) < 2000 else echo_task(request)
+
+    with caption_server(respond) as server:
+        assert captions(server.url, ["a"])[0]["summary"] == "a"
+
+
+def test_one_clips_refusal_does_not_change_the_requests_for_others():
+    with caption_server(failing("bad", (400, {}, "max_tokens with so long a prompt is not supported"))) as server:
+        assert "HTTP 400" in captions(server.url, ["bad"])[0]["error"]
+        captions(server.url, ["a"])
+    assert server.requests[-1].body["max_tokens"] == 512
+
+
 def test_a_key_that_cannot_be_a_header_is_refused_without_being_shown(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", f"{KEY}\nX-Other: 1")
     with caption_server() as server, pytest.raises(dm.McapError, match="OPENAI_API_KEY holds characters") as refusal:
-        captions(server.url, ["a"])
+        captions(server.url, ["a"], api_key_env="OPENAI_API_KEY")
     assert KEY not in str(refusal.value)
 
 
@@ -227,6 +308,7 @@ def test_a_repeated_object_is_listed_once():
         ({"task": np.int8(3)}, "task must be"),
         ({"base_url": "127.0.0.1:8000"}, "base_url must be a URL"),
         ({"base_url": "http://me:secret@127.0.0.1"}, "^base_url must not hold a password"),
+        ({"api_key_env": KEY}, "^api_key_env must be the name of an environment variable, and not the key itself.$"),
         ({"model": None}, "server's name for its model"),
         ({"gpus": 1}, "no gpus"),
         ({"frames_per_camera": 0}, "frames_per_camera"),

@@ -53,6 +53,36 @@ def echo_task(request):
     return completion(CAPTION | {"summary": request.task or "no task"})
 
 
+def reasoning_model(request):
+    """Refuses what OpenAI's reasoning models and its strictest Structured Outputs do, and thinks for 2,000 tokens."""
+    body, answer_format = request.body, request.body["response_format"]["json_schema"]
+    if "max_tokens" in body:
+        message = "'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead."
+        return _refusal("max_tokens", "unsupported_parameter", f"Unsupported parameter: {message}")
+    if body.get("temperature", 1) != 1:
+        message = "'temperature' does not support 0 with this model. Only the default (1) value is supported."
+        return _refusal("temperature", "unsupported_value", f"Unsupported value: {message}")
+    if answer_format["strict"] and (fault := next(_not_strict(answer_format["schema"]), None)):
+        return _refusal("response_format", None, f"Invalid schema for response_format 'caption': {fault}")
+    return completion("", "length") if body.get("max_completion_tokens", 9999) < 2100 else echo_task(request)
+
+
+def _refusal(param, code, message):
+    error = {"message": message, "type": "invalid_request_error", "param": param, "code": code}
+    return 400, {}, json.dumps({"error": error}, indent=2)
+
+
+def _not_strict(node):
+    for keyword in node.keys() & {"minLength", "maxLength", "maxItems", "uniqueItems", "allOf", "oneOf"}:
+        yield f"'{keyword}' is not permitted."
+    if "properties" in node and node.get("additionalProperties") is not False:
+        yield "'additionalProperties' is required to be supplied and to be false."
+    if set(node.get("required", ())) != set(node.get("properties", ())):
+        yield "'required' is required to be supplied and to be an array including every key in properties."
+    for child in [*node.get("properties", {}).values(), *([node["items"]] if "items" in node else [])]:
+        yield from _not_strict(child)
+
+
 class Server(ThreadingHTTPServer):
     request_queue_size = 256
 

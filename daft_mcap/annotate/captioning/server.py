@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import base64
 import io
-import json
 import os
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import urllib3
 from PIL import Image
 
 from daft_mcap.annotate.captioning.backend import Failure, Message, cut_short
+from daft_mcap.annotate.captioning.dialect import Dialect
 from daft_mcap.errors import McapError
+from daft_mcap.storage.web import unlogged
 
 _BATCH_REQUESTS = 16
 _KEPT_CONNECTIONS = 1024
 _TRANSIENT = frozenset({408, 429, 500, 502, 503, 504})
+_OPENAI_HOST = re.compile(r"([a-z]+\.)?api\.openai\.com(:443)?", re.I)
 
 
 class _RequestError(Exception):
@@ -42,16 +45,19 @@ class _Retry(urllib3.Retry):
 class ServerBackend:
     """Holds the name of the key's variable and never the key, so that no plan, pickle or log can contain it."""
 
-    base_url: str
+    base_url: str = field(repr=False)
+    """Some gateways take their key in the query."""
     model: str
-    api_key_env: str
+    api_key_env: str | None
     timeout_s: float
     max_retries: int
 
     def __post_init__(self) -> None:
         url = urlsplit(self.base_url)
         if url.username or url.password:
-            raise ValueError(f"base_url must not hold a password. Put the key in the variable {self.api_key_env}.")
+            raise ValueError("base_url must not hold a password. Put the key in a variable, named as api_key_env.")
+        if self.api_key_env and not self.api_key_env.isidentifier():
+            raise ValueError("api_key_env must be the name of an environment variable, and not the key itself.")
         if url.scheme not in ("http", "https") or not url.hostname:
             shown = self.base_url.partition("?")[0]
             raise ValueError(f"base_url must be a URL such as 'http://localhost:8000/v1', not {shown!r}.")
@@ -74,27 +80,26 @@ class ServerBackend:
         return failure
 
     def _complete(self, message: Message, schema: str, max_tokens: int) -> str | Failure:
-        answer_format = {"name": "caption", "strict": True, "schema": json.loads(schema)}
-        response = self._post(
-            {
-                "model": self.model,
-                "messages": [{"role": "user", "content": [_content(part) for part in message]}],
-                "response_format": {"type": "json_schema", "json_schema": answer_format},
-                "temperature": 0,
-                "max_tokens": max_tokens,
-            }
-        )
-        said = self._redact(" ".join(response.data.decode(errors="replace").split()))[:300]
-        if response.status != 200:
-            raise _RequestError(f"answered HTTP {response.status}: {said!r}.")
-        try:
-            choice = response.json()["choices"][0]
-            text, finish = choice["message"].get("content"), choice.get("finish_reason")
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise _RequestError(f"answered with something that is not a chat completion: {said!r}.") from None
-        if finish == "length":
+        chat = {"model": self.model, "messages": [{"role": "user", "content": [_content(part) for part in message]}]}
+        accepted = _accepted(self, schema)
+        dialect, tried = accepted.dialect, set()
+        while True:
+            tried.add(dialect)
+            response = self._post(chat | dialect.settings(schema, max_tokens))
+            said = self._redact(" ".join(response.data.decode(errors="replace").split()))
+            if response.status in (400, 422) and (dialect := dialect.after_refusal(said)) not in tried:
+                continue
+            answer = _Completion.of(response, said[:300])
+            if answer.cut_short and answer.reasoned and (dialect := dialect.after_long_reasoning()) not in tried:
+                continue
+            break
+        if len(tried) > 1:
+            accepted.dialect = dialect
+        if answer.cut_short:
             return cut_short(max_tokens)
-        return self._redact(text) if isinstance(text, str) else Failure(f"The model gave no text: {said!r}.")
+        if not isinstance(answer.text, str):
+            return Failure(f"The model gave no text: {said[:300]!r}.")
+        return self._redact(answer.text)
 
     def _post(self, body: dict[str, Any]) -> urllib3.BaseHTTPResponse:
         url = urlsplit(self.base_url)
@@ -109,15 +114,16 @@ class ServerBackend:
             retry_after_max=600,
         )
         try:
-            return _connections().request(
-                "POST",
-                url._replace(path=path).geturl(),
-                json=body,
-                headers={"Authorization": f"Bearer {key}"} if (key := self._key()) else {},
-                timeout=urllib3.Timeout(connect=min(self.timeout_s, 10), read=self.timeout_s),
-                retries=retries,
-                redirect=False,
-            )
+            with unlogged():
+                return _connections().request(
+                    "POST",
+                    url._replace(path=path).geturl(),
+                    json=body,
+                    headers={"Authorization": f"Bearer {key}"} if (key := self._key()) else {},
+                    timeout=urllib3.Timeout(connect=min(self.timeout_s, 10), read=self.timeout_s),
+                    retries=retries,
+                    redirect=False,
+                )
         except urllib3.exceptions.HTTPError as error:
             cause = getattr(error, "reason", error)
         if isinstance(cause, urllib3.exceptions.ConnectTimeoutError | urllib3.exceptions.SSLError):
@@ -126,22 +132,61 @@ class ServerBackend:
             raise _RequestError(f"did not answer within timeout_s ({self.timeout_s:g} s).")
         raise _RequestError(f"broke off its answer ({self._redact(str(cause))}).")
 
+    @property
+    def key_variable(self) -> str | None:
+        """OpenAI's key is for OpenAI alone: any other server gets a key only where the caller names its variable."""
+        url = urlsplit(self.base_url)
+        at_openai = url.scheme == "https" and _OPENAI_HOST.fullmatch(url.netloc)
+        return self.api_key_env or ("OPENAI_API_KEY" if at_openai else None)
+
     def _key(self) -> str:
-        key = os.environ.get(self.api_key_env, "").strip()
+        key = os.environ.get(self.key_variable, "").strip() if self.key_variable else ""
         if not (key.isascii() and key.isprintable()):
-            raise McapError(f"{self.api_key_env} holds characters that an API key cannot have. Set it again.")
+            raise McapError(f"{self.key_variable} holds characters that an API key cannot have. Set it again.")
         return key
 
     def _redact(self, text: str) -> str:
-        # A short key is a placeholder such as "EMPTY" or "-", which may well be part of a caption.
-        key = self._key()
-        return text.replace(key, "[key]") if len(key) >= 8 else text
+        for secret in (self._key(), urlsplit(self.base_url).query):
+            # A short key is a placeholder such as "EMPTY" or "-", which may well be part of a caption.
+            text = text.replace(secret, "[key]") if len(secret) >= 8 else text
+        return text
 
     def _down(self, what: str) -> McapError:
+        holder = self.key_variable or "a variable that you name as api_key_env"
         return McapError(
             f"The caption server at {self.base_url.partition('?')[0]} {what} Check that it is running, that it serves "
-            f"{self.model!r} with images and JSON schemas, and that {self.api_key_env} holds its key, if it needs one."
+            f"{self.model!r} with images and JSON schemas, and that {holder} holds its key, if it needs one."
         )
+
+
+class _Completion(NamedTuple):
+    text: object
+    cut_short: bool
+    reasoned: bool
+
+    @classmethod
+    def of(cls, response: urllib3.BaseHTTPResponse, said: str) -> _Completion:
+        if response.status != 200:
+            raise _RequestError(f"answered HTTP {response.status}: {said!r}.")
+        try:
+            body = response.json()
+            choice = body["choices"][0]
+            message, spent = choice["message"], (body.get("usage") or {}).get("completion_tokens_details") or {}
+            reasoned = message.get("reasoning") or message.get("reasoning_content") or spent.get("reasoning_tokens")
+            return cls(message.get("content"), choice.get("finish_reason") == "length", bool(reasoned))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise _RequestError(f"answered with something that is not a chat completion: {said!r}.") from None
+
+
+@dataclass
+class _Accepted:
+    dialect: Dialect = field(default_factory=Dialect)
+
+
+@lru_cache(maxsize=32)
+def _accepted(backend: ServerBackend, schema: str) -> _Accepted:
+    """Kept by the process, since each of Ray's tasks gets a new copy of the back end."""
+    return _Accepted()
 
 
 @lru_cache(maxsize=1)
