@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import pickle
-import struct
+import re
 import sys
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from daft_mcap.errors import McapError
 from daft_mcap.storage.options import (
     AzureOptions,
     GcsOptions,
@@ -22,6 +24,13 @@ from daft_mcap.storage.options import (
 if TYPE_CHECKING:
     from daft.io import AzureConfig, HTTPConfig, IOConfig, S3Config
 
+_HTTP_LABELS = {
+    "Max retries": "num_tries",
+    "Retry initial backoff ms": "retry_initial_backoff_ms",
+    "Connect timeout ms": "connect_timeout_ms",
+    "Read timeout ms": "read_timeout_ms",
+}
+
 
 def storage_options(io_config: IOConfig | None) -> StorageOptions:
     """None means Daft's default `IOConfig`. Where Daft is not loaded nobody can have set one, so it stays unloaded."""
@@ -34,43 +43,36 @@ def storage_options(io_config: IOConfig | None) -> StorageOptions:
         # Only the type is named: the value is likely to hold keys.
         raise TypeError(f"io_config must be a daft.io.IOConfig or None, not a {type(io_config).__name__}.")
     gcs, hub = io_config.gcs, io_config.hf
-    http, bare = _HttpSettings.of(io_config.http), io_config.replace(s3=daft.io.S3Config())
     return StorageOptions(
         s3=_s3(io_config.s3),
         gcs=GcsOptions(gcs.credentials, gcs.token, gcs.anonymous, _patience(gcs, daft.io.GCSConfig())),
         azure=_azure(io_config.azure),
-        http=HttpOptions(http.bearer_token, _patience(http, _HttpSettings.of(daft.io.HTTPConfig()))),
+        http=_http(io_config.http),
         hub=HubOptions(hub.token, hub.anonymous),
-        suffix_ranges=_serialized(bare) == _serialized(bare.replace(disable_suffix_range=False)),
+        suffix_ranges="Disable suffix range = true" not in str(io_config),
     )
 
 
-def _serialized(io_config: IOConfig) -> bytes:
-    """The only way to some settings: Daft takes them but has no attribute that gives them back."""
-    reduced: Any = io_config.__reduce__()
-    return reduced[1][0]
+def _http(config: HTTPConfig) -> HttpOptions:
+    """An `HTTPConfig` has no attributes. It prints the settings that differ from its defaults."""
+    printed = dict(re.findall(r"^(.+) = (.+)$", str(config), re.M))
+    numbers = {name: int(printed[label]) for label, name in _HTTP_LABELS.items() if label in printed}
+    token = _bearer_token(config, numbers) if "Bearer token" in printed else None
+    return HttpOptions(token, _patience(SimpleNamespace(**numbers), None))
 
 
-@dataclass(frozen=True)
-class _HttpSettings:
-    """The contents of an `HTTPConfig`."""
+def _bearer_token(config: HTTPConfig, numbers: dict[str, int]) -> str:
+    """Daft prints the token redacted. It is the piece of the pickle from which an equal config can be made."""
 
-    bearer_token: str | None = field(repr=False)
-    retry_initial_backoff_ms: int
-    connect_timeout_ms: int
-    read_timeout_ms: int
-    num_tries: int
+    def pickle_with(token: str) -> bytes:
+        return pickle.dumps(type(config)(bearer_token=token, **numbers))
 
-    @classmethod
-    def of(cls, config: HTTPConfig) -> _HttpSettings:
-        from daft.io import HTTPConfig, IOConfig
-
-        # The token is an optional string in bincode, and the numbers follow it. A known token shows where it starts.
-        start = _serialized(IOConfig(http=HTTPConfig(bearer_token="marker"))).index(b"marker") - struct.calcsize("<?Q")
-        data = _serialized(IOConfig(http=config))[start:]
-        has_token, length = struct.unpack_from("<?Q", data)
-        token, numbers = (data[9 : 9 + length].decode(), data[9 + length :]) if has_token else (None, data[1:])
-        return cls(token, *struct.unpack_from("<QQQI", numbers))
+    pickled = pickle.dumps(config)
+    head = pickled.removesuffix(pickle_with("marker").rpartition(b"marker")[2])
+    for start in range(len(head) + 1):
+        if pickle_with(token := head[start:].decode(errors="replace")) == pickled:
+            return token
+    raise McapError("HTTPConfig's bearer_token cannot be read with this release of Daft. Install daft-mcap again.")
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,6 @@ def _patience(config: object, default: object) -> Patience:
             ("connect_timeout_s", "connect_timeout_ms"),
             ("read_timeout_s", "read_timeout_ms"),
         )
-        if getattr(config, theirs) != getattr(default, theirs)
+        if getattr(config, theirs, None) != getattr(default, theirs, None)
     }
     return Patience(**changed)

@@ -6,11 +6,9 @@ import os
 from collections.abc import Callable
 from typing import TypeVar
 
+import loky
+
 T = TypeVar("T")
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def per_process(make: Callable[[], T]) -> Callable[[], T]:
@@ -22,3 +20,7 @@ def per_process(make: Callable[[], T]) -> Callable[[], T]:
         return made[pid] if pid in made else made.setdefault(pid, make())
 
     return get
+
+
+cores: Callable[[], int] = per_process(loky.cpu_count)
+"""How many cores this process can keep busy: the smaller of its affinity and its container's CPU quota."""
