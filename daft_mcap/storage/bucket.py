@@ -153,7 +153,7 @@ class Bucket(Store):
         """`paged` is for work of many requests, each of which obstore must repeat by itself."""
         from obstore.exceptions import BaseError
 
-        def attempt(redirected: bool = False) -> T:
+        def attempt(redirected: bool = False, renewed: bool = False) -> T:
             connection = self._connect(paged)
             try:
                 return request(connection.client)
@@ -165,10 +165,14 @@ class Bucket(Store):
                     "the store ignores Range. Read the file by its http(s):// URL.", path=self.path(key)
                 )
             elsewhere = re.search("redirect without LOCATION|AuthorizationHeaderMalformed", text)
-            if elsewhere and not redirected and self._find_region():
-                return attempt(redirected=True)
-            if connection.keyless and fault.status in (401, 403):
-                self._disconnect()  # So that keys which appear later are found.
+            if elsewhere and not redirected and self._find_region(connection):
+                return attempt(True, renewed)
+            keyless = connection.keyless and fault.status in (401, 403)
+            if keyless or "<Code>ExpiredToken</Code>" in text:
+                self._disconnect()  # A new connection looks for keys again.
+                if not renewed:
+                    return attempt(redirected, True)
+            if keyless:
                 raise Fault(f"{fault.cause}; no credentials were found", fault.status)
             raise fault
 
@@ -202,14 +206,13 @@ class Bucket(Store):
             for paged in (False, True):
                 connections.open.pop((self, paged), None)
 
-    def _find_region(self) -> bool:
+    def _find_region(self, connection: Connection) -> bool:
         """Asks S3 where the bucket is. True where the request is worth making again."""
-        from daft_mcap.storage import clouds, web
+        from daft_mcap.storage import web
 
-        if not isinstance(self.options, S3Options):
+        if connection.url is None:
             return False
-        url = f"{clouds.s3_endpoint(self.options) or 'https://s3.amazonaws.com'}/{self.name}"
-        with web.request("HEAD", url, {}, self.options.patience) as response:
+        with web.request("HEAD", connection.url, {}, self.options.patience) as response:
             region = response.headers.get("x-amz-bucket-region")
         if region and _connections().regions.get(self) != region:
             _connections().regions[self] = region
@@ -245,8 +248,13 @@ def _fault(error: Exception) -> Fault:
     text = str(error)
     spent = re.search(r"after \d+ retries", text) is not None
     if raised := re.search(r"PyErr \{\s*type: <class '([\w.]+)'", text):
-        return Fault(f"the credentials provider failed: {raised[1]}", final=True)
-    if status := re.search(r"status code: (\d{3})", text):
+        return Fault(f"the credentials provider failed: {raised[1]}")
+    status = re.search(r"status code: (\d{3})", text)
+    if re.search("[Tt]oken request|TokenRequest", text):
+        # The status is the sign-in service's: its 404 says nothing about the file.
+        refused = status is not None and status[1] in ("400", "401", "403")
+        return Fault("no credentials could be obtained; public data needs anonymous=True", final=refused or spent)
+    if status:
         code = re.search(r"<Code>(\w+)</Code>", text)
         cause = f"HTTP {status[1]} {code[1] if code else ''}".strip()
         # S3 reports an upload that stalled as a bad request.
@@ -257,7 +265,6 @@ def _fault(error: Exception) -> Fault:
         ("redirect without LOCATION", "the bucket is in another region", True),
         ("InvalidCertificate", "the server's certificate is not trusted", True),
         ("Could not parse path|InvalidPath|empty path segment", "a key has an empty, '.' or '..' part", True),
-        ("[Tt]oken request|TokenRequest", "no credentials could be obtained; public data needs anonymous=True", False),
         ("dns error", "the host name is unknown", False),
         ("ConnectError|ConnectionRefused", "no connection could be made", False),
         ("TimedOut|timed out", "the server fell silent", False),

@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable
 from contextlib import ExitStack
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from obstore.store import AzureStore, GCSStore, S3Store
 
-from daft_mcap.storage.faults import Fault
+from daft_mcap.storage.aws import aws_settings
 from daft_mcap.storage.options import AzureOptions, GcsOptions, S3Keys, S3Options
 
-_PROFILE_KEYS_LAST = timedelta(minutes=9)
-"""botocore renews keys that have under 10 minutes left, so those that it gives out last this long."""
+_AZURE_AUTHORITIES = {
+    ".chinacloudapi.cn": "https://login.chinacloudapi.cn",
+    ".usgovcloudapi.net": "https://login.microsoftonline.us",
+}
+"""Where a service principal signs in, by the end of its storage account's host."""
 
 
 class Connection(NamedTuple):
     client: S3Store | GCSStore | AzureStore
     keyless: bool = False
     """Requests are unsigned because no credentials were found, not because the user chose so."""
+    url: str | None = None
+    """Where an S3 bucket is asked for its region."""
 
 
 def connect(bucket: str, options: S3Options | GcsOptions | AzureOptions, *, retries: int) -> Connection:
@@ -51,31 +55,23 @@ def connect(bucket: str, options: S3Options | GcsOptions | AzureOptions, *, retr
     )
 
 
-def s3_endpoint(options: S3Options) -> str | None:
-    variables = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
-    return options.endpoint or next(filter(None, map(os.environ.get, variables)), None)
-
-
 def _s3(bucket: str, options: S3Options, common: dict[str, Any]) -> Connection:
-    provider = options.provider
-    profile: dict[str, str] = {}
-    if provider is None and not options.anonymous:
-        provider, profile = _s3_keys(options)
-    endpoint = s3_endpoint(options) or profile.get("endpoint_url")
-    if endpoint and options.virtual_hosts:
-        endpoint = endpoint.replace("://", f"://{bucket}.", 1)
-    region = options.region or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    aws = aws_settings(options)
+    provider = aws.provider
+    # A certificate for *.HOST does not cover a bucket with a dot in its name.
+    virtual = options.virtual_hosts or (aws.virtual_hosts and "." not in bucket)
+    endpoint = aws.endpoint.replace("://", f"://{bucket}.", 1) if virtual else aws.endpoint
     config = _given(
         endpoint=endpoint,
         aws_endpoint_url_s3=endpoint,  # It would outrank `endpoint` if it came from the environment.
-        region=region or profile.get("region"),
+        region=aws.region,
         skip_signature=options.anonymous or provider is None,
         request_payer=options.requester_pays,
-        virtual_hosted_style_request=options.virtual_hosts,
+        virtual_hosted_style_request=virtual,
     )
     common["client_options"]["allow_invalid_certificates"] = not options.verify_tls
-    if authorities := os.environ.get("AWS_CA_BUNDLE"):
-        common["client_options"]["root_certificate"] = Path(authorities).read_bytes()
+    if aws.ca_bundle:
+        common["client_options"]["root_certificate"] = Path(aws.ca_bundle).expanduser().read_bytes()
 
     def credential() -> Any:
         keys = provider() if provider else S3Keys("", "", None, None)
@@ -89,37 +85,8 @@ def _s3(bucket: str, options: S3Options, common: dict[str, Any]) -> Connection:
 
     # Always through a provider: obstore would mix given keys with a session token from the environment.
     client = S3Store(bucket, credential_provider=credential, **config, **common)
-    return Connection(client, keyless=provider is None and not options.anonymous)
-
-
-def _s3_keys(options: S3Options) -> tuple[Callable[[], S3Keys] | None, dict[str, str]]:
-    """The keys, and the settings of the AWS profile where they come from one."""
-    key_id, secret, token = options.key_id, options.secret, options.token
-    if bool(key_id) != bool(secret):
-        raise Fault("S3Config needs both key_id and access_key, or neither", final=True)
-    if not key_id and not options.profile:
-        key_id, secret, token = (
-            os.environ.get(f"AWS_{name}") for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN")
-        )
-    if key_id and secret:
-        keys = S3Keys(key_id, secret, token or None, None)
-        return lambda: keys, {}
-
-    # obstore reads neither profiles nor single sign-on.
-    from botocore.exceptions import BotoCoreError
-    from botocore.session import Session
-
-    try:
-        session = Session(profile=options.profile)
-        found, profile = session.get_credentials(), session.get_scoped_config()
-    except BotoCoreError as error:
-        raise Fault(f"the AWS profile cannot be used: {type(error).__name__}", final=True) from None
-
-    def current() -> S3Keys:
-        frozen = found.get_frozen_credentials()
-        return S3Keys(frozen.access_key, frozen.secret_key, frozen.token, datetime.now(UTC) + _PROFILE_KEYS_LAST)
-
-    return None if found is None else current, profile
+    keyless = provider is None and not options.anonymous
+    return Connection(client, keyless, endpoint if virtual else f"{endpoint}/{bucket}")
 
 
 def _gcs(bucket: str, options: GcsOptions, common: dict[str, Any]) -> GCSStore:
@@ -147,6 +114,10 @@ def _azure(container: str, options: AzureOptions, common: dict[str, Any]) -> Azu
         use_fabric_endpoint=options.fabric,
         skip_signature=options.anonymous,
     )
+    for ending, authority in _AZURE_AUTHORITIES.items():
+        named = os.environ.get("AZURE_AUTHORITY_HOST") or os.environ.get("AZURE_STORAGE_AUTHORITY_HOST")
+        if (options.endpoint or "").endswith(ending) and not named:
+            config["authority_host"] = authority
     if not (options.key or options.sas_token or options.token or options.client_secret):
         config |= _given(account_key=os.environ.get("AZURE_STORAGE_KEY"))  # The name that Daft and `az` read.
     return AzureStore(container, **config, **common)

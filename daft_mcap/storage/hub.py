@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from daft_mcap.storage.base import LocationError
 from daft_mcap.storage.faults import Fault, persist
@@ -83,6 +83,12 @@ class HubDataset(Store):
     @property
     def _token(self) -> str | bool | None:
         return False if self.options.anonymous else self.options.token
+
+
+def is_resolve_url(url: str) -> bool:
+    """Whether the Hub, or the mirror in `HF_ENDPOINT`, answers this URL with the place of a file."""
+    parts = urlsplit(url)
+    return "/resolve/" in parts.path and parts.netloc in ("huggingface.co", "hf.co", urlsplit(_endpoint() or "").netloc)
 
 
 def _endpoint() -> str | None:

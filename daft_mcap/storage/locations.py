@@ -94,5 +94,9 @@ def _azure(scheme: str, rest: str, options: StorageOptions) -> tuple[Store, str]
     if parts is None:
         raise LocationError(f"A URL has no plain container name. Write {scheme}://CONTAINER/KEY.")
     if parts[2]:
-        azure = replace(azure, account=parts[2], fabric=azure.fabric or "fabric" in parts[3])
+        # obstore speaks the Blob API, which every account serves beside that of the Data Lake.
+        domain = re.sub(r"\bdfs\.", "blob.", parts[3].lower(), count=1)
+        endpoint = None if domain == "blob.core.windows.net" else f"https://{parts[2]}.{domain}"
+        fabric = azure.fabric or "fabric" in domain
+        azure = replace(azure, account=parts[2], endpoint=azure.endpoint or endpoint, fabric=fabric)
     return Bucket(f"{scheme}://{authority}", parts[1], azure, suffix_ranges=False), key

@@ -13,14 +13,16 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import IO
+from typing import IO, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
+from weakref import WeakValueDictionary
 
 import urllib3
 
 from daft_mcap.errors import Warner
 from daft_mcap.storage.faults import Fault, persist
+from daft_mcap.storage.hub import is_resolve_url
 from daft_mcap.storage.options import Patience
 from daft_mcap.storage.prefetch import CONNECTIONS
 from daft_mcap.storage.process import per_process
@@ -46,6 +48,23 @@ class Resource:
     url: str = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
     patience: Patience
+
+    def headers_for(self, url: str) -> dict[str, str]:
+        return dict(self.headers) if urlsplit(url)[:2] == urlsplit(self.url)[:2] else {}
+
+
+class _Link(NamedTuple):
+    """A step on the way to a file's bytes."""
+
+    url: str
+    tag: str | None
+    """The Hub names a file's version in its redirect; the CDN behind it has ETags of its own."""
+
+    def after(self, response: urllib3.BaseHTTPResponse) -> _Link:
+        target = response.get_redirect_location()
+        return _Link(
+            urljoin(self.url, target) if target else self.url, self.tag or response.headers.get("X-Linked-ETag")
+        )
 
 
 class _NoSuffixRanges(Exception):
@@ -82,11 +101,18 @@ class _Client:
     """A process's connections, and what it has learnt about files."""
 
     def __init__(self) -> None:
-        self.redirects: OrderedDict[tuple[str, Stamp], tuple[str, str | None]] = OrderedDict()
+        self.links: OrderedDict[tuple[str, Stamp | None], _Link] = OrderedDict()
+        self.resolving: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self.copies: OrderedDict[tuple[str, str], _Copy] = OrderedDict()
         self.lock = threading.Lock()
         self.warner = Warner()
         self.pool = lru_cache(maxsize=256)(_pool)
+
+    def remember(self, url: str, stamp: Stamp, link: _Link) -> None:
+        with self.lock:
+            self.links[url, stamp] = link
+            if len(self.links) > _REMEMBERED_REDIRECTS:
+                self.links.popitem(last=False)
 
 
 def _pool(scheme: str, host: str) -> urllib3.PoolManager:
@@ -101,6 +127,16 @@ def _pool(scheme: str, host: str) -> urllib3.PoolManager:
 
 
 _client = per_process(_Client)
+
+
+@contextmanager
+def unlogged() -> Iterator[None]:
+    """Keeps the URLs of this thread's requests out of urllib3's log."""
+    token = _requesting.set(True)
+    try:
+        yield
+    finally:
+        _requesting.reset(token)
 
 
 @contextmanager
@@ -165,36 +201,54 @@ def fetch(resource: Resource, span: slice, known: Stamp | None) -> tuple[bytes, 
 
 def _fetch_once(resource: Resource, span: slice, known: Stamp | None) -> tuple[bytes, Stamp]:
     client = _client()
-    if known is not None and (shortcut := client.redirects.get((resource.url, known))) is not None:
+    if (link := client.links.get((resource.url, known))) is not None:
         try:
-            return _follow(resource, span, *shortcut)
+            return _follow(resource, span, link)[:2]
         except Fault as fault:
             if fault.passing:
                 raise
-            client.redirects.pop((resource.url, known), None)  # The target's signature has expired.
-    return _follow(resource, span, resource.url, None)
+            with client.lock:  # The target's signature has expired. Another thread may have renewed it.
+                if client.links.get((resource.url, known)) is link:
+                    del client.links[resource.url, known]
+    start = _hub_link(resource, known) if is_resolve_url(resource.url) else _Link(resource.url, None)
+    data, stamp, link = _follow(resource, span, start)
+    if link.url != resource.url or is_resolve_url(resource.url):
+        client.remember(resource.url, stamp, link)
+    return data, stamp
 
 
-def _follow(resource: Resource, span: slice, url: str, tag: str | None) -> tuple[bytes, Stamp]:
+def _hub_link(resource: Resource, known: Stamp | None) -> _Link:
+    """Where the Hub keeps a file. It signs the link for the range that it is asked for, so it is asked for none."""
+    client = _client()
+    with client.lock:
+        turn = client.resolving.setdefault(resource.url, threading.Lock())
+    with turn:
+        if (link := client.links.get((resource.url, known))) is not None:
+            return link
+        link = _Link(resource.url, None)
+        for _ in range(_REDIRECTS):  # A renamed repository redirects to the resolve URL of its new name.
+            with request("HEAD", link.url, resource.headers_for(link.url), resource.patience) as response:
+                response.drain_conn()
+                if response.status >= 400:
+                    raise _refusal(response)
+                asked, link = link, link.after(response)
+            if link.url == asked.url or not is_resolve_url(link.url):
+                break
+        if known is not None:
+            client.remember(resource.url, known, link)
+        return link
+
+
+def _follow(resource: Resource, span: slice, link: _Link) -> tuple[bytes, Stamp, _Link]:
     for _ in range(_REDIRECTS):
-        headers = dict(resource.headers) if urlsplit(url)[:2] == urlsplit(resource.url)[:2] else {}
+        headers = resource.headers_for(link.url)
         if span.start is not None:
             headers["Range"] = f"bytes={span.start}" if span.stop is None else f"bytes={span.start}-{span.stop - 1}"
-        with request("GET", url, headers, resource.patience) as response:
-            # The Hub names a file's version in its redirect; the CDN behind it has ETags of its own.
-            tag = tag or response.headers.get("X-Linked-ETag")
-            if target := response.get_redirect_location():
-                response.drain_conn()
-                url = urljoin(url, target)
-                continue
-            data, stamp = _receive(resource, span, response, tag)
-        if url != resource.url:
-            client = _client()
-            with client.lock:
-                client.redirects[resource.url, stamp] = (url, tag)
-                if len(client.redirects) > _REMEMBERED_REDIRECTS:
-                    client.redirects.popitem(last=False)
-        return data, stamp
+        with request("GET", link.url, headers, resource.patience) as response:
+            link = link.after(response)
+            if not response.get_redirect_location():
+                return *_receive(resource, span, response, link.tag), link
+            response.drain_conn()
     raise Fault(f"more than {_REDIRECTS} redirects", final=True)
 
 
@@ -209,7 +263,7 @@ def _receive(
     if response.status == 416 and span.start == 0:
         return b"", Stamp(0, tag)  # Only an empty file has no first byte.
     if response.status not in (200, 206):
-        raise Fault(f"HTTP {response.status}", response.status, wait_s=_asked_wait_s(response))
+        raise _refusal(response)
     if headers.get("Content-Encoding", "identity") != "identity":
         raise Fault("the server compresses the file, so its byte ranges cannot be read", final=True)
     if response.status == 206:
@@ -223,11 +277,11 @@ def _receive(
     return _receive_copy(resource, span, response, tag)
 
 
-def _asked_wait_s(response: urllib3.BaseHTTPResponse) -> int:
-    """From `Retry-After`, or from the Hub's `RateLimit`, once that says that no requests remain."""
+def _refusal(response: urllib3.BaseHTTPResponse) -> Fault:
+    """The wait is from `Retry-After`, or from the Hub's `RateLimit`, once that says that no requests remain."""
     asked = re.fullmatch(r"(\d+)", response.headers.get("Retry-After", ""))
     asked = asked or re.search(r"\br=0;\s*t=(\d+)", response.headers.get("RateLimit", ""))
-    return int(asked[1]) if asked else 0
+    return Fault(f"HTTP {response.status}", response.status, wait_s=int(asked[1]) if asked else 0)
 
 
 def _receive_range(span: slice, response: urllib3.BaseHTTPResponse, tag: str) -> tuple[bytes, Stamp]:

@@ -40,7 +40,6 @@ def copies(source, name, count):
 
 @pytest.mark.parametrize("task_bytes", [None, 1 << 20])
 def test_a_full_read_fetches_each_chunk_about_once(server, folder, task_bytes):
-    server.delay_s = 0.02  # So that neighbouring tasks want their shared chunks at the same time.
     assert len(rows(clips("s3://fleet/long.mcap", io_config=server.io_config(), task_bytes=task_bytes))) == 20
     assert 1 <= server.bytes_sent / needed_bytes(folder / "long.mcap") <= 1.15
     assert len(server.requests) < len(chunk_spans(folder / "long.mcap")) / 3
@@ -109,7 +108,6 @@ def test_frames_at_many_times_share_their_requests(server, folder):
 
     assert frames("s3://fleet/long.mcap", io_config=server.io_config()) == frames(str(folder / "long.mcap"))
     assert len(server.requests) <= 40
-    assert server.bytes_sent <= 1.15 * needed_bytes(folder / "long.mcap")
     assert server.bytes_sent <= 1.15 * needed_bytes(folder / "long.mcap")
 
 

@@ -12,9 +12,9 @@ import pytest
 from daft.io import AzureConfig, GCSConfig, HTTPConfig, HuggingFaceConfig, IOConfig, S3Config, S3Credentials
 
 from daft_mcap.io_config import storage_options
-from daft_mcap.storage import StorageOptions, UnavailableError, open_file
+from daft_mcap.storage import StorageOptions, UnavailableError, list_files, open_file
 from daft_mcap.storage.options import AzureOptions, GcsOptions, HttpOptions, HubOptions, Patience
-from tests.support.web_server import WebServer
+from tests.support.web_server import WebServer, first
 
 
 @pytest.fixture
@@ -52,6 +52,11 @@ def test_every_setting_of_an_io_config_arrives():
         suffix_ranges=False,
     )
     assert storage_options(IOConfig(http=HTTPConfig(num_tries=3))).http == HttpOptions(None, Patience(tries=3))
+
+
+@pytest.mark.parametrize("token", ["", "marker", "a b = 1\nMax retries = 9", "x" * 4000])
+def test_any_bearer_token_arrives_whole(token):
+    assert storage_options(IOConfig(http=HTTPConfig(bearer_token=token))).http == HttpOptions(token)
 
 
 def test_none_is_dafts_default(server):
@@ -105,6 +110,48 @@ def test_a_provider_is_asked_again_when_its_keys_expire(server, tmp_path):
     current.unlink()
     with pytest.raises(UnavailableError, match=r"credentials provider failed: FileNotFoundError"):
         read(server, credentials_provider=provider)
+
+
+@pytest.mark.parametrize("work", ["read", "list"])
+def test_a_refresh_that_fails_once_is_tried_again(server, tmp_path, content, work):
+    (outage := tmp_path / "outage").touch()
+
+    def provider():
+        if outage.exists():
+            outage.unlink()
+            raise ConnectionError
+        return S3Credentials("NEW", "s")
+
+    options = storage_options(IOConfig(s3=S3Config(endpoint_url=server.url, credentials_provider=provider)))
+    file = open_file("s3://fleet/a.mcap", options) if work == "read" else list_files("s3://fleet/", options)[0]
+    assert (file.read(0, 4), outage.exists()) == (content[:4], False)
+
+
+def test_a_credential_process_that_fails_once_is_run_again(server, tmp_path):
+    keys = json.dumps({"Version": 1, "AccessKeyId": "PROCESS", "SecretAccessKey": "s"})
+    (script := tmp_path / "keys.sh").write_text(f"mkdir {tmp_path}/ran 2>/dev/null && exit 1; echo '{keys}'")
+    (tmp_path / "aws-config").write_text(f"[default]\ncredential_process = sh {script}\n")
+    assert signer(read(server))[0] == "PROCESS"
+
+
+def test_a_token_that_has_expired_is_read_again_from_its_file(server, tmp_path):
+    keys = "[default]\naws_access_key_id={}\naws_secret_access_key=s\n"
+    (tmp_path / "aws-credentials").write_text(keys.format("OLD"))
+    assert signer(read(server))[0] == "OLD"
+    (tmp_path / "aws-credentials").write_text(keys.format("NEW"))
+    answer, expired = server.answer, (400, {}, b"<Error><Code>ExpiredToken</Code></Error>")
+    server.answer = lambda request: expired if signer(request.headers)[0] == "OLD" else answer(request)
+    assert signer(read(server))[0] == "NEW"
+
+
+@pytest.mark.parametrize("status", [404, 503])
+def test_a_sign_in_service_that_fails_once_is_asked_again(server, content, monkeypatch, status):
+    with WebServer(fault=first(status)) as login:
+        login.answer = lambda _: (200, {}, b'{"access_token": "signed-in", "expires_in": 3600}')
+        monkeypatch.setenv("AZURE_AUTHORITY_HOST", login.url)
+        azure = AzureOptions("lab", server.url, tenant_id="t", client_id="c", client_secret="s")
+        assert open_file("az://fleet/a.mcap", StorageOptions(azure=azure)).read(0, 4) == content[:4]
+    assert (len(login.requests), server.requests[0].headers["Authorization"]) == (2, "Bearer signed-in")
 
 
 def test_a_bucket_in_another_region_is_found(server):

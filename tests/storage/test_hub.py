@@ -17,6 +17,37 @@ def test_the_hub_is_asked_once_a_file_and_its_token_never_reaches_the_cdn(store)
     assert not any("Authorization" in request.headers for request in store.server.requests)
 
 
+def test_ranges_that_are_fetched_together_share_one_resolve_without_range(store, content):
+    [file] = list_files(store.url, store.options)
+    ranges = [(offset, 10) for offset in range(0, 300_000, 20_000)]
+    for signature in ("first", "renewed"):
+        store.front.reset()
+        store.server.signature = signature
+        assert list(file.read_ranges(ranges)) == [content[offset : offset + 10] for offset, _ in ranges]
+        assert [request.headers["Range"] for request in store.front.requests] == [None]
+
+
+def test_a_web_url_of_the_hub_is_resolved_once_too(store, content):
+    file = open_file(f"{store.front.url}/datasets/lab/fleet/resolve/main/a.mcap", store.options)
+    assert [file.read(offset, 2) for offset in range(3)] == [content[offset : offset + 2] for offset in range(3)]
+    assert (len(store.front.requests), len(store.server.requests)) == (1, 3)
+
+
+def test_a_renamed_dataset_is_resolved_without_range_under_its_new_name(store, content):
+    answer, moved = store.front.answer, (307, {"Location": "/datasets/lab/fleet/resolve/main/a.mcap"}, b"")
+    store.front.answer = lambda request: moved if "/old/" in request.path else answer(request)
+    file = open_file("hf://datasets/lab/old/a.mcap", store.options)
+    assert [file.read(offset, 2) for offset in range(3)] == [content[offset : offset + 2] for offset in range(3)]
+    assert (len(store.front.requests), len(store.server.requests)) == (2, 3)
+
+
+def test_a_mirror_that_serves_the_file_itself_sends_only_the_ranges(store, content):
+    store.front.answer = lambda request: store.front.answer_file(request, store.folder / "a.mcap")
+    file = open_file(f"{store.url}/a.mcap", store.options)
+    assert [file.read(offset, 2) for offset in range(3)] == [content[offset : offset + 2] for offset in range(3)]
+    assert (len(store.front.requests), store.front.bytes_sent) == (4, 6)
+
+
 def test_an_expired_link_is_renewed(store, content):
     file = open_file(f"{store.url}/a.mcap", store.options)
     file.read(0, 1)

@@ -1,5 +1,4 @@
 import threading
-import time
 
 import pytest
 from hypothesis import given
@@ -9,16 +8,22 @@ from daft_mcap.storage import prefetch
 from daft_mcap.storage.faults import Fault, persist
 from daft_mcap.storage.options import Patience
 from daft_mcap.storage.prefetch import fetch_ahead, join_neighbours
+from daft_mcap.storage.process import per_process
 
 MIB = 1 << 20
 CONTENT = bytes(range(251)) * 40
 
 
-def settle():
-    deadline = time.monotonic() + 30
-    while prefetch._fetcher().held_bytes and time.monotonic() < deadline:
-        time.sleep(0.005)
-    return prefetch._fetcher().held_bytes
+@pytest.fixture
+def settle(monkeypatch):
+    """Gives the bytes still held once the test's own fetching threads have ended."""
+    monkeypatch.setattr(prefetch, "_fetcher", per_process(prefetch._Fetcher))
+
+    def held_bytes():
+        prefetch._fetcher()._threads.shutdown()
+        return prefetch._fetcher().held_bytes
+
+    return held_bytes
 
 
 @given(st.lists(st.tuples(st.integers(0, 11_000), st.integers(0, 3000))))
@@ -39,7 +44,7 @@ def test_requests_are_in_flight_together():
     assert len(list(fetch_ahead(lambda *_: bytes(together.wait()), [(index * MIB, 10) for index in range(8)]))) == 8
 
 
-def test_a_reader_that_stops_early_wastes_little_and_frees_the_budget():
+def test_a_reader_that_stops_early_wastes_little_and_frees_the_budget(settle):
     asked = []
     reader = fetch_ahead(lambda _, length: asked.append(length) or bytes(length), [(i * MIB, MIB) for i in range(999)])
     next(reader)
@@ -48,14 +53,14 @@ def test_a_reader_that_stops_early_wastes_little_and_frees_the_budget():
     assert sum(asked) <= 12 * MIB
 
 
-def test_all_readers_share_one_budget_and_none_is_starved(monkeypatch):
+def test_all_readers_share_one_budget_and_none_is_starved(monkeypatch, settle):
     monkeypatch.setattr(prefetch, "BUDGET_BYTES", 5000)
     readers = [fetch_ahead(lambda _, length: bytes(length), [(i * MIB, 1000) for i in range(20)]) for _ in range(10)]
     held = [prefetch._fetcher().held_bytes for _ in range(20) for reader in readers if next(reader)]
     assert (len(held), max(held), settle()) == (200, 5000, 0)
 
 
-def test_closing_ends_the_retries_of_requests_made_ahead():
+def test_closing_ends_the_retries_of_requests_made_ahead(settle):
     failed = threading.Event()
 
     def fail():
@@ -70,7 +75,7 @@ def test_closing_ends_the_retries_of_requests_made_ahead():
     assert settle() == 0
 
 
-def test_an_error_comes_in_its_turn():
+def test_an_error_comes_in_its_turn(settle):
     reader = fetch_ahead(lambda offset, _: bytes(1 // (MIB - offset) + 1), [(0, 1), (MIB, 1), (MIB // 2, 1)])
     assert next(reader) == b"\0"
     with pytest.raises(ZeroDivisionError):

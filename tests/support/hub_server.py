@@ -4,7 +4,8 @@
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         dm.read("hf://datasets/lab/arm")
 
-As on the Hub, small text files are kept by Git and served by the Hub itself, and the rest by the CDN.
+As on the Hub, small text files are kept by Git and served by the Hub itself, and the rest by the CDN. A link
+that was asked for with a `Range` is good for that range alone.
 """
 
 import hashlib
@@ -29,6 +30,8 @@ class _Cdn(WebServer):
     def answer(self, request):
         if request.query.get("Signature") != self.signature:
             return 403, {}, b"expired"
+        if "ByteRange" in request.query and request.query["ByteRange"] != request.headers.get("Range"):
+            return 403, {}, b"Auth failed: invalid range"
         return self.answer_file(request, self.files[request.path.lstrip("/")])
 
 
@@ -69,6 +72,8 @@ class HubServer(WebServer):
             return 307, {"Location": target, "X-Linked-ETag": f'"{digest[:40]}"'}, b""
         self.cdn.files[digest] = path
         target = f"{self.cdn.url}/{digest}?Signature={self.cdn.signature}"
+        if "Range" in request.headers:
+            target += f"&ByteRange={quote(request.headers['Range'])}"
         return 302, {"Location": target, "X-Linked-ETag": f'"{digest}"', "X-Linked-Size": path.stat().st_size}, b""
 
     def _tree(self, request, root, folder):

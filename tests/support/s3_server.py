@@ -15,7 +15,8 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
+import threading
+from collections import deque
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
@@ -24,6 +25,7 @@ from uuid import uuid4
 
 KEY_ID = "TESTKEYID4LOOPBACK"
 SECRET = "test-secret-for-loopback-only"
+_SERVING = {"seaweedfs": [b"added volume server", b"Start Seaweed S3 API Server"], "moto": [b"Running on"]}
 
 
 def free_ports(count):
@@ -43,9 +45,8 @@ class S3Server:
         port, *others = free_ports(8)
         self.url = f"http://127.0.0.1:{port}"
         moto = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-        with (self._folder / "log").open("wb") as log:
-            command = self._seaweedfs(port, others) if self.kind == "seaweedfs" else moto
-            self._process = subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log)
+        command = self._seaweedfs(port, others) if self.kind == "seaweedfs" else moto
+        self._process = subprocess.Popen(command, cwd=self._folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         self.client = boto3.client(
             "s3",
             endpoint_url=self.url,
@@ -80,16 +81,14 @@ class S3Server:
         ]
 
     def _wait(self):
-        from botocore.exceptions import BotoCoreError, ClientError
-
-        deadline = time.monotonic() + 120
-        while self._process.poll() is None and time.monotonic() < deadline:
-            try:
-                self.client.put_object(Bucket=self.new_bucket().removeprefix("s3://"), Key="ready", Body=b"yes")
+        """Reads the log until it says that S3 is served. The rest is dropped, or the pipe would fill."""
+        log = b""
+        for line in self._process.stdout:
+            log += line
+            if all(mark in log for mark in _SERVING[self.kind]):
+                threading.Thread(target=deque, args=(self._process.stdout, 0), daemon=True).start()
                 return
-            except (BotoCoreError, ClientError, OSError):
-                time.sleep(0.2)
-        raise RuntimeError(f"{self.kind} did not start:\n{(self._folder / 'log').read_text()[-3000:]}")
+        raise RuntimeError(f"{self.kind} did not start:\n{log[-3000:].decode(errors='replace')}")
 
     def new_bucket(self, folder=None):
         name = f"bucket-{uuid4().hex[:12]}"

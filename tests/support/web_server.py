@@ -184,7 +184,8 @@ class _Handler(BaseHTTPRequestHandler):
             request.fault = server.fault and server.fault(request)
             server._at_once += 1
             server.most_at_once = max(server.most_at_once, server._at_once)
-        time.sleep(server.delay_s)
+        if server.delay_s:  # For benchmarks: no test may depend on it.
+            time.sleep(server.delay_s)
         with server._lock:
             server._at_once -= 1
         if isinstance(request.fault, int):
