@@ -6,36 +6,29 @@ import json
 import math
 import os
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
 import pyarrow as pa
 
 from daft_mcap.container.once import Once
-from daft_mcap.errors import McapError, Warner
+from daft_mcap.errors import McapError, Warner, reason_of
 from daft_mcap.export.job import RECORD
 from daft_mcap.lerobot.info import EPISODES_PATH, INFO, TASKS, Info, parse_info
 from daft_mcap.lerobot.parquet import ParquetFile
+from daft_mcap.lerobot.shards import Footage, check_names, with_neighbours
 from daft_mcap.limits import Limits, check_count
 from daft_mcap.scan.opening import overlapped
 from daft_mcap.storage import Folder, MissingFileError, StorageOptions, UnavailableError, open_folder
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[^/\s]+)?")
+_HUB_ROOT = re.compile(r"hf://datasets/[\w.-]+/[\w.-]+/?")
+_FORMAT_TAGS = ("v3.0", "v2.1", "v2.0")
 
 _footers = Once[ParquetFile](128 << 20, lambda file: file.weight)
-
-
-@dataclass(frozen=True, slots=True)
-class Footage:
-    """One camera of one episode. From `end_s` on, the file shows another episode."""
-
-    name: str
-    start_s: float = 0.0
-    end_s: float = math.inf
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,12 +52,23 @@ class Files:
     def parquet(self, name: str) -> ParquetFile:
         return _footers.get((self.warner.call, name), lambda: ParquetFile(self.folder.file(name)))
 
+    def path(self, name: str) -> str:
+        return f"{self.folder.path}/{name}"
+
+    def present(self, template: str) -> list[str] | None:
+        """The files that fit a path with numbers in it, in order. None on a web server, which cannot list."""
+        if self.folder.path.startswith(("http://", "https://")):
+            return None
+        pattern = re.compile(r"\d+".join(map(re.escape, re.split(r"\{[^}]*\}", template))))
+        names = (
+            name for name, _ in self.folder.list(self.info.confined(template.partition("{")[0].rpartition("/")[0]))
+        )
+        return sorted(filter(pattern.fullmatch, names), key=lambda name: list(map(int, re.findall(r"\d+", name))))
+
     def numbered(self, template: str) -> list[str]:
-        """The v3 files that there are, in order. A web server cannot list, so it is asked for each in turn."""
-        if not self.folder.path.startswith(("http://", "https://")):
-            pattern = re.compile(r"\d+".join(map(re.escape, re.split(r"\{[^}]*\}", template))))
-            names = (name for name, _ in self.folder.list(self.info.confined(template.partition("/")[0])))
-            return sorted(filter(pattern.fullmatch, names), key=lambda name: list(map(int, re.findall(r"\d+", name))))
+        """The v3 files that there are, in order. A web server is asked for each in turn."""
+        if (present := self.present(template)) is not None:
+            return present
         found: list[str] = []
         for chunk in count():
             for file in count():
@@ -103,7 +107,15 @@ class Dataset:
         return chosen
 
     def cameras(self, argument: str, asked: object) -> list[str]:
-        """Checks an argument that names cameras."""
+        """Checks an argument that names cameras, and that their videos have the names that the metadata gives."""
+        names, info = self._cameras(argument, asked), self.files.info
+        for camera in (name for name in names if info.features[name].dtype == "video"):
+            named = {one.footage[camera].name for one in self.episodes.values() if camera in one.footage}
+            present = self.files.present(info.video_path.replace("{video_key}", camera))
+            check_names(self.files.folder.path, camera, named, present or ())
+        return names
+
+    def _cameras(self, argument: str, asked: object) -> list[str]:
         path = self.files.folder.path
         known = {name: feature for name, feature in self.files.info.features.items() if feature.is_camera}
         if asked is None or asked is False:
@@ -140,16 +152,23 @@ def open_dataset(root: str | os.PathLike[str], options: StorageOptions, limits: 
 
 
 def _open_root(root: str | os.PathLike[str], options: StorageOptions) -> tuple[Folder, Info]:
-    location = os.fspath(root)
-    on_hub = isinstance(root, str) and _HUB_NAME.fullmatch(location) and not os.path.exists(location)
-    folder = open_folder(f"hf://datasets/{location}" if on_hub else location, options)
-    hint = f" There is no local folder {location} either." if on_hub else ""
-    try:
-        data = folder.get(INFO)
-    except UnavailableError as error:
-        raise UnavailableError(f"{error}{hint}") from None
-    if data is not None:
-        return folder, parse_info(f"{folder.path}/{INFO}", data)
+    location, hint = os.fspath(root), ""
+    if isinstance(root, str) and _HUB_NAME.fullmatch(location) and not os.path.exists(location):
+        if os.path.isdir(location.partition("/")[0]):
+            raise MissingFileError(
+                f"no such folder. For the dataset of that name on the Hugging Face Hub, pass hf://datasets/{location}.",
+                path=os.path.abspath(location),
+            )
+        location, hint = f"hf://datasets/{location}", f" There is no local folder {location} either."
+    # LeRobot reads a Hub dataset at the tag of its format. Its main branch may be ahead, or half uploaded.
+    tagged = [f"{location.rstrip('/')}@{tag}" for tag in _FORMAT_TAGS] if _HUB_ROOT.fullmatch(location) else []
+    for folder in (open_folder(one, options) for one in [*tagged, location]):
+        try:
+            data = folder.get(INFO)
+        except UnavailableError as error:
+            raise UnavailableError(f"{reason_of(error)}{hint}", path=error.path) from None
+        if data is not None:
+            return folder, parse_info(f"{folder.path}/{INFO}", data)
     if folder.get(RECORD) is not None:
         raise McapError("the job that writes this folder has not finished. Run it again to resume.", path=folder.path)
     raise MissingFileError(f"there is no {INFO}.{hint} Pass the folder that holds meta/ and data/.", path=folder.path)
@@ -163,7 +182,7 @@ def _checked(files: Files, name: str) -> Iterator[None]:
         raise
     except (ValueError, KeyError, TypeError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise McapError(f"{files.folder.path}/{name}: the metadata is damaged ({cause}). Correct it.") from error
+        raise McapError(f"the metadata is damaged ({cause}). Correct it.", path=files.path(name)) from error
 
 
 def _json_lines(data: bytes) -> list[dict[str, Any]]:
@@ -200,7 +219,7 @@ def _v2_episodes(files: Files) -> dict[int, Episode]:
 
 def _v3_episodes(files: Files) -> dict[int, Episode]:
     info, episodes = files.info, {}
-    parts = ("chunk_index", "file_index", "from_timestamp")
+    parts = ("chunk_index", "file_index", "from_timestamp", "to_timestamp")
     columns = {key: [f"videos/{key}/{part}" for part in parts] for key in _videos(info)}
     wanted = {"episode_index", "length", "data/chunk_index", "data/file_index"}.union(*columns.values())
     known: dict[tuple[str | int, ...], str] = {}
@@ -218,27 +237,22 @@ def _v3_episodes(files: Files) -> dict[int, Episode]:
                 places: dict[str, Sequence[Any]] = {
                     key: [row.get(part) for part in own] for key, own in columns.items()
                 }
-                episodes[int(row["episode_index"])] = Episode(
-                    int(row.get("length") or 0),
-                    name_of(info.data_path, row["data/chunk_index"], row["data/file_index"]),
-                    {
-                        key: Footage(name_of(info.video_path, chunk, file, key), float(start_s))
-                        for key, (chunk, file, start_s) in places.items()
-                        if None not in (chunk, file, start_s)
-                    },
-                )
-    _end_at_the_next(episodes.values())
+                index, length = int(row["episode_index"]), int(row.get("length") or 0)
+                # Either may be wrong, and only what both claim is held against a video.
+                footage = {
+                    key: Footage(
+                        name_of(info.video_path, chunk, file, key),
+                        float(start_s),
+                        min(length / info.fps, math.inf if end_s is None else end_s - start_s),
+                    )
+                    for key, (chunk, file, start_s, end_s) in places.items()
+                    if None not in (chunk, file, start_s)
+                }
+                data_name = name_of(info.data_path, row["data/chunk_index"], row["data/file_index"])
+                if episodes.setdefault(index, episode := Episode(length, data_name, footage)) != episode:
+                    raise ValueError(f"episode {index} is listed twice, in different ways")
+    for key in columns:
+        own = {index: episode.footage[key] for index, episode in episodes.items() if key in episode.footage}
+        for index, placed in with_neighbours(own, info.fps).items():
+            episodes[index].footage[key] = placed
     return dict(sorted(episodes.items()))
-
-
-def _end_at_the_next(episodes: Iterable[Episode]) -> None:
-    """Writers disagree on whether `to_timestamp` is the last frame or the one after, so it is not used."""
-    sharing: dict[str, list[tuple[float, Episode, str]]] = defaultdict(list)
-    for episode in episodes:
-        for key, footage in episode.footage.items():
-            sharing[footage.name].append((footage.start_s, episode, key))
-    for members in sharing.values():
-        end_s = later_s = math.inf
-        for start_s, episode, key in sorted(members, key=lambda member: -member[0]):
-            end_s, later_s = later_s if start_s < later_s else end_s, start_s
-            episode.footage[key] = replace(episode.footage[key], end_s=end_s)

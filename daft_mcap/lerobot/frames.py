@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from daft_mcap.errors import McapError, Warner
-from daft_mcap.lerobot.dataset import Episode, Files, Footage
+from daft_mcap.errors import McapError, Warner, reason_of
+from daft_mcap.lerobot.dataset import Episode, Files
+from daft_mcap.lerobot.shards import Footage, check_shard
 from daft_mcap.limits import Limits, enforce
 from daft_mcap.storage import MissingFileError
 from daft_mcap.timeline.matching import pick
@@ -36,7 +37,9 @@ def needed_by(episode: int, camera: str) -> Iterator[None]:
     try:
         yield
     except (MissingFileError, Mp4Error) as error:
-        raise type(error)(f"{error} Episode {episode} needs it for the camera {camera}.") from error
+        raise type(error)(
+            f"{reason_of(error)} Episode {episode} needs it for the camera {camera}.", path=error.path
+        ) from error
 
 
 def undecodable(path: str, episode: int, camera: str) -> McapError:
@@ -62,6 +65,7 @@ def find_samples(video: Mp4Video, footage: Footage, episode: int, timestamps: np
     """The sample that a player shows at each of an episode's timestamps, to within half a frame period."""
     with needed_by(episode, video.topic):
         index = video.index
+    check_shard(video.path, video.topic, footage, index.shown_times.max(initial=0) / SECOND, fps)
     wanted_s, half_s = footage.start_s + timestamps.astype(np.float64), 0.5 / fps
     wanted = np.round(np.clip(np.nan_to_num(wanted_s, nan=-1e9), -1e9, 1e9) * SECOND).astype(np.int64)
     places = pick("nearest", index.shown_times, wanted, round(half_s * SECOND))

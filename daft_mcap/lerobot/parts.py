@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from daft_mcap.errors import McapError
 from daft_mcap.lerobot.dataset import Dataset, Episode, Files
+from daft_mcap.lerobot.numbering import check_files, check_own_episode
 from daft_mcap.scan.opening import overlapped
 from daft_mcap.storage import MissingFileError
 
@@ -27,7 +29,8 @@ def find_parts(dataset: Dataset, chosen: Sequence[int], unlisted: bool) -> list[
     """`chosen` ascends. With `unlisted`, rows of episodes that the metadata lacks are wanted too."""
     files, episodes = dataset.files, dataset.episodes
     if files.info.major == 2:
-        return [Part(episodes[i].data_name, None, episodes[i].length, {i: episodes[i]}) for i in chosen]
+        listed = [Part(episodes[i].data_name, None, episodes[i].length, {i: episodes[i]}) for i in chosen]
+        return listed + (_unlisted_v2(dataset) if unlisted else [])
 
     parts: dict[str, list[Part]] = {}
     absent: set[str] = set()
@@ -49,15 +52,39 @@ def find_parts(dataset: Dataset, chosen: Sequence[int], unlisted: bool) -> list[
         places, claimed = {name: place for place, name in enumerate(names)}, {e.data_name for e in episodes.values()}
         following = (places.get(episodes[index].data_name, len(names)) + 1 for index in lost)
         lost = look_in([names[place] for place in following if place < len(names)])
-        if lost:
+        if lost or (unlisted and len(episodes) <= max(episodes)):
             lost = look_in(names)
         elif unlisted:
             last = episodes[max(episodes)].data_name
             look_in([name for name in names if name == last or name not in claimed])
         parts = {name: parts[name] for name in sorted(parts, key=lambda name: places.get(name, -1))}
+    check_files(dataset, parts)
     if lost:
         _report(files, lost, [(i, episodes[i].data_name) for i in lost if episodes[i].data_name in absent])
     return [part for own in parts.values() for part in own]
+
+
+def _unlisted_v2(dataset: Dataset) -> list[Part]:
+    """The files that no episode names."""
+    files, named = dataset.files, {episode.data_name for episode in dataset.episodes.values()}
+    names = [name for name in files.present(files.info.data_path) or () if name not in named]
+    # Episodes that were deleted by hand leave the last file with rows of a higher number.
+    last = max(dataset.episodes)
+    if files.has_parquet(name := dataset.episodes[last].data_name):
+        check_own_episode(files, name, last)
+    parts = [part for name in names for part in _groups(dataset, name, list(dataset.episodes), True)]
+    if repeated := next((part for part in parts if part.episodes), None):
+        index = min(repeated.episodes)
+        raise McapError(
+            f"it has rows of episode {index}, whose file is {dataset.episodes[index].data_name}. Delete it, or "
+            "renumber its rows and list them in meta/.",
+            path=files.path(repeated.name),
+        )
+    return parts
+
+
+def _all_listed(dataset: Dataset, least: float, most: float) -> bool:
+    return math.isfinite(most - least) and all(index in dataset.episodes for index in range(int(least), int(most) + 1))
 
 
 def _groups(dataset: Dataset, name: str, chosen: Sequence[int], unlisted: bool) -> list[Part]:
@@ -66,7 +93,7 @@ def _groups(dataset: Dataset, name: str, chosen: Sequence[int], unlisted: bool) 
         raise McapError("there is no column episode_index, so this is not a LeRobot data file.", path=file.file.path)
     for group, (least, most) in enumerate(file.bounds("episode_index")):
         inside = chosen[bisect_left(chosen, least) : bisect_right(chosen, most)]
-        if inside or (unlisted and (least not in dataset.episodes or most not in dataset.episodes)):
+        if inside or (unlisted and not _all_listed(dataset, least, most)):
             about = file.footer.row_group(group)
             parts.append(Part(name, group, about.num_rows, {i: dataset.episodes[i] for i in inside}))
     return parts
@@ -76,8 +103,9 @@ def _report(files: Files, lost: list[int], without_file: list[tuple[int, str]]) 
     if without_file:
         index, name = without_file[0]
         raise MissingFileError(
-            f"{files.folder.path}/{name}: the file is missing, and no other holds episode {index}. "
-            "Fetch it, or choose the episodes that are there with episodes=."
+            f"the file is missing, and no other holds episode {index}. "
+            "Fetch it, or choose the episodes that are there with episodes=.",
+            path=files.path(name),
         )
     message = f"the metadata lists {len(lost):,} episodes that have no rows, such as episode {lost[0]}."
     files.warner.warn(files.folder.path, "no rows", message)

@@ -12,6 +12,8 @@ from daft_mcap.container.once import Once
 from daft_mcap.errors import McapError
 from daft_mcap.lerobot.dataset import Dataset, Files
 from daft_mcap.lerobot.info import INDEX_COLUMNS
+from daft_mcap.lerobot.language_types import LANGUAGE_TYPES, language_rows
+from daft_mcap.lerobot.numbering import check_own_episode
 from daft_mcap.lerobot.parts import Part, find_parts
 
 _groups = Once[pa.Table](256 << 20, lambda table: table.nbytes + 4096)
@@ -48,7 +50,9 @@ class Rows:
             name = next((part.name for part in find_parts(dataset, indices, False)), name)
         file, cameras = files.parquet(name), {key for key, one in files.info.features.items() if one.is_camera}
         types = {
-            field.name: pa.int64() if field.name in INDEX_COLUMNS else _plain(field.type)
+            field.name: pa.int64()
+            if field.name in INDEX_COLUMNS
+            else LANGUAGE_TYPES.get(field.name, _plain(field.type))
             for field in file.schema
             if field.name not in cameras and not field.name.startswith("__index_level_")
         }
@@ -67,6 +71,9 @@ class Rows:
 
     def _read(self, part: Part, columns: Collection[str]) -> pa.Table:
         file = self.files.parquet(part.name)
+        if self.files.info.major == 2:
+            for episode in part.episodes:
+                check_own_episode(self.files, part.name, episode)
         stored = {*columns, "task_index"} if "task" in columns else columns
         table = file.read(stored, None if part.group is None else [part.group])
         found = {}
@@ -85,6 +92,8 @@ class Rows:
     def _conform(self, path: str, name: str, values: pa.Array) -> pa.Array:
         kind = self.types.get(name, _plain(values.type))
         try:
+            if name in LANGUAGE_TYPES:
+                return language_rows(values.cast(_plain(values.type)), kind)
             if pa.types.is_large_list(_plain(values.type)) and not pa.types.is_nested(kind):
                 # Some writers store a feature of shape (1,) as a list.
                 return values.cast(pa.list_(kind, 1)).flatten()

@@ -98,16 +98,18 @@ class FrameSource(DataSource):
         return [replace(task, pieces=own) for own in _pack(pieces, most_rows)]
 
     def _episodes(self, filters: Expression | None) -> tuple[list[int], bool]:
-        """Those that can pass the filter, and whether any after the last in the metadata could."""
-        listed = list(self._dataset.episodes) if self._chosen is None else self._chosen
-        last = max(self._dataset.episodes)
-        beyond = range(last + 1, last + 1 + _UNLISTED_EPISODES) if self._chosen is None else []
+        """Those that can pass the filter, and whether any that the metadata lacks could."""
+        known = self._dataset.episodes
+        listed = list(known) if self._chosen is None else self._chosen
+        nearby = {0, *(index + 1 for index in known), *range(len(known) + _UNLISTED_EPISODES)}
+        beyond = nearby - known.keys() if self._chosen is None else ()
         candidates = RecordBatch.from_pydict({"episode_index": pa.array([*listed, *beyond], pa.int64())})
         for part in [] if filters is None else conjuncts(filters):
             if columns_of(part) == {"episode_index"}:
                 candidates = keep_rows(candidates, part)
         passing = candidates.to_pydict()["episode_index"]
-        return [index for index in passing if index <= last], max(passing, default=last) > last
+        chosen = [index for index in passing if index in known]
+        return chosen, self._chosen is None and (len(chosen) < len(passing) or not chosen)
 
 
 def _pack(pieces: list[_Piece], most_rows: int) -> Iterator[list[_Piece]]:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from daft_mcap.container import Reader, Recent, Recording, Settings, locate
+from daft_mcap.container import Reader, Recent, Recording, Settings, locate_row
 from daft_mcap.errors import McapError, format_bytes
 from daft_mcap.scan.cameras import INTER_CODED_SPAN_NS, Cameras
 from daft_mcap.scan.opening import open_all
@@ -141,7 +141,7 @@ class Targets:
         key = path, self.topic, self.settings
         if (known := _recordings.get(key)) is not None:
             return known
-        locations = locate(path, self.settings)
+        locations = locate_row(path, self.settings)
         if len(locations) > 1:
             raise McapError("a row's path names this and other recordings. It must name one.", path=locations[0].path)
         [recording] = open_all(locations, self.settings)
