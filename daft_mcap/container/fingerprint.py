@@ -29,6 +29,14 @@ def fingerprint(index: FileIndex, tail: Buffer, data_end: int, has_crcs: bool) -
     return digest.digest()
 
 
+def cut_fingerprint(index: FileIndex, cut_at: int) -> bytes:
+    """Covers only whole records, which a recorder never goes back to. So the finished file's beginning has it too."""
+    start = _middle(index, cut_at, has_crcs=False)
+    digest = hashlib.sha256(cut_at.to_bytes(8, "little") + index.fingerprint)
+    digest.update(index.file.read(start, min(_MIDDLE_BYTES + END_BYTES, cut_at - start)))
+    return digest.digest()
+
+
 def _middle(index: FileIndex, data_end: int, has_crcs: bool) -> int:
     """Where to sample. Simulated episodes often begin and end alike, and a chunk's head has the CRC of all of it."""
     offsets = [chunk.offset for chunk in index.chunks]

@@ -42,3 +42,7 @@ class FileIndex:
     """The offset at which the readable part ends, in a file with no footer."""
     fingerprint: bytes = b""
     """`digest` covers the summary alone. This also covers a sample of the data."""
+    damaged: bool = False
+    """Whether the summary or a record was passed over, as `on_error` allows."""
+    ends_early: bool = False
+    """Whether a damaged record hides the rest of the file."""

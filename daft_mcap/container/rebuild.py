@@ -196,6 +196,8 @@ def rebuild_index(file: File, settings: Settings, closed: bool) -> FileIndex:
         from_summary=False,
         cut_at=None if closed else offset,
         fingerprint=state.heads.digest(),
+        damaged=bool(broken and closed),
+        ends_early=bool(broken and closed),
     )
 
 

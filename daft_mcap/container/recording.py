@@ -73,6 +73,17 @@ class Recording:
         """Tells this version of this recording from any other, in caches."""
         return self.path, self.fingerprint, self.parts[0].index.file.version
 
+    @property
+    def damaged(self) -> bool:
+        """Whether planning passed over something, so that a repair would change `fingerprint`."""
+        return any(part.index.damaged for part in self.parts)
+
+    @property
+    def ends_early(self) -> bool:
+        """Whether messages may follow the last one that can be read."""
+        last = self.parts[-1].index
+        return last.ends_early or last.cut_at is not None
+
     def channel_ids(self, topics: Collection[str]) -> frozenset[int]:
         return frozenset(channel.id for channel in self.channels.values() if channel.topic in topics)
 

@@ -11,7 +11,7 @@ from zlib_ng import zlib_ng
 
 from daft_mcap.container import records
 from daft_mcap.container.cache import Recent
-from daft_mcap.container.fingerprint import END_BYTES, fingerprint
+from daft_mcap.container.fingerprint import END_BYTES, cut_fingerprint, fingerprint
 from daft_mcap.container.index import ChunkEntry, FileIndex, Span
 from daft_mcap.container.rebuild import rebuild_index
 from daft_mcap.container.records import MAGIC, PREFIX, Definitions, Fields, Malformed
@@ -57,7 +57,10 @@ def read_index(file: File, settings: Settings) -> FileIndex:
             settings.skip_or_raise(file.path, "summary", damage, "The index is rebuilt from the data")
     index = rebuild_index(file, settings, closed)
     index = replace(index, digest=_digest(file, file.read(0, _DIGEST_EDGE), tail[-_DIGEST_EDGE:]))
-    return replace(index, fingerprint=fingerprint(index, tail, file.size, has_crcs=False))
+    if index.cut_at is not None:
+        return replace(index, fingerprint=cut_fingerprint(index, index.cut_at))
+    damaged = index.damaged or bool(start)
+    return replace(index, fingerprint=fingerprint(index, tail, file.size, has_crcs=False), damaged=damaged)
 
 
 def _next_guess(summary_bytes: int) -> int:

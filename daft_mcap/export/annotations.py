@@ -13,7 +13,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from daft.recordbatch import RecordBatch
 
+from daft_mcap.errors import McapError
+from daft_mcap.export.job import read_job
+from daft_mcap.export.keys import KeySet, key_array
 from daft_mcap.export.layout import Piece
+from daft_mcap.export.ledger import Ledger
 from daft_mcap.export.resumable import Rules, write_resumably
 from daft_mcap.export.skip import check_rows, open_output
 from daft_mcap.export.tables import parse_table, table_bytes
@@ -39,7 +43,7 @@ def write_annotations(
     """Runs a dataframe and writes all its columns, as `part-000000.parquet` and onwards. A rerun resumes.
 
     It is for jobs that label and do not export, and resumes just as `write_webdataset` does. Select the labels first:
-    a column of frames would be written too.
+    a column of frames would be written too. Read them back with `read_annotations`.
 
     Args:
         df: Any dataframe with a `row_id` column. Of rows with the same id, one is written.
@@ -51,7 +55,9 @@ def write_annotations(
         io_config: Credentials for a remote folder.
 
     Returns:
-        A row for each file in the folder, old and new: `path`, `rows` and `size_bytes`.
+        A row for each file in the folder, old and new: `path`, `rows`, `size_bytes`, and how many of its rows are
+        `superseded`. `run_recordings` and `run_rows` are the same in each row, and account for this run's `input`: it
+        is the sum of `written`, `dropped` (by `keep`), `skipped` (done before, or a repeat) and `failed` (by `retry`).
 
     Raises:
         McapError: Another job is writing to `out`, or it holds work done with other options or columns.
@@ -62,7 +68,38 @@ def write_annotations(
     layout = Parts(tuple(df.column_names), check_count("rows_per_file", rows_per_file))
     types = {f"column {column.name!r}": _type_name(column.type) for column in df.schema().to_pyarrow_schema()}
     options = {**types, "columns": layout.columns, "rows_per_file": layout.rows_per_file, "version": version}
-    return write_resumably(df, open_output(out, io_config), layout, Rules(keep, retry), "write_annotations", options)
+    return write_resumably(df, out, io_config, layout, Rules(keep, retry), "write_annotations", options)
+
+
+def read_annotations(folder: str | os.PathLike[str], io_config: IOConfig | None = None) -> daft.DataFrame:
+    """Reads the current rows of a folder that `write_annotations` made.
+
+    Its files also keep the rows that others have superseded: those of an episode that was trimmed again, and those
+    made from a recording that was damaged or unfinished at the time. They are left out here.
+
+    Args:
+        folder: The writer's folder or URL.
+        io_config: Credentials for a remote folder.
+
+    Returns:
+        The columns that were written.
+
+    Raises:
+        McapError: `write_annotations` has finished no file there.
+    """
+    output = open_output(folder, io_config)
+    job, ledger = read_job(output), Ledger(output)
+    if job is None or job.writer != "write_annotations" or not ledger.files:
+        message = "write_annotations has finished no file here. Check the path, or run the job to its end."
+        raise McapError(message, path=output.path)
+    superseded = KeySet(key_array(ledger.superseded()["key"]))
+
+    @daft.func.batch(return_dtype=daft.DataType.bool(), use_process=False)
+    def is_current(row_ids: daft.Series) -> np.ndarray:
+        return ~superseded.has(row_ids.to_pylist())
+
+    df = daft.read_parquet([f"{output.path}/{name}" for name in ledger.files], io_config=io_config)
+    return df.where(is_current(df["row_id"])) if len(superseded) else df
 
 
 def _type_name(dtype: pa.DataType) -> str:

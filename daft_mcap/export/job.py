@@ -9,9 +9,10 @@ from typing import Any
 
 from daft_mcap.errors import McapError
 from daft_mcap.export.lock import STATE
+from daft_mcap.export.sources import hide_quoted_paths
 from daft_mcap.storage import Folder
 
-FORMAT = 1
+FORMAT = 2
 RECORD = f"{STATE}/job.json"
 
 
@@ -27,6 +28,7 @@ class Job:
     options: Mapping[str, Any]
     found: Mapping[str, Any] = field(default_factory=dict)
     """What the first run learned from its surroundings, for later runs to use. Never compared."""
+    format: int = FORMAT
 
 
 def read_job(folder: Folder) -> Job | None:
@@ -40,13 +42,18 @@ def read_job(folder: Folder) -> Job | None:
                 f"the folder has format {record['format']}, and this release reads up to {FORMAT}. Upgrade daft-mcap.",
                 path=folder.path,
             )
-        return Job(record["writer"], record["options"], record["found"])
+        options = record["options"]
+        if record["format"] == 1 and options.get("keep"):
+            options["keep"] = hide_quoted_paths(options["keep"])
+        return Job(record["writer"], options, record["found"], record["format"])
     except (ValueError, KeyError, TypeError) as error:
-        raise McapError(f"{folder.path}/{RECORD}: the file is damaged. Restore it, or use a new folder.") from error
+        raise McapError(
+            "the file is damaged. Restore it, or use a new folder.", path=f"{folder.path}/{RECORD}"
+        ) from error
 
 
 def write_job(folder: Folder, job: Job) -> None:
-    folder.put(RECORD, json.dumps({"format": FORMAT, **asdict(job)}, indent=1, sort_keys=True).encode() + b"\n")
+    folder.put(RECORD, json.dumps(asdict(job), indent=1, sort_keys=True).encode() + b"\n")
 
 
 def refuse_changes(folder: Folder, earlier: Job, job: Job) -> None:

@@ -24,6 +24,10 @@ def row_key(row_id: str | None) -> bytes:
     return sha256(row_id.encode()).digest()[:KEY_BYTES]
 
 
+def row_keys(row_ids: Iterable[str | None]) -> np.ndarray:
+    return np.frombuffer(b"".join(map(row_key, row_ids)), _DTYPE)
+
+
 def key_array(keys: pa.ChunkedArray) -> np.ndarray:
     parts = [
         np.frombuffer(chunk.buffers()[1], _DTYPE, len(chunk), chunk.offset * KEY_BYTES)
@@ -65,4 +69,4 @@ class KeySet:
         return self._sorted[np.searchsorted(self._sorted, keys).clip(max=self._count - 1)] == keys
 
     def has(self, row_ids: Iterable[str | None]) -> np.ndarray:
-        return self.has_keys(np.frombuffer(b"".join(map(row_key, row_ids)), _DTYPE))
+        return self.has_keys(row_keys(row_ids))

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
 from daft_mcap.export.keys import KEY_TYPE, KeySet, key_array
 from daft_mcap.export.lock import STATE
+from daft_mcap.export.sources import hide_paths, plain_paths
 from daft_mcap.export.tables import fetch_each, read_table, table_bytes
 from daft_mcap.storage import Folder
 
 _PACKED = f"{STATE}/packed/"
 _DROPPED = f"{STATE}/dropped/"
 _FAILED = f"{STATE}/failed/"
+_SUPERSEDED = f"{STATE}/superseded.rows"
 
 _TEXT = pa.large_string()
 ROW = pa.schema({"row_id": _TEXT, "key": KEY_TYPE, "path": _TEXT, "note": _TEXT, "length": pa.int64()})
-"""`length` is the row's bytes in its file, where the rows lie end to end, and otherwise 0."""
+"""`path` is a digest. `length` is the row's bytes in its file, where the rows lie end to end, and otherwise 0."""
+
+IDENTITY = ["row_id", "key", "path"]
 
 TRIES = 3
 
@@ -30,7 +35,8 @@ def record_packed(folder: Folder, file: str, entries: pa.Table, end_to_end: bool
 
 def _write_rows(folder: Folder, name: str, entries: pa.Table, end_to_end: bool = False) -> None:
     # Built anew, so that the bytes owe nothing to how the rows were staged.
-    columns = entries.select(ROW.names).to_pydict() | ({} if end_to_end else {"length": [0] * len(entries)})
+    columns = hide_paths(entries.select(ROW.names)).to_pydict()
+    columns |= {} if end_to_end else {"length": [0] * len(entries)}
     folder.put(name, table_bytes(pa.table(columns, schema=ROW), "zstd"))
 
 
@@ -44,6 +50,8 @@ class Ledger:
         self.files = [name for name in listed if name in self.sizes]
         self._dropped = self._below(_DROPPED)
         self._failed = self._below(_FAILED)
+        self.plain_paths: set[str] = set()
+        """The source paths that format 1 left in the lists that have been read."""
 
     def packed(self, files: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """The rows of each file, in the order of `files`."""
@@ -52,8 +60,32 @@ class Ledger:
     def dropped(self) -> Iterator[pa.Table]:
         return self._read(self._dropped)
 
-    def settled_keys(self) -> np.ndarray:
-        return np.concatenate([_keys(self.packed()), _keys(self.dropped())])
+    def sealed(self) -> pa.Table:
+        """The packed and the dropped rows, without their notes."""
+        tables = chain([ROW.empty_table()], self.packed(), self.dropped())
+        return pa.concat_tables(table.select(IDENTITY) for table in tables)
+
+    def superseded(self) -> pa.Table:
+        """The packed and dropped rows that others have replaced. `note` says why."""
+        return next(self._read([_SUPERSEDED])) if _SUPERSEDED in self.sizes else ROW.empty_table()
+
+    def record_superseded(self, rows: pa.Table) -> None:
+        if len(rows):
+            _write_rows(self.folder, _SUPERSEDED, rows)
+            self.sizes[_SUPERSEDED] = 0
+        elif _SUPERSEDED in self.sizes:
+            self.folder.delete([_SUPERSEDED])
+            del self.sizes[_SUPERSEDED]
+
+    def migrate(self) -> None:
+        """Rewrites each list of format 1 with digests for its paths, also where its file has been deleted."""
+
+        def rewrite(name: str) -> None:
+            rows = read_table(self.folder, name)
+            if rows is not None and plain_paths(rows):
+                _write_rows(self.folder, name, rows, end_to_end=True)
+
+        list(fetch_each(self.folder, rewrite, self._below(STATE)))
 
     def on_last_try(self) -> KeySet:
         keys, failures = np.unique(_keys(self._read(self._failed)), return_counts=True)
@@ -81,7 +113,9 @@ class Ledger:
 
     def _read(self, names: Sequence[str]) -> Iterator[pa.Table]:
         for table in fetch_each(self.folder, lambda name: read_table(self.folder, name), names):
-            yield ROW.empty_table() if table is None else table
+            rows = ROW.empty_table() if table is None else table
+            self.plain_paths |= plain_paths(rows)
+            yield hide_paths(rows)
 
 
 def _keys(tables: Iterator[pa.Table]) -> np.ndarray:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import count, islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 
 import daft
 import numpy as np
@@ -15,17 +17,31 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daft_mcap.errors import McapError, Warner
-from daft_mcap.export.job import RECORD, Job, changed_options, read_job, refuse_changes, write_job
+from daft_mcap.export.counts import Counts, count_input
+from daft_mcap.export.history import History, path_column
+from daft_mcap.export.job import FORMAT, RECORD, Job, changed_options, read_job, refuse_changes, write_job
 from daft_mcap.export.keys import KeySet, key_array, row_key
 from daft_mcap.export.layout import Layout
 from daft_mcap.export.ledger import Ledger
 from daft_mcap.export.lock import exclusive
 from daft_mcap.export.packing import pack
-from daft_mcap.export.skip import check_rows, without
-from daft_mcap.export.staging import ENTRY, Staging, new_segment, write_segment
-from daft_mcap.storage import Folder
+from daft_mcap.export.row_ids import parse_row_id
+from daft_mcap.export.settled import Settled
+from daft_mcap.export.skip import check_rows, open_output
+from daft_mcap.export.skipped import EARLY, forget_skipped, read_skipped, without
+from daft_mcap.export.sources import hide_paths, hide_quoted_paths, path_digest
+from daft_mcap.export.staging import ENTRY, new_segment, write_segment
+from daft_mcap.export.stored import Origin, each_row, extents, first_of_each, unsealed
+from daft_mcap.export.successors import Successors
+from daft_mcap.export.superseded import superseded_rows
+from daft_mcap.io_config import storage_options
+from daft_mcap.storage import Folder, StorageOptions
+
+if TYPE_CHECKING:
+    from daft.io import IOConfig
 
 _ENTRY_TYPE = pa.struct(ENTRY)
+_BATCHES_HELD_APART = 4096
 # Daft numbers each use of a UDF anew in each process.
 _UDF_NUMBER = re.compile(r"-\d+-\d+(?=\()")
 
@@ -55,15 +71,18 @@ class Output:
         self.folder = folder
         self._check_held = check_held
         self._recorded = earlier = read_job(folder)
-        self.ledger = Ledger(folder)
-        self._staging = Staging(folder, self.ledger.sizes)
-        self._sealed = self.ledger.settled_keys()
-        self.settled = KeySet(np.concatenate([self._sealed, key_array(self._staging.entries()["key"])]))
-        """The rows that were finished before this run."""
-        if earlier is None and len(self.settled):
-            raise McapError(f"{folder.path}/{RECORD}: the file is missing. Restore it, or choose another folder.")
-        self.earlier = earlier if len(self.settled) else None
+        self.history = history = History(folder)
+        self.ledger, self._staging = history.ledger, history.staging
+        if earlier is None and len(history.rows):
+            message = "the file is missing. Restore it, or choose another folder."
+            raise McapError(message, path=f"{folder.path}/{RECORD}")
+        self.earlier = earlier if len(history.rows) else None
         """The job whose work the folder holds."""
+        self.settled = Settled(history.rows, {})
+        """The rows that were finished before this run. It is complete after `recognize`."""
+        self._given: set[Origin] = set()
+        self._run = uuid4().hex
+        self._made = self._skipped = ENTRY.empty_table()
         self.failed = ENTRY.empty_table()
         """The rows that this run has left for the next."""
 
@@ -71,24 +90,38 @@ class Output:
     def staged_rows(self) -> int:
         return len(self._staging.entries())
 
+    def recognize(self, examples: Sequence[tuple[str, str | None]], storage: StorageOptions) -> Settled:
+        """Takes a `row_id` and `path` from each episode of the input, copies included. It comes before `claim`."""
+        self.settled = self.history.settled(examples, storage)
+        rows = ((parse_row_id(row_id), path) for row_id, path in examples)
+        self._given = {Origin(row.episode, path and path_digest(path)) for row, path in rows if row}
+        return self.settled
+
     def claim(self, job: Job, layout: Layout) -> None:
         prefix, suffix = layout.file_name(0).split("000000")
         ours = re.compile(rf"{re.escape(prefix)}\d+{re.escape(suffix)}")
         if foreign := sorted(set(filter(ours.fullmatch, self.ledger.sizes)) - set(self.ledger.files)):
             raise McapError(
-                f"{self.folder.path}/{foreign[0]}: the folder has no record of this file, and a job could overwrite "
-                "it. Move it away, or choose another folder."
+                "the folder has no record of this file, and a job could overwrite it. Move it away, or choose another "
+                "folder.",
+                path=f"{self.folder.path}/{foreign[0]}",
             )
         if self.earlier is None:
             if self._recorded and changed_options(self._recorded, job):
                 self.ledger.forget_failures()
-            write_job(self.folder, job)
         else:
             refuse_changes(self.folder, self.earlier, job)
+        # The successors come first, since they are found by paths that the migration takes away.
+        self.history.successors.save()
+        migrates = self._recorded is not None and self._recorded.format < FORMAT
+        if migrates:
+            self.ledger.migrate()
+        if self.earlier is None or migrates:
+            write_job(self.folder, replace(job, found=self.earlier.found) if self.earlier else job)
 
     def stage(self, df: daft.DataFrame, layout: Layout, rules: Rules) -> Iterator[int]:
-        """Runs `df`, and yields the count of each batch of rows once it is safe."""
-        has_path = "path" in df.column_names and df.schema()["path"].dtype.is_string()
+        """Runs `df` less its settled rows, and yields the count of each batch of rows once it is safe."""
+        df = without(df, self.settled, self.folder, self._run)
         no_text = daft.lit(None).cast(daft.DataType.string())
         stager = _Stager(self.folder, layout, self.ledger.on_last_try())
 
@@ -101,20 +134,24 @@ class Output:
         facts = daft.functions.to_struct(
             keep=always if rules.keep is None else rules.keep.fill_null(False) & always,
             retry=~always if rules.retry is None else rules.retry.fill_null(False) & always,
-            path=df["path"] if has_path else no_text,
+            path=path_column(df),
             note=no_text if rules.note is None else rules.note,
         )
         staged = df.select(stage_rows(facts, *(df[name] for name in layout.columns)))
-        failed = [self.failed]
+        failed, made = [self.failed], [self._made]
         for batch in staged.to_arrow_iter(results_buffer_size=None):
             entries = pa.Table.from_struct_array(batch.column(0)).cast(ENTRY)
+            made.append(entries)
+            if len(made) > _BATCHES_HELD_APART:
+                made = [pa.concat_tables(made).combine_chunks()]
             if entries["segment"].null_count:
                 failed.append(entries.filter(entries["segment"].is_null()))
                 entries = entries.filter(entries["segment"].is_valid())
             if len(entries):
                 self._staging.add(entries)
             yield len(batch)
-        self.failed = _first_of_each(pa.concat_tables(failed))
+        self.failed = first_of_each(pa.concat_tables(failed))
+        self._made = pa.concat_tables(made)
 
     def seal(self, layout: Layout) -> Iterator[int]:
         """Packs what is staged, and yields counts of rows as they are dealt with.
@@ -123,9 +160,8 @@ class Output:
         rows that are left fall into the same files as before.
         """
         self._check_held()
-        staged = self._staging.entries()
-        staged = staged.filter(~KeySet(self._sealed).has_keys(key_array(staged["key"])))
-        entries = _first_of_each(staged)
+        staged = unsealed(self.history.sealed, self._staging.entries())
+        entries = first_of_each(staged)
         if repeats := len(staged) - len(entries):
             message = f"{repeats:,} rows repeat another's row_id. One of each is written."
             Warner().warn(self.folder.path, "repeated ids", message)
@@ -139,18 +175,48 @@ class Output:
         self._staging.clear()
         self.ledger.record_failed(self.failed)
         self.ledger = Ledger(self.folder)
+        self._skipped = read_skipped(self.folder, self._run)
+        self._supersede()
+        forget_skipped(self.folder)
+
+    def _supersede(self) -> None:
+        if not len(self.history.rows):
+            return
+        seen = [self._made, self._skipped, read_skipped(self.folder, EARLY)]
+        given = self._given.union(origin for rows in seen for _, origin, _ in each_row(hide_paths(rows)))
+        rows, earlier = self.ledger.sealed(), self.ledger.superseded()
+        stored = extents(rows)
+        superseded = superseded_rows(rows, stored, Successors(self.folder, stored), given, earlier)
+        if not superseded.equals(earlier):
+            self.ledger.record_superseded(superseded)
+
+    def counts(self) -> tuple[Counts, Counts]:
+        """Of the recordings and of the rows that `stage` was given. It comes after `seal`."""
+        made = self._made.append_column("number", pa.array(np.arange(len(self._made))))
+        tries = made.filter(made["segment"].is_null())
+        done = first_of_each(made.filter(made["segment"].is_valid()))
+        failed = first_of_each(unsealed(done, tries))
+        counted = np.isin(made["number"], [*done["number"].to_numpy(), *failed["number"].to_numpy()])
+        repeats = hide_paths(made.filter(~counted)).select(self._skipped.column_names)
+        return count_input(
+            failed=hide_paths(failed),
+            written=hide_paths(done.filter(done["kept"])),
+            dropped=hide_paths(done.filter(pc.invert(done["kept"]))),
+            skipped=pa.concat_tables([self._skipped, repeats]),
+        )
 
     def files(self) -> daft.DataFrame:
-        names = self.ledger.files
-        return daft.from_arrow(
-            pa.table(
-                {
-                    "path": pa.array([f"{self.folder.path}/{name}" for name in names], pa.large_string()),
-                    "rows": pa.array([len(rows) for rows in self.ledger.packed()], pa.int64()),
-                    "size_bytes": pa.array([self.ledger.sizes[name] for name in names], pa.int64()),
-                }
-            )
-        )
+        names, superseded = self.ledger.files, KeySet(key_array(self.ledger.superseded()["key"]))
+        marks = [superseded.has_keys(key_array(rows["key"])) for rows in self.ledger.packed()]
+        columns = {
+            "path": pa.array([f"{self.folder.path}/{name}" for name in names], pa.large_string()),
+            "rows": pa.array([len(own) for own in marks], pa.int64()),
+            "size_bytes": pa.array([self.ledger.sizes[name] for name in names], pa.int64()),
+            "superseded": pa.array([int(own.sum()) for own in marks], pa.int64()),
+        }
+        for name, counts in zip(("run_recordings", "run_rows"), self.counts(), strict=True):
+            columns[name] = pa.repeat(pa.scalar(asdict(counts)), len(names))
+        return daft.from_arrow(pa.table(columns))
 
 
 @contextmanager
@@ -160,38 +226,39 @@ def hold(folder: Folder) -> Iterator[Output]:
 
 
 def write_resumably(
-    df: daft.DataFrame, folder: Folder, layout: Layout, rules: Rules, writer: str, options: Mapping[str, Any]
+    df: daft.DataFrame,
+    out: str | os.PathLike[str],
+    io_config: IOConfig | None,
+    layout: Layout,
+    rules: Rules,
+    writer: str,
+    options: Mapping[str, Any],
 ) -> daft.DataFrame:
+    folder = open_output(out, io_config)
     check_rows(df)
     rules.check(df)
     if not isinstance(options["version"], str | int | None):
         raise TypeError(f"version must be text or a whole number, not {options['version']!r}.")
-    keep = None if rules.keep is None else _UDF_NUMBER.sub("", repr(rules.keep))
+    keep = None if rules.keep is None else hide_quoted_paths(_UDF_NUMBER.sub("", repr(rules.keep)))
     job = Job(writer, {**options, "keep": keep}, {"daft": daft.__version__})
     with hold(folder) as output:
         earlier = output.earlier
         if earlier and earlier.found != job.found and keep and earlier.options.get("keep"):
             # Another release of Daft may print the same expression differently.
             job = replace(job, options={**job.options, "keep": earlier.options["keep"]})
+        if earlier:
+            refuse_changes(folder, earlier, job)
+        output.recognize(output.history.examples_of(df), storage_options(io_config))
         output.claim(job, layout)
-        for _ in output.stage(without(df, output.settled), layout, rules):
+        for _ in output.stage(df, layout, rules):
             pass
         for _ in output.seal(layout):
             pass
         if len(output.failed):
-            message = f"{len(output.failed):,} rows are left for another try. Run the job again."
+            total = output.counts()[1].input
+            message = f"{len(output.failed):,} rows are left for another try, of {total:,}. Run the job again."
             Warner().warn(folder.path, "retry", message)
         return output.files()
-
-
-def _first_of_each(entries: pa.Table) -> pa.Table:
-    """In `row_id` order. Of a recording and its copy, the one whose path sorts first stays."""
-    columns = {"row_id": entries["row_id"], "path": entries["path"].cast(pa.large_string())}
-    order = pc.sort_indices(pa.table(columns), [(name, "ascending") for name in columns]).to_numpy()
-    keys = key_array(entries["key"])[order]
-    first = np.ones(len(keys), bool)
-    first[1:] = keys[1:] != keys[:-1]
-    return entries.take(order[first])
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class EpisodeId:
     lineage: str
     start_time: int
     end_time: int
-    cut_size: int | None
+    cut_at: int | None
     damaged: bool
 
     @staticmethod
@@ -74,6 +74,6 @@ def parse_row_id(row_id: str) -> RowId | None:
 
 
 def episode_key(row_id: str) -> str:
-    """What the ids of one episode's rows share: `name@hash~suffix`."""
+    """What the ids of one episode's rows share: `name@hash~suffix`. It is empty for an id that no reader made."""
     row = parse_row_id(row_id)
-    return row_id if row is None else row.episode.text
+    return "" if row is None else row.episode.text

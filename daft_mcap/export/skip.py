@@ -6,12 +6,10 @@ import os
 from typing import TYPE_CHECKING
 
 import daft
-import numpy as np
 
+from daft_mcap.export.history import History
 from daft_mcap.export.job import read_job
-from daft_mcap.export.keys import KeySet, key_array
-from daft_mcap.export.ledger import Ledger
-from daft_mcap.export.staging import Staging
+from daft_mcap.export.skipped import EARLY, without
 from daft_mcap.io_config import storage_options
 from daft_mcap.storage import Folder, open_folder
 
@@ -24,7 +22,7 @@ def skip_written(df: daft.DataFrame, out: str | os.PathLike[str], io_config: IOC
 
     A row is settled once `write_webdataset` or `write_annotations` has stored it, also in a run that was killed, or has
     left it out by `keep`. The folder is read at this call. Daft runs the filter below the UDFs, so a skipped row is
-    never decoded.
+    never decoded. It leaves notes under `_job/`, so that the writer knows which episodes the input still has.
 
     Args:
         df: Any dataframe with a `row_id` column.
@@ -38,9 +36,11 @@ def skip_written(df: daft.DataFrame, out: str | os.PathLike[str], io_config: IOC
     folder = open_output(out, io_config)
     if read_job(folder) is None:
         return df
-    ledger = Ledger(folder)
-    staged = key_array(Staging(folder, ledger.sizes).entries()["key"])
-    return without(df, KeySet(np.concatenate([staged, ledger.settled_keys()])))
+    history = History(folder)
+    settled = history.settled(history.examples_of(df), storage_options(io_config))
+    # The writer will not see the rows that are left out here, so it could not tell whose they are.
+    history.successors.save()
+    return without(df, settled, folder, EARLY)
 
 
 def open_output(out: str | os.PathLike[str], io_config: IOConfig | None) -> Folder:
@@ -56,11 +56,3 @@ def check_rows(df: daft.DataFrame) -> None:
         raise ValueError(f"df needs a row_id column, by which a rerun knows each row. It has {df.column_names}.")
     if not (dtype := df.schema()["row_id"].dtype).is_string():
         raise TypeError(f"row_id must be text, not {dtype}. Cast it to a string.")
-
-
-def without(df: daft.DataFrame, settled: KeySet) -> daft.DataFrame:
-    @daft.func.batch(return_dtype=daft.DataType.bool(), use_process=False)
-    def unwritten(row_ids: daft.Series) -> np.ndarray:
-        return ~settled.has(row_ids.to_pylist())
-
-    return df.where(unwritten(df["row_id"])) if len(settled) else df

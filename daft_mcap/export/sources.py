@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import sha256
@@ -10,6 +11,8 @@ import pyarrow as pa
 
 _PREFIX = "sha256:"
 _DEEPEST_ENDING = 6
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
+_VERSION_1 = re.compile(r"@[0-9a-f]{16}[^~]*$")
 
 
 @lru_cache(maxsize=4096)
@@ -35,12 +38,28 @@ def whole_digest(stored: str) -> str:
     return stored.partition(" ")[0]
 
 
+def plain_paths(rows: pa.Table) -> set[str]:
+    """Those that are no digests, as version 1 stored them."""
+    return {path for path in rows["path"].unique().to_pylist() if path is not None and not is_digest(path)}
+
+
 def hide_paths(rows: pa.Table) -> pa.Table:
-    """Version 1 stored the paths themselves."""
-    paths = rows["path"].cast(pa.large_string()).combine_chunks().dictionary_encode()
-    hidden = [path if is_digest(path) else movable_digest(path) for path in paths.dictionary.to_pylist()]
-    column = pa.array(hidden, pa.large_string()).take(paths.indices)
-    return rows.set_column(rows.column_names.index("path"), "path", column)
+    """Puts digests in the column `path`."""
+    if not plain_paths(rows):
+        return rows
+    hidden = [
+        path
+        if path is None or is_digest(path)
+        else (movable_digest if _VERSION_1.search(row_id) else path_digest)(path)
+        for row_id, path in zip(rows["row_id"].to_pylist(), rows["path"].to_pylist(), strict=True)
+    ]
+    place = rows.column_names.index("path")
+    return rows.set_column(place, rows.field(place), pa.array(hidden, rows["path"].type))
+
+
+def hide_quoted_paths(expression: str) -> str:
+    """A printed expression may quote a source path, or a URL that holds a key."""
+    return _QUOTED.sub(lambda text: path_digest(text[0]) if re.search(r"[/\\]", text[0]) else text[0], expression)
 
 
 def closeness(stored: str, path: str) -> int:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from daft_mcap.export.keys import KEY_TYPE
 from daft_mcap.export.lock import STATE
+from daft_mcap.export.sources import hide_paths, plain_paths
 from daft_mcap.export.tables import fetch_each, parse_table, read_table, table_bytes
 from daft_mcap.storage import Buffer, Folder
 
@@ -48,7 +49,7 @@ def new_segment() -> str:
 
 
 def write_segment(folder: Folder, segment: str, content: Sequence[Buffer], entries: pa.Table) -> None:
-    footer = table_bytes(entries)
+    footer = table_bytes(hide_paths(entries))
     folder.put(f"{STAGED}/{segment}", b"".join([*content, footer, len(footer).to_bytes(_LENGTH_BYTES, "little")]))
 
 
@@ -85,9 +86,13 @@ class Staging:
         tables = fetch_each(folder, lambda name: read_table(folder, name), self._journals)
         journaled = pa.concat_tables([_FOLDED.empty_table(), *(table for table in tables if table is not None)])
         named = journaled["segment"].cast(pa.large_string())
-        self._folded = [journaled.filter(pc.is_in(named, segments))]
+        listed = journaled.filter(pc.is_in(named, segments))
         unknown = segments.filter(pc.invert(pc.is_in(segments, named.combine_chunks()))).to_pylist()
-        self._recent = list(fetch_each(folder, lambda segment: _read_entries(folder, segment), unknown))
+        unlisted = list(fetch_each(folder, lambda segment: _read_entries(folder, segment), unknown))
+        self.plain_paths: set[str] = set().union(*map(plain_paths, [listed, *unlisted]))
+        """The source paths that format 1 left in the segments."""
+        self._folded = [hide_paths(listed)]
+        self._recent = [hide_paths(entries) for entries in unlisted]
 
     def add(self, entries: pa.Table) -> None:
         """Takes note of a segment that a worker has written."""
@@ -96,7 +101,7 @@ class Staging:
             self._folded.append(_fold(self._recent))
             self._recent = []
             self._journals.append(f"{_JOURNAL}/{uuid4().hex}")
-            self._folder.put(self._journals[-1], table_bytes(self._folded[-1], "zstd"))
+            self._folder.put(self._journals[-1], table_bytes(hide_paths(self._folded[-1]), "zstd"))
 
     def entries(self) -> pa.Table:
         return pa.concat_tables([*self._folded, _fold(self._recent)])

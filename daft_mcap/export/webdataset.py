@@ -14,7 +14,7 @@ from daft_mcap.export.keys import row_key
 from daft_mcap.export.layout import Piece
 from daft_mcap.export.members import Member, check_members, column_values
 from daft_mcap.export.resumable import Rules, write_resumably
-from daft_mcap.export.skip import check_rows, open_output
+from daft_mcap.export.skip import check_rows
 from daft_mcap.limits import check_count
 from daft_mcap.storage import Buffer
 
@@ -51,7 +51,9 @@ def write_webdataset(
         io_config: Credentials for a remote folder.
 
     Returns:
-        A row for each shard in the folder, old and new: `path`, `rows` and `size_bytes`.
+        A row for each shard in the folder, old and new: `path`, `rows`, `size_bytes`, and how many of its rows are
+        `superseded`. `run_recordings` and `run_rows` are the same in each row, and account for this run's `input`: it
+        is the sum of `written`, `dropped` (by `keep`), `skipped` (done before, or a repeat) and `failed` (by `retry`).
 
     Raises:
         McapError: Another job is writing to `out`, or it holds work done with other options.
@@ -60,7 +62,7 @@ def write_webdataset(
     layout = Shards(check_members(members, df.schema()), check_count("samples_per_shard", samples_per_shard))
     options = {f"members[{member.name!r}]": member.source for member in layout.members}
     settings = {**options, "samples_per_shard": layout.rows_per_file, "version": version}
-    return write_resumably(df, open_output(out, io_config), layout, Rules(keep, retry), "write_webdataset", settings)
+    return write_resumably(df, out, io_config, layout, Rules(keep, retry), "write_webdataset", settings)
 
 
 @dataclass(frozen=True)

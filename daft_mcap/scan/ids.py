@@ -30,12 +30,17 @@ def span_id(episode: Episode, start_ns: int, end_ns: int, digest: str) -> str:
 
 
 def id_suffix(episode: Episode, options: object) -> str:
-    """The recording's fingerprint, then a hash that stays the same while the recording grows or when it is repaired."""
+    """The recording's fingerprint, its lineage, the episode's bounds, and what is amiss with the recording.
+
+    The lineage is a hash that stays the same while the recording grows, or when it is repaired.
+    """
     recording = episode.recording
-    lineage = _hash([recording.start_ns, episode.start_time, episode.end_time, options])[:8]
-    last = recording.parts[-1].index
-    cut = "" if last.cut_at is None else f"-cut{last.file.size}"
-    return f"~{recording.fingerprint.hex()[:16]}{lineage}{cut}"
+    suffix = f"~{recording.fingerprint.hex()[:16]}{_hash([recording.start_ns, options])[:8]}"
+    bounds = {"from": episode.start_time, "to": episode.end_time}
+    suffix += "".join(f"-{side}{time}" for side, time in bounds.items() if time is not None)
+    if (cut_at := recording.parts[-1].index.cut_at) is not None:
+        suffix += f"-cut{cut_at}"
+    return suffix + "-damaged" * recording.damaged
 
 
 def suffixed(
@@ -44,10 +49,16 @@ def suffixed(
     """Completes version 1 ids. A row's content depends on messages up to `ahead_ns` after its time."""
     recording, suffix = episode.recording, id_suffix(episode, options)
     whole = [one + suffix for one in ids]
-    if recording.parts[-1].index.cut_at is not None and episode.end_ns == recording.end_ns:
-        for place in np.flatnonzero(np.asarray(times) > recording.end_ns - ahead_ns).tolist():
-            whole[place] += INCOMPLETE
+    if recording.ends_early and (episode.end_time is None or episode.end_time > recording.end_ns):
+        return mark_incomplete(whole, np.asarray(times) > recording.end_ns - ahead_ns)
     return whole
+
+
+def mark_incomplete(ids: list[str], rows: np.ndarray) -> list[str]:
+    """Changes the ids where `rows` is true, in place."""
+    for row in np.flatnonzero(rows).tolist():
+        ids[row] = ids[row].removesuffix(INCOMPLETE) + INCOMPLETE
+    return ids
 
 
 def _hash(covered: object) -> str:

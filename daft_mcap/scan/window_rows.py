@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +14,14 @@ from daft_mcap.errors import McapError, format_bytes
 from daft_mcap.scan.batches import batch_rows
 from daft_mcap.scan.cameras import Cameras, cut_column
 from daft_mcap.scan.episodes import Episode
-from daft_mcap.scan.ids import content_hash, span_id, suffixed
+from daft_mcap.scan.ids import content_hash, mark_incomplete, span_id, suffixed
 from daft_mcap.scan.message_rows import MESSAGE_COLUMNS, message_column
 from daft_mcap.scan.rows import Batch, Piece, RowSource
 from daft_mcap.timeline.units import FOREVER, SECOND
 from daft_mcap.timeline.windows import Grid, WindowSpec
 from daft_mcap.video.reels import share_decoding
 from daft_mcap.video.render import frame_shape
-from daft_mcap.video.track import Cut
+from daft_mcap.video.track import Cut, Track
 
 _CHANNEL = pa.struct(
     [
@@ -110,13 +111,15 @@ class WindowRows(RowSource):
         )
         self._guard(recording, starts, sizes)
 
+        incomplete = _touched(reader.lost(needed, recording.start_ns, span[1]), begins, ends, cuts)
         batches = batch_rows(sizes.tolist())
         shared = {topic: share_decoding(own, batches) for topic, own in cuts.items()}
         for rows in batches:
             arrays = _lists(messages, firsts[rows], stops[rows], recording, columns)
             arrays["window_start"], arrays["window_end"] = pa.array(starts[rows]), pa.array(starts[rows] + grid.length)
             if "row_id" in columns:
-                arrays["row_id"] = self._ids(episode, starts[rows].tolist(), grid.length)
+                ids = mark_incomplete(self._ids(episode, starts[rows].tolist(), grid.length), incomplete[rows])
+                arrays["row_id"] = pa.array(ids, pa.large_string())
             yield Batch(len(starts[rows]), arrays | {cut_column(topic): shared[topic][rows] for topic in decoded})
 
     def _cuts(self, topic: str, reader: Reader, begins: np.ndarray, ends: np.ndarray) -> list[Cut]:
@@ -152,7 +155,7 @@ class WindowRows(RowSource):
                 path=recording.path,
             )
 
-    def _ids(self, episode: Episode, starts: list[int], length: int) -> pa.Array:
+    def _ids(self, episode: Episode, starts: list[int], length: int) -> list[str]:
         recording = episode.recording
         topics = sorted({channel.topic for channel in recording.channels.values()} & self._topics)
         options: dict[str, object] = {"rows": "windows", "topics": topics}
@@ -167,7 +170,7 @@ class WindowRows(RowSource):
             uncut = read == [max(start, own_start), min(start + length, own_end)]
             digest = whole if uncut else content_hash(episode, options | {"time_range": read})
             ids.append(span_id(episode, start, start + length, digest))
-        return pa.array(suffixed(ids, episode, options, starts, length), pa.large_string())
+        return suffixed(ids, episode, options, starts, length)
 
 
 def _occupied(
@@ -178,6 +181,20 @@ def _occupied(
     if others and len(starts) < len(owned):
         starts = np.union1d(starts, grid.holding(reader.between(others, *span).log_time, owned))
     return starts
+
+
+def _touched(
+    lost: Sequence[tuple[int, int]], begins: np.ndarray, ends: np.ndarray, cuts: dict[str, list[Cut]]
+) -> np.ndarray:
+    """The windows that overlap a skipped chunk, or that lack a frame whose keyframe may have been in one."""
+    touched = np.zeros(len(begins), bool)
+    for first, last in lost:
+        touched |= (begins <= last) & (ends > first)
+    for own in cuts.values() if lost else ():
+        track = cast(Track, own[0].track)
+        undecodable = track.times[~track.exact & (track.times >= min(lost)[0])]
+        touched |= np.searchsorted(undecodable, begins) < np.searchsorted(undecodable, ends)
+    return touched
 
 
 def _lists(

@@ -228,7 +228,7 @@ def test_a_folder_of_format_1_resumes(tmp_path, writer):
 
 def test_a_folder_of_a_later_format_is_refused(tmp_path):
     write(rows(range(1)), tmp_path)
-    (tmp_path / "_job/job.json").write_text('{"format": 2}')
+    (tmp_path / "_job/job.json").write_text('{"format": 3}')
     for call in (dm.skip_written, write):
-        with pytest.raises(dm.McapError, match=r"format 2.*Upgrade daft-mcap"):
+        with pytest.raises(dm.McapError, match=r"format 3.*Upgrade daft-mcap"):
             call(rows(range(1)), tmp_path)

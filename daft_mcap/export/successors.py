@@ -1,0 +1,220 @@
+"""Finds, for stored rows whose ids no reader gives any more, the episode of the input that they belong to.
+
+Ids change when version 1 gives way to version 2, when a recording grows or is repaired, and when splits are joined.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from daft_mcap.container import Location, Settings, locate, open_recording
+from daft_mcap.container.discovery import split_path
+from daft_mcap.errors import McapError, Warner
+from daft_mcap.export.lock import STATE
+from daft_mcap.export.row_ids import EpisodeId
+from daft_mcap.export.sources import closeness, path_digest, whole_digest
+from daft_mcap.export.stored import Extent, Origin
+from daft_mcap.storage import Buffer, File, Folder, StorageOptions, open_file
+from daft_mcap.timeline.units import FOREVER
+
+_RECORD = f"{STATE}/successors.json"
+UNKNOWN = "?"
+"""The fingerprint of rows that any of several twins could have made."""
+_ONE_FILE = re.compile(r"[^{]*\.mcap(\.zstd?)?", re.IGNORECASE)
+
+
+class Candidate(NamedTuple):
+    """An episode of the input. `path` is None where its rows have none."""
+
+    episode: EpisodeId
+    path: str | None
+
+
+class Successors:
+    """`of` has the episode whose rows those of a stored origin count as."""
+
+    def __init__(self, folder: Folder, stored: Mapping[Origin, Extent]) -> None:
+        self._folder, self._stored = folder, stored
+        self.of: dict[Origin, EpisodeId] = {}
+        self.fingerprints: dict[Origin, str] = {}
+        """For rows of version 1 that have no successor yet: of the file that lay at their path."""
+        self._saved = folder.get(_RECORD)
+        try:
+            for entry in json.loads(self._saved or b"[]"):
+                origin = Origin(EpisodeId.parse(entry["episode"]), entry["path"])
+                if "successor" in entry:
+                    self.of[origin] = EpisodeId.parse(entry["successor"])
+                else:
+                    self.fingerprints[origin] = entry["fingerprint"]
+        except (ValueError, KeyError, TypeError) as error:
+            message = "the file is damaged. Restore it, or use a new folder."
+            raise McapError(message, path=f"{folder.path}/{_RECORD}") from error
+
+    def current(self, origin: Origin) -> EpisodeId:
+        return self.of.get(origin, origin.episode)
+
+    def may_change(self, origin: Origin) -> bool:
+        """Whether a later input could give this episode other ids."""
+        episode = self.current(origin)
+        lacking = self._stored[origin].incomplete and origin not in self.of
+        return not episode.fingerprint or episode.cut_at is not None or episode.damaged or lacking
+
+    def find(self, candidates: Iterable[Candidate], plain_paths: Iterable[str], storage: StorageOptions) -> None:
+        """`plain_paths` are those that format 1 stored."""
+        given = _Input(candidates, storage)
+        paths = {path_digest(path): path for path in plain_paths}
+        changing = {self.current(origin) for origin in self._stored if self.may_change(origin)}
+        begun = {self.current(origin) for origin in self._stored}
+        for origin in self._stored:
+            episode = self.current(origin)
+            if episode in given.episodes:
+                continue
+            successor = given.joined(origin) if episode.name == origin.episode.name else None
+            if not successor and not episode.fingerprint:
+                successor = self._of_version_1(origin, given, paths.get(whole_digest(origin.source or "")))
+            elif not successor and episode in changing:
+                successor = given.continuing(episode, origin.source, begun)
+            if successor:
+                self.of[origin] = successor
+                self.fingerprints.pop(origin, None)
+
+    def _of_version_1(self, origin: Origin, given: _Input, path: str | None) -> EpisodeId | None:
+        """Of the twins that share a version 1 id, the one that made the rows."""
+        twins = given.twins(origin.episode)
+        if origin not in self.fingerprints:
+            if there := [one for one in twins if _same_path(origin.source, one.path)]:
+                return there[0].episode
+            if path and (fingerprint := _fingerprint_at(path)):
+                self.fingerprints[origin] = fingerprint
+        if origin in self.fingerprints:
+            return next((one.episode for one in twins if one.episode.fingerprint == self.fingerprints[origin]), None)
+        shared = [closeness(origin.source, one.path) if origin.source and one.path else 0 for one in twins]
+        most = max(shared, default=0)
+        nearest = {one.episode for one, folders in zip(twins, shared, strict=True) if folders == most}
+        if len(nearest) > 1:
+            self.fingerprints[origin] = UNKNOWN
+        return nearest.pop() if len(nearest) == 1 else None
+
+    def save(self) -> None:
+        facts = {origin: {"fingerprint": value} for origin, value in self.fingerprints.items()}
+        facts |= {origin: {"successor": episode.text} for origin, episode in self.of.items()}
+        entries = [{"episode": origin.episode.text, "path": origin.source, **fact} for origin, fact in facts.items()]
+        data = json.dumps(sorted(entries, key=str), indent=1).encode() + b"\n"
+        if entries and data != self._saved:
+            self._folder.put(_RECORD, data)
+            self._saved = data
+
+
+class _Input:
+    def __init__(self, candidates: Iterable[Candidate], storage: StorageOptions) -> None:
+        self._storage = storage
+        self.episodes: set[EpisodeId] = set()
+        self._by_hash: dict[tuple[str, str], list[Candidate]] = defaultdict(list)
+        self._by_lineage: dict[tuple[object, ...], list[Candidate]] = defaultdict(list)
+        self._by_folder: dict[str, list[tuple[EpisodeId, str]]] = defaultdict(list)
+        for one in sorted(set(candidates), key=lambda one: (one.path or "", one.episode.text)):
+            episode = one.episode
+            self.episodes.add(episode)
+            if not episode.fingerprint:
+                continue
+            self._by_hash[episode.name, episode.hash].append(one)
+            self._by_lineage[_lineage(episode)].append(one)
+            if not _ONE_FILE.fullmatch(episode.name) and (episode.start_time, episode.end_time) == (-FOREVER, FOREVER):
+                path = one.path or episode.name
+                folder = split_path(path)[0] if "{" in episode.name else path
+                self._by_folder[_stem(episode.name)].append((episode, folder))
+
+    def twins(self, episode: EpisodeId) -> Sequence[Candidate]:
+        return self._by_hash.get((episode.name, episode.hash), ())
+
+    def joined(self, origin: Origin) -> EpisodeId | None:
+        """The recording that the origin's file is now a split of, or that has more splits than it had."""
+        old = origin.episode
+        if self.twins(old) or (old.start_time, old.end_time) != (-FOREVER, FOREVER):
+            return None
+        bags = [bag for bag in self._by_folder.get(_stem(old.name), ()) if bag[0].name != old.name]
+        if origin.source is None:
+            return bags[0][0] if len({episode for episode, _ in bags}) == 1 else None
+        # A bag may have been renamed, so that only its path tells it.
+        bags = bags or [bag for own in self._by_folder.values() for bag in own if not bag[0].name.endswith(".mcap")]
+        shared, _, successor = max(
+            ((closeness(origin.source, f"{folder}/{old.name}"), bag.text, bag) for bag, folder in bags),
+            default=(0, "", None),
+        )
+        return successor if shared else None
+
+    def continuing(self, old: EpisodeId, source: str | None, begun: set[EpisodeId]) -> EpisodeId | None:
+        """The same recording, now that it has grown or has been repaired."""
+        alike = [one for one in self._by_lineage.get(_lineage(old), ()) if one.episode not in begun]
+        there = [one for one in alike if _same_path(source, one.path)]
+        for one in there or alike:
+            begins_so = self._begins_as(one.path, old)
+            unplaced = (source is None or one.path is None) and len({one.episode for one in alike}) == 1
+            if begins_so or (begins_so is None and (there or unplaced)):
+                return one.episode
+        return None
+
+    def _begins_as(self, path: str | None, old: EpisodeId) -> bool | None:
+        """Whether the file's beginning is the cut file. None where that cannot be told."""
+        if path is not None and old.cut_at is not None and path.lower().endswith(".mcap") and "{" not in old.name:
+            with suppress(McapError):
+                beginning = _Beginning(open_file(path, self._storage), old.cut_at)
+                return _fingerprint(Location(path, (beginning,))) == old.fingerprint
+        return None
+
+
+def _lineage(episode: EpisodeId) -> tuple[object, ...]:
+    return episode.name, episode.lineage, episode.start_time, episode.end_time
+
+
+def _stem(name: str) -> str:
+    """What the names of a bag and its splits share: `x` for `x`, `x_0.mcap` and `x_{0..1}.mcap`."""
+    return re.sub(r"_(\d+|\{.*\})\.mcap(\.zstd?)?$", "", name, flags=re.IGNORECASE)
+
+
+def _same_path(source: str | None, path: str | None) -> bool:
+    return source is not None and path is not None and whole_digest(source) == path_digest(path)
+
+
+def _fingerprint_at(path: str) -> str | None:
+    """Only on this machine: a folder from elsewhere must not decide which servers get a request."""
+    if os.path.isabs(path):
+        with suppress(McapError):
+            if len(found := locate(path, Settings(warner=_Silent()))) == 1:
+                return _fingerprint(found[0])
+    return None
+
+
+def _fingerprint(location: Location) -> str:
+    return open_recording(location, Settings(skip_errors=True, warner=_Silent())).fingerprint.hex()[:16]
+
+
+class _Silent(Warner):
+    def emit(self, path: str, message: str, cause: str = "") -> None:
+        pass
+
+
+class _Beginning(File):
+    """A file as it was when it was shorter."""
+
+    remote = True
+
+    def __init__(self, file: File, size: int) -> None:
+        self.path, self._file, self._size = file.path, file, size
+
+    @property
+    def size(self) -> int:
+        return min(self._size, self._file.size)
+
+    @property
+    def version(self) -> str:
+        return f"{self._file.version}-{self._size}"
+
+    def read(self, offset: int, length: int) -> Buffer:
+        return self._file.read(offset, min(length, self.size - offset))
