@@ -24,6 +24,8 @@ class ChunkEntry(NamedTuple):
     channel_ids: frozenset[int] | None
     """None where the file does not say."""
     loose: bool = False
+    index_length: int = 0
+    """Of the message indexes that end its `length`, where the summary gives it."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,6 @@ class FileIndex:
     fingerprint: bytes = b""
     """`digest` covers the summary alone. This also covers a sample of the data."""
     damaged: bool = False
-    """Whether the summary or a record was passed over, as `on_error` allows."""
+    """Whether the summary, a record or another split was passed over, as `on_error` allows."""
     ends_early: bool = False
-    """Whether a damaged record hides the rest of the file."""
+    """Whether what follows its last chunk is lost: the rest of the file, or the next split."""

@@ -12,11 +12,12 @@ import numpy as np
 
 from daft_mcap.container.cache import Recent
 from daft_mcap.container.channel import Channel
-from daft_mcap.container.discovery import Location, split_path
+from daft_mcap.container.discovery import Location
 from daft_mcap.container.index import FileIndex
 from daft_mcap.container.settings import Settings
+from daft_mcap.container.splits import split_path, trailing_number
 from daft_mcap.container.summary import read_index
-from daft_mcap.container.unpacked import UnpackedFile
+from daft_mcap.container.unpacked import unpacked
 from daft_mcap.errors import McapError
 
 CHUNK = np.dtype(
@@ -38,13 +39,15 @@ _TRAVELS_WHOLE = 128
 _reopened: Recent[Recording] = Recent(4_000_000)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Part:
     """A file of the recording. Its chunks are in the recording's table, and not in `index`."""
 
     index: FileIndex
     channel_ids: Mapping[int, int]
     """From the file's ids to the recording's."""
+    index_lengths: np.ndarray
+    """For each of the file's chunks, in order: `ChunkEntry.index_length`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +101,8 @@ class Recording:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A long recording has many tasks. Each worker reads its summary once, so that no task carries it.
-        if len(self.chunks) > _TRAVELS_WHOLE and all(part.index.from_summary for part in self.parts):
+        reopens_alike = not self.damaged and all(part.index.from_summary for part in self.parts)
+        if len(self.chunks) > _TRAVELS_WHOLE and reopens_alike:
             files = tuple(part.index.file for part in self.parts)
             return _Unopened, (Location(self.path, files), self.key, self.settings)
         return Recording, tuple(getattr(self, field.name) for field in fields(Recording))
@@ -128,16 +132,18 @@ class _Unopened(Recording):
 
 def open_recording(location: Location, settings: Settings) -> Recording:
     """Reads the summaries. A split that cannot be read is subject to `on_error`; a lone file raises."""
-    indexes = []
+    indexes: list[FileIndex] = []
     for file in location.files:
-        if file.path.lower().endswith((".zstd", ".zst")) and not isinstance(file, UnpackedFile):
-            file = UnpackedFile(file, settings.limits)
         try:
-            indexes.append(read_index(file, settings))
+            indexes.append(read_index(unpacked(file, settings.limits), settings))
         except McapError as error:
             if not settings.skip_errors or (file.path == location.files[-1].path and not indexes):
                 raise
             settings.skip_or_raise(file.path, "file", error, "This split is left out")
+            if indexes:
+                indexes[-1] = replace(indexes[-1], ends_early=True)
+    if len(indexes) < len(location.files):
+        indexes[0] = replace(indexes[0], damaged=True)
 
     channels: dict[int, Channel] = {}
     known: dict[object, int] = {}
@@ -149,11 +155,13 @@ def open_recording(location: Location, settings: Settings) -> Recording:
             own: sets.setdefault(own and frozenset(ids[one] for one in own if one in ids), len(sets))
             for own in dict.fromkeys(entry.channel_ids for entry in index.chunks)
         }
-        for offset, length, size, start, last, own, loose in index.chunks:
+        for offset, length, size, start, last, own, loose, _ in index.chunks:
             rows.append((start, last, offset, length, size, position, set_numbers[own], number, loose))
             position += size
-        parts.append(Part(replace(index, chunks=[]), ids))
-    digest = hashlib.sha256(b"".join(index.digest for index in indexes)).digest()
+        index_lengths = np.array([entry.index_length for entry in index.chunks], np.int64)
+        parts.append(Part(replace(index, chunks=[]), ids, index_lengths))
+    as_in_version_1 = sorted(indexes, key=lambda index: trailing_number(index.file))
+    digest = hashlib.sha256(b"".join(index.digest for index in as_in_version_1)).digest()
     fingerprint = hashlib.sha256(b"".join(index.fingerprint for index in indexes)).digest()
     start_ns, end_ns = min((row[0] for row in rows), default=0), max((row[1] + 1 for row in rows), default=0)
     table = np.array(rows, CHUNK)

@@ -107,7 +107,9 @@ def _parse(file: File, digest: bytes, data_end: int, summary: memoryview) -> Fil
                 raise Malformed(f"its entry for the chunk at offset {offset} claims more than the file holds")
             records.check_time(file.path, last)
             indexed_messages += (index_length - _INDEX_RECORD_BYTES * len(channel_ids)) // _INDEX_ENTRY_BYTES
-            chunks[offset] = ChunkEntry(offset, length + index_length, size, start, last, _shared(channel_ids))
+            chunks[offset] = ChunkEntry(
+                offset, length + index_length, size, start, last, _shared(channel_ids), index_length=index_length
+            )
         elif opcode in (records.SCHEMA, records.CHANNEL):
             definitions.add(opcode, summary[begin:end])
         elif opcode in spans:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 
 import numpy as np
@@ -69,6 +69,11 @@ class Ledger:
         """The packed and dropped rows that others have replaced. `note` says why."""
         return next(self._read([_SUPERSEDED])) if _SUPERSEDED in self.sizes else ROW.empty_table()
 
+    def is_superseded(self) -> Callable[[pa.Table], np.ndarray]:
+        """A test for the rows that `packed` and `dropped` give."""
+        keys = KeySet(key_array(self.superseded()["key"]))
+        return lambda rows: keys.has_keys(key_array(rows["key"]))
+
     def record_superseded(self, rows: pa.Table) -> None:
         if len(rows):
             _write_rows(self.folder, _SUPERSEDED, rows)
@@ -87,9 +92,9 @@ class Ledger:
 
         list(fetch_each(self.folder, rewrite, self._below(STATE)))
 
-    def on_last_try(self) -> KeySet:
+    def on_last_try(self, tries: int) -> KeySet:
         keys, failures = np.unique(_keys(self._read(self._failed)), return_counts=True)
-        return KeySet(keys[failures >= TRIES - 1])
+        return KeySet(keys[failures >= tries - 1])
 
     def record_dropped(self, entries: pa.Table) -> None:
         self._append(self._dropped, _DROPPED, entries)

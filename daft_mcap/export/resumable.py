@@ -20,9 +20,9 @@ from daft_mcap.errors import McapError, Warner
 from daft_mcap.export.counts import Counts, count_input
 from daft_mcap.export.history import History, path_column
 from daft_mcap.export.job import FORMAT, RECORD, Job, changed_options, read_job, refuse_changes, write_job
-from daft_mcap.export.keys import KeySet, key_array, row_key
+from daft_mcap.export.keys import KeySet, row_key, row_keys
 from daft_mcap.export.layout import Layout
-from daft_mcap.export.ledger import Ledger
+from daft_mcap.export.ledger import TRIES, Ledger
 from daft_mcap.export.lock import exclusive
 from daft_mcap.export.packing import pack
 from daft_mcap.export.row_ids import parse_row_id
@@ -53,6 +53,8 @@ class Rules:
     keep: daft.Expression | None = None
     retry: daft.Expression | None = None
     note: daft.Expression | None = None
+    tries: int | None = TRIES
+    """The run that writes a row in spite of `retry`. With None there is none, and failures are not recorded."""
 
     def check(self, df: daft.DataFrame) -> None:
         for name, rule in (("keep", self.keep), ("retry", self.retry)):
@@ -79,8 +81,9 @@ class Output:
         self.earlier = earlier if len(history.rows) else None
         """The job whose work the folder holds."""
         self.settled = Settled(history.rows, {})
-        """The rows that were finished before this run. It is complete after `recognize`."""
+        """The finished rows. `recognize` adds those whose ids have changed, and `seal` those of this run."""
         self._given: set[Origin] = set()
+        self._counts_tries = True
         self._run = uuid4().hex
         self._made = self._skipped = ENTRY.empty_table()
         self.failed = ENTRY.empty_table()
@@ -123,7 +126,9 @@ class Output:
         """Runs `df` less its settled rows, and yields the count of each batch of rows once it is safe."""
         df = without(df, self.settled, self.folder, self._run)
         no_text = daft.lit(None).cast(daft.DataType.string())
-        stager = _Stager(self.folder, layout, self.ledger.on_last_try())
+        self._counts_tries = rules.tries is not None
+        last_try = KeySet(row_keys([])) if rules.tries is None else self.ledger.on_last_try(rules.tries)
+        stager = _Stager(self.folder, layout, last_try)
 
         @daft.func.batch(return_dtype=daft.DataType.from_arrow_type(_ENTRY_TYPE), use_process=False)
         def stage_rows(*columns: daft.Series) -> pa.Array:
@@ -173,19 +178,21 @@ class Output:
             self._check_held()
             yield rows
         self._staging.clear()
-        self.ledger.record_failed(self.failed)
+        if self._counts_tries:
+            self.ledger.record_failed(self.failed)
         self.ledger = Ledger(self.folder)
         self._skipped = read_skipped(self.folder, self._run)
-        self._supersede()
+        rows = self.ledger.sealed()
+        self.settled = Settled(rows, self.history.successors.of)
+        self._supersede(rows)
         forget_skipped(self.folder)
 
-    def _supersede(self) -> None:
+    def _supersede(self, rows: pa.Table) -> None:
         if not len(self.history.rows):
             return
         seen = [self._made, self._skipped, read_skipped(self.folder, EARLY)]
         given = self._given.union(origin for rows in seen for _, origin, _ in each_row(hide_paths(rows)))
-        rows, earlier = self.ledger.sealed(), self.ledger.superseded()
-        stored = extents(rows)
+        stored, earlier = extents(rows), self.ledger.superseded()
         superseded = superseded_rows(rows, stored, Successors(self.folder, stored), given, earlier)
         if not superseded.equals(earlier):
             self.ledger.record_superseded(superseded)
@@ -206,8 +213,8 @@ class Output:
         )
 
     def files(self) -> daft.DataFrame:
-        names, superseded = self.ledger.files, KeySet(key_array(self.ledger.superseded()["key"]))
-        marks = [superseded.has_keys(key_array(rows["key"])) for rows in self.ledger.packed()]
+        names = self.ledger.files
+        marks = list(map(self.ledger.is_superseded(), self.ledger.packed()))
         columns = {
             "path": pa.array([f"{self.folder.path}/{name}" for name in names], pa.large_string()),
             "rows": pa.array([len(own) for own in marks], pa.int64()),

@@ -14,18 +14,20 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from daft_mcap.container import Location, Settings, locate, open_recording
-from daft_mcap.container.discovery import split_path
+from daft_mcap.container.splits import Split, split_path
 from daft_mcap.errors import McapError, Warner
 from daft_mcap.export.lock import STATE
 from daft_mcap.export.row_ids import EpisodeId
 from daft_mcap.export.sources import closeness, path_digest, whole_digest
 from daft_mcap.export.stored import Extent, Origin
 from daft_mcap.storage import Buffer, File, Folder, StorageOptions, open_file
+from daft_mcap.storage.local import LocalFile
 from daft_mcap.timeline.units import FOREVER
 
 _RECORD = f"{STATE}/successors.json"
 UNKNOWN = "?"
 """The fingerprint of rows that any of several twins could have made."""
+_STAMP = re.compile(r"_\d{4}_\d\d_\d\d-\d\d_\d\d_\d\d$")
 _ONE_FILE = re.compile(r"[^{]*\.mcap(\.zstd?)?", re.IGNORECASE)
 
 
@@ -71,15 +73,16 @@ class Successors:
         paths = {path_digest(path): path for path in plain_paths}
         changing = {self.current(origin) for origin in self._stored if self.may_change(origin)}
         begun = {self.current(origin) for origin in self._stored}
-        for origin in self._stored:
+        for origin, extent in self._stored.items():
             episode = self.current(origin)
             if episode in given.episodes:
                 continue
-            successor = given.joined(origin) if episode.name == origin.episode.name else None
-            if not successor and not episode.fingerprint:
-                successor = self._of_version_1(origin, given, paths.get(whole_digest(origin.source or "")))
-            elif not successor and episode in changing:
+            path = paths.get(whole_digest(origin.source or ""))
+            successor = None if episode.fingerprint else self._of_version_1(origin, given, path)
+            if not successor and episode.fingerprint and episode in changing:
                 successor = given.continuing(episode, origin.source, begun)
+            if not successor and (origin not in self.of or episode.name != origin.episode.name):
+                successor = given.joined(origin, extent, unmoved=origin in self.fingerprints)
             if successor:
                 self.of[origin] = successor
                 self.fingerprints.pop(origin, None)
@@ -94,12 +97,12 @@ class Successors:
                 self.fingerprints[origin] = fingerprint
         if origin in self.fingerprints:
             return next((one.episode for one in twins if one.episode.fingerprint == self.fingerprints[origin]), None)
-        shared = [closeness(origin.source, one.path) if origin.source and one.path else 0 for one in twins]
-        most = max(shared, default=0)
-        nearest = {one.episode for one, folders in zip(twins, shared, strict=True) if folders == most}
-        if len(nearest) > 1:
+        nearest = _nearest(
+            [(closeness(origin.source, one.path) if origin.source and one.path else 0, one.episode) for one in twins]
+        )
+        if twins and not nearest:
             self.fingerprints[origin] = UNKNOWN
-        return nearest.pop() if len(nearest) == 1 else None
+        return nearest
 
     def save(self) -> None:
         facts = {origin: {"fingerprint": value} for origin, value in self.fingerprints.items()}
@@ -117,7 +120,7 @@ class _Input:
         self.episodes: set[EpisodeId] = set()
         self._by_hash: dict[tuple[str, str], list[Candidate]] = defaultdict(list)
         self._by_lineage: dict[tuple[object, ...], list[Candidate]] = defaultdict(list)
-        self._by_folder: dict[str, list[tuple[EpisodeId, str]]] = defaultdict(list)
+        self._bags: dict[str, list[tuple[EpisodeId, str]]] = defaultdict(list)
         for one in sorted(set(candidates), key=lambda one: (one.path or "", one.episode.text)):
             episode = one.episode
             self.episodes.add(episode)
@@ -125,29 +128,35 @@ class _Input:
                 continue
             self._by_hash[episode.name, episode.hash].append(one)
             self._by_lineage[_lineage(episode)].append(one)
-            if not _ONE_FILE.fullmatch(episode.name) and (episode.start_time, episode.end_time) == (-FOREVER, FOREVER):
+            if not _ONE_FILE.fullmatch(episode.name):
                 path = one.path or episode.name
                 folder = split_path(path)[0] if "{" in episode.name else path
-                self._by_folder[_stem(episode.name)].append((episode, folder))
+                self._bags[_bag_name(episode.name)].append((episode, folder))
 
     def twins(self, episode: EpisodeId) -> Sequence[Candidate]:
         return self._by_hash.get((episode.name, episode.hash), ())
 
-    def joined(self, origin: Origin) -> EpisodeId | None:
+    def joined(self, origin: Origin, extent: Extent, unmoved: bool) -> EpisodeId | None:
         """The recording that the origin's file is now a split of, or that has more splits than it had."""
-        old = origin.episode
-        if self.twins(old) or (old.start_time, old.end_time) != (-FOREVER, FOREVER):
+        old, series = origin.episode, _bag_name(origin.episode.name)
+        bounded = (old.start_time, old.end_time) != (-FOREVER, FOREVER)
+        if bounded or series == _STAMP.sub("", old.name) or self.twins(old):
             return None
-        bags = [bag for bag in self._by_folder.get(_stem(old.name), ()) if bag[0].name != old.name]
-        if origin.source is None:
-            return bags[0][0] if len({episode for episode, _ in bags}) == 1 else None
-        # A bag may have been renamed, so that only its path tells it.
-        bags = bags or [bag for own in self._by_folder.values() for bag in own if not bag[0].name.endswith(".mcap")]
-        shared, _, successor = max(
-            ((closeness(origin.source, f"{folder}/{old.name}"), bag.text, bag) for bag, folder in bags),
-            default=(0, "", None),
-        )
-        return successor if shared else None
+        bags = self._bags.get(series, [])
+        if not bags and origin.source and not old.fingerprint:
+            # The folder was renamed after the recording, so only the path tells it.
+            bags = [bag for own in self._bags.values() for bag in own]
+        middle = (extent.start_ns + extent.end_ns) // 2
+        found = []
+        for bag, folder in bags:
+            path = f"{folder}/{old.name}"
+            if bag.name == old.name or not bag.start_time <= middle < bag.end_time:
+                continue
+            if origin.source is None:
+                found.append((0, bag))
+            elif (shared := closeness(origin.source, path)) and (not unmoved or _same_path(origin.source, path)):
+                found.append((shared, bag))
+        return _nearest(found)
 
     def continuing(self, old: EpisodeId, source: str | None, begun: set[EpisodeId]) -> EpisodeId | None:
         """The same recording, now that it has grown or has been repaired."""
@@ -173,9 +182,17 @@ def _lineage(episode: EpisodeId) -> tuple[object, ...]:
     return episode.name, episode.lineage, episode.start_time, episode.end_time
 
 
-def _stem(name: str) -> str:
-    """What the names of a bag and its splits share: `x` for `x`, `x_0.mcap` and `x_{0..1}.mcap`."""
-    return re.sub(r"_(\d+|\{.*\})\.mcap(\.zstd?)?$", "", name, flags=re.IGNORECASE)
+def _nearest(found: Sequence[tuple[int, EpisodeId]]) -> EpisodeId | None:
+    """The episode of the greatest closeness, unless that is in doubt."""
+    most = max((shared for shared, _ in found), default=0)
+    nearest = {episode for shared, episode in found if shared == most}
+    return nearest.pop() if len(nearest) == 1 else None
+
+
+def _bag_name(name: str) -> str:
+    """What the names of a bag, of its splits and of a range of them share."""
+    split = Split.of(LocalFile(re.sub(r"\{[\d.,]+\}", "0", name)))
+    return _STAMP.sub("", split.prefix if split else name)
 
 
 def _same_path(source: str | None, path: str | None) -> bool:
