@@ -88,8 +88,10 @@ def _as_dicts(batch: Batch, names: list[str], cameras: Cameras | None) -> list[d
         values: Any = batch.columns[name]
         if cameras and name == FRAME_CUT:
             columns["frame"] = render_images(values, cameras.plan.framing)[1]
+        elif cameras and (topic := topics.get(name)) and FRAME_CUT in names:
+            columns[f"frame:{topic}"] = render_images(values, cameras.framing(topic), cameras.kinds[topic].dtype)[1]
         elif cameras and (topic := topics.get(name)):
-            clips = render_clips(values, cameras.plan.framing, cameras.kinds[topic].dtype)[1]
+            clips = render_clips(values, cameras.framing(topic), cameras.kinds[topic].dtype)[1]
             columns[f"frames:{topic}"] = [clip.frames for clip in clips]
             columns[f"frame_times:{topic}"] = [clip.times for clip in clips]
         elif pa.types.is_large_list(values.type) and not pa.types.is_nested(values.type.value_type):

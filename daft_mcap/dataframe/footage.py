@@ -11,6 +11,7 @@ from daft import Series
 
 from daft_mcap.dataframe.tensors import array_views, is_image, is_tensor
 from daft_mcap.errors import McapError
+from daft_mcap.video.levels import to_8_bits
 
 Footage = np.ndarray | bytes
 """An array `(n, height, width, channels)` or `(height, width, channels)`, or the bytes of an mp4."""
@@ -30,14 +31,18 @@ def rgb_frames(footage: Footage, count: int | None = None) -> np.ndarray:
     if isinstance(footage, bytes):
         return _decode(footage, count)
     frames = _pick(footage, count)
+    if frames.dtype == np.uint16 and frames.shape[-1] == 1:
+        frames = to_8_bits(frames)
     if frames.dtype != np.uint8:
-        raise TypeError(f"Frames must be 8-bit pictures (uint8), not {frames.dtype}. Keep depth as an array.")
+        raise TypeError(
+            f"Frames must be 8-bit pictures (uint8) or 16-bit grey ones, not {frames.dtype}. Keep depth as an array."
+        )
     return frames[..., :3] if frames.shape[-1] >= 3 else frames[..., :1].repeat(3, axis=-1)
 
 
 def visible_frames(footage: Footage, count: int | None = None) -> np.ndarray:
-    """As `rgb_frames`, but depth is accepted too, and drawn in grey from black at 0 to white at its farthest."""
-    if isinstance(footage, bytes) or footage.dtype == np.uint8 or footage.shape[-1:] != (1,):
+    """As `rgb_frames`, but any depth is accepted, and drawn in grey from black at 0 to white at its farthest."""
+    if isinstance(footage, bytes) or footage.dtype in (np.uint8, np.uint16) or footage.shape[-1:] != (1,):
         return rgb_frames(footage, count)
     depth = np.nan_to_num(_pick(footage, count).astype(np.float32), posinf=0, neginf=0).clip(0)
     return rgb_frames((depth * (255 / (depth.max(initial=0) or 1))).round().astype(np.uint8))

@@ -15,9 +15,12 @@ from daft_mcap.video.render import Clip
 IMAGE = DataType.image("RGB")
 
 
+def tensor_type(dtype: str) -> DataType:
+    return DataType.tensor(DataType.from_numpy_dtype(np.dtype(dtype)))
+
+
 def clip_type(dtype: str) -> DataType:
-    frames = DataType.tensor(DataType.from_numpy_dtype(np.dtype(dtype)))
-    return DataType.struct({"frames": frames, "frame_times": DataType.list(DataType.int64())})
+    return DataType.struct({"frames": tensor_type(dtype), "frame_times": DataType.list(DataType.int64())})
 
 
 def clip_series(flat: np.ndarray, clips: Sequence[Clip | None]) -> Series:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import daft
 from daft import DataFrame, Expression, Series, col
 
-from daft_mcap.dataframe.pictures import IMAGE, clip_series, clip_type, picture_series
+from daft_mcap.dataframe.pictures import IMAGE, clip_series, clip_type, picture_series, tensor_type
 from daft_mcap.dataframe.source import scan
+from daft_mcap.dataframe.tensors import tensor_series
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits
 from daft_mcap.scan.arguments import TimeRange, scan_options
@@ -46,7 +47,8 @@ def read(
     A window's row has `path`, `window_start`, `window_end` and `row_id`; `frames:<topic>` and `frame_times:<topic>` for
     each decoded camera; the other messages, still encoded, in the parallel lists `topic`, `log_time`, `publish_time`,
     `sequence`, `channel_id` and `data`; and their `channels`. A message's row has `path`, `topic`, `log_time`,
-    `publish_time`, `sequence`, `data`, `row_id` and, with `video`, the image `frame`.
+    `publish_time`, `sequence`, `data`, `row_id` and, with `video`, the image `frame`. A camera that is not 8-bit colour,
+    such as depth, has its values in the tensor `frame:<topic>`.
 
     Args:
         paths: A file, folder, glob or URL, or a list of them; or a table of episodes with `path` and optionally
@@ -69,12 +71,17 @@ def read(
     if reading.cameras is None:
         return rows
 
-    framing = reading.cameras.plan.framing
-    decoded = {FRAME_CUT: [_images(framing).alias("frame")]} if window is None else {}
-    for topic, kind in reading.cameras.kinds.items() if window else ():
+    cameras = reading.cameras
+    decoded: dict[str, list[Expression]] = {}
+    if window is None:
+        decoded[FRAME_CUT] = [_images(cameras.plan.framing).alias("frame")]
+        for topic in cameras.of_values:
+            tensors = _tensors(cut_column(topic), cameras.framing(topic), cameras.kinds[topic].dtype)
+            decoded[cut_column(topic)] = [tensors.alias(f"frame:{topic}")]
+    for topic, kind in cameras.kinds.items() if window else ():
         # One UDF makes both columns, since only the decoder knows which frames it refuses.
         name = cut_column(topic)
-        rows = rows.with_column(name, _clips(name, framing, kind.dtype))
+        rows = rows.with_column(name, _clips(name, cameras.framing(topic), kind.dtype))
         decoded[name] = [col(name)[part].alias(f"{part}:{topic}") for part in ("frames", "frame_times")]
     return rows.select(*(column for name in rows.column_names for column in decoded.get(name, [col(name)])))
 
@@ -85,6 +92,15 @@ def _clips(column: str, framing: Framing, dtype: str) -> Expression:
         return clip_series(*render_clips(cuts.to_pylist(), framing, dtype))
 
     return decode_clips(col(column))
+
+
+def _tensors(column: str, framing: Framing, dtype: str) -> Expression:
+    @daft.func.batch(return_dtype=tensor_type(dtype))
+    def decode_values(cuts: Series) -> Series:
+        flat, frames = render_images(cuts.to_pylist(), framing, dtype)
+        return tensor_series(flat, [None if frame is None else frame.shape for frame in frames])
+
+    return decode_values(col(column))
 
 
 def _images(framing: Framing) -> Expression:

@@ -50,7 +50,8 @@ def encode_mp4(frames: Expression, fps: float, crf: float = 23) -> Expression:
     the last row or column.
 
     Args:
-        frames: A column of uint8 clips, `(n, height, width, 3)`, or of images or mp4 bytes.
+        frames: A column of uint8 clips, `(n, height, width, 3)`, or of images or mp4 bytes. 16-bit grey, as from an
+            infrared camera, is scaled to 8 bits by a fixed curve.
         fps: Frames per second.
         crf: Quality, from 1 (best) to 51 (smallest).
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from daft_mcap.container import Reader, Recording
 from daft_mcap.scan.topics import match_topics
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.video.camera import Camera, CameraKind, camera_channels, camera_kind
 from daft_mcap.video.envelopes import is_camera
-from daft_mcap.video.options import VideoPlan
+from daft_mcap.video.options import Framing, VideoPlan
 from daft_mcap.video.track import Track
 
 INTER_CODED_SPAN_NS = 13 * SECOND
@@ -37,6 +37,14 @@ class Cameras:
     @property
     def min_span_ns(self) -> int:
         return 0 if all(kind.stills for kind in self.kinds.values()) else INTER_CODED_SPAN_NS
+
+    @property
+    def of_values(self) -> list[str]:
+        """The topics whose pictures an image column cannot hold unchanged."""
+        return [topic for topic, kind in self.kinds.items() if kind.dtype != "uint8" or kind.channels]
+
+    def framing(self, topic: str) -> Framing:
+        return replace(self.plan.framing, channels=self.kinds[topic].channels)
 
     def channel_ids(self, recording: Recording) -> frozenset[int]:
         return frozenset(channel.id for topic in self.kinds for channel in camera_channels(recording, topic))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from daft_mcap.scan.cameras import Cameras, cut_column
 from daft_mcap.scan.message_rows import MessageRows
 from daft_mcap.scan.rows import MAX_TASK_BYTES, Batch, Piece
 from daft_mcap.video.reels import share_decoding
-from daft_mcap.video.render import image_cut
+from daft_mcap.video.render import frame_cut, frame_shape, image_cut
 from daft_mcap.video.track import Cut, Track
 
 FRAME_CUT = cut_column("")
@@ -23,7 +25,7 @@ class FrameRows(MessageRows):
     def __init__(self, topics: Sequence[str], cameras: Cameras, max_row_bytes: int) -> None:
         super().__init__(topics, max_row_bytes)
         self._cameras = cameras
-        self.columns = {**self.columns, FRAME_CUT: None}
+        self.columns = {**self.columns, FRAME_CUT: None} | {cut_column(topic): None for topic in cameras.of_values}
         self.identity["video"] = cameras.plan.identity
         self.min_span_ns = cameras.min_span_ns
         self.default_task_bytes = MAX_TASK_BYTES
@@ -33,10 +35,14 @@ class FrameRows(MessageRows):
         if not len(messages):
             return
         keep = np.ones(len(messages), bool)
-        cuts: list[Cut | None] = [None] * len(messages)
-        for topic in self._cameras.kinds if plan.rate or FRAME_CUT in columns else ():
+        names = [FRAME_CUT, *map(cut_column, self._cameras.of_values)]
+        cuts: dict[str, list[Cut | None]] = {name: [None] * len(messages) for name in names}
+        sizes = np.zeros(len(messages))
+        for topic, kind in self._cameras.kinds.items():
+            as_image = FRAME_CUT in columns and kind.is_visible
+            as_tensor = cut_column(topic) in columns
             rows = np.flatnonzero(messages.mask(self._cameras.channel_ids(recording) & recording.channel_ids([topic])))
-            if not len(rows):
+            if not len(rows) or not (plan.rate or as_image or as_tensor):
                 continue
             start_ns, end_ns = self.span(piece)
             # A slot's first exact frame may lie beyond the piece.
@@ -46,21 +52,25 @@ class FrameRows(MessageRows):
             frames = {int(track.positions[frame]): frame for frame in self._shown(track).tolist()}
             for row, position in zip(rows.tolist(), messages.position[rows].tolist(), strict=True):
                 keep[row] = plan.rate is None or position in frames
-                if position in frames and FRAME_CUT in columns:
-                    cuts[row] = image_cut(track, frames[position], plan.framing)
+                if as_image and position in frames and (cut := image_cut(track, frames[position], plan.framing)):
+                    cuts[FRAME_CUT][row] = cut
+                    sizes[row] += 3 * math.prod(cut.size)
+                if as_tensor and position in frames and (cut := frame_cut(track, frames[position], plan.framing)):
+                    cuts[cut_column(topic)][row] = cut
+                    shape = frame_shape(cut.size, kind.dtype, kind.channels)
+                    sizes[row] += math.prod(shape) * np.dtype(kind.dtype).itemsize
 
-        messages, cuts = messages[keep], [cut for cut, kept in zip(cuts, keep.tolist(), strict=True) if kept]
-        sizes = [0 if cut is None else 3 * cut.size[0] * cut.size[1] for cut in cuts]
-        if max(sizes, default=0) > self.max_row_bytes:
+        if sizes.max() > self.max_row_bytes:
             raise McapError(
-                f"a frame would take {format_bytes(max(sizes))}, over max_row_bytes "
+                f"a frame would take {format_bytes(int(sizes.max()))}, over max_row_bytes "
                 f"({format_bytes(self.max_row_bytes)}). Pass resize=, or raise the limit.",
                 path=recording.path,
             )
-        batches = batch_rows(sizes)
-        cuts = share_decoding(cuts, batches)
+        messages, batches = messages[keep], batch_rows(sizes[keep].astype(np.int64).tolist())
+        cuts = {name: share_decoding(list(compress(own, keep)), batches) for name, own in cuts.items()}
         for part in batches:
-            yield Batch(len(cuts[part]), {**self.arrays(messages[part], piece.episode, columns), FRAME_CUT: cuts[part]})
+            own = {name: column[part] for name, column in cuts.items()}
+            yield Batch(len(own[FRAME_CUT]), {**self.arrays(messages[part], piece.episode, columns), **own})
 
     def _shown(self, track: Track) -> np.ndarray:
         """With `fps`, each slot's first exact frame or, where it has none, its first."""

@@ -7,11 +7,12 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Protocol
 
-from daft_mcap.video.bitstream import Broken, Header, Key, NeedsSetup, Parser, recognise, stills
+from daft_mcap.video.bitstream import Broken, Header, NeedsSetup, Parser, recognise
 from daft_mcap.video.bitstream.nal import is_length_prefixed
 from daft_mcap.video.bitstream.parser import Unit
-from daft_mcap.video.raw import raw_header
+from daft_mcap.video.still_pictures import still_decoder, still_picture
 from daft_mcap.video.track import Fault, Packet, Picture
+from daft_mcap.video.transports import LOST, carried_format
 
 # Parts of one picture, and copies of one packet, are logged at nearly the same moment.
 _SAME_MOMENT_NS = 1_000_000
@@ -37,26 +38,7 @@ class Surroundings(Protocol):
 
 
 def is_still(packet: Packet) -> bool:
-    return packet.data is not None and (packet.raw is not None or stills.still_decoder(packet.data) is not None)
-
-
-def _still(packet: Packet) -> Picture:
-    assert packet.data is not None
-    data, decoder = packet.data, stills.still_decoder(packet.data) or "raw"
-    try:
-        if packet.raw is not None:
-            return Picture(packet, "raw", raw_header(packet))
-        is_depth = decoder == "png" and stills.has_depth_prefix(data)
-        data = data[stills.DEPTH_PREFIX :] if is_depth else data
-        header = Header(Key.CLOSED, stills.still_size(decoder, data))
-    except Broken as error:
-        return Picture(packet, fault=Fault.DAMAGE, detail=str(error))
-    if decoder == "png" and stills.is_grey16(data):
-        if is_depth and packet.format.startswith("32fc1"):
-            header.dtype = "float32"
-        elif is_depth or not packet.format.startswith(("mono16", "bayer")):
-            header.dtype = "uint16"
-    return Picture(packet, decoder, header, [data])
+    return still_decoder(packet) is not None
 
 
 class _Assembly:
@@ -67,8 +49,13 @@ class _Assembly:
         self._asked_for_setup = self._lost = False
 
     def add(self, previous: Packet | None, packet: Packet) -> None:
-        if is_still(packet):
-            self.pictures.append(_still(packet))
+        if (carried := carried_format(packet.format)) == LOST:
+            detail = f"its format {packet.format!r} says that the encoder kept only a part of each row"
+            self.pictures.append(Picture(packet, fault=Fault.DAMAGE, detail=detail))
+            self._lost = True
+            return
+        if decoder := still_decoder(packet):
+            self.pictures.append(still_picture(packet, decoder))
             self._lost = True
             return
         if packet.data is None:
@@ -89,15 +76,22 @@ class _Assembly:
         for header, part in units:
             assert self._parser is not None
             if header:
-                setup = self._parser.setup if header.key else b""
-                self.pictures.append(
-                    Picture(packet, self._parser.decoder, header, [part], setup, after_loss=self._lost)
-                )
-                self._lost = False
+                if carried == "mono16":
+                    header.dtype = "uint16"
+                self._begin_picture(self._parser, packet, header, part)
             elif self._lost or not self.pictures:
                 self._spoil_last()
             else:
                 self.pictures[-1].parts.append(part)
+
+    def _begin_picture(self, parser: Parser, packet: Packet, header: Header, part: bytes) -> None:
+        picture = Picture(packet, parser.decoder, header, [part], after_loss=self._lost)
+        if parser.setup_is_extradata:
+            picture.extradata = parser.setup
+        elif header.key:
+            picture.setup = parser.setup
+        self.pictures.append(picture)
+        self._lost = False
 
     def _parse(self, packet: Packet, data: bytes) -> list[Unit]:
         try:

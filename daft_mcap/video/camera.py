@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from daft_mcap.container import Channel, Reader, Recording
-from daft_mcap.errors import Warner
+from daft_mcap.errors import McapError, Warner
 from daft_mcap.limits import LimitError, enforce
 from daft_mcap.timeline.units import FOREVER, SECOND
 from daft_mcap.video.assemble import assemble, is_still
 from daft_mcap.video.bitstream import Header, recognise, stills
-from daft_mcap.video.envelopes import is_camera, is_video_type
+from daft_mcap.video.envelopes import is_camera, is_plain_video
 from daft_mcap.video.options import Framing
+from daft_mcap.video.roles import Role, role_of
+from daft_mcap.video.still_pictures import format_of
 from daft_mcap.video.stream import Stream, key_of
 from daft_mcap.video.track import Fault, Picture, Track, warn_of_damage
+from daft_mcap.video.transports import carried_format
 
 _SAMPLED_RECORDINGS = 8
 _SAMPLED_MESSAGES = 8
@@ -28,7 +31,25 @@ class CameraKind:
     """What planning must know of a topic, and only its payloads show."""
 
     dtype: str = "uint8"
-    stills: bool = False
+    channels: int | None = None
+    """Of values that are not colour, where a pixel has several."""
+    role: Role = "colour"
+    decoder: str = ""
+    """Of still pictures."""
+
+    @property
+    def stills(self) -> bool:
+        return bool(self.decoder)
+
+    @property
+    def is_visible(self) -> bool:
+        """Whether 8-bit colour can show it."""
+        return self.role not in ("depth", "values")
+
+    @property
+    def in_8_bits(self) -> CameraKind:
+        """Of one that is visible."""
+        return replace(self, dtype="uint8")
 
 
 def camera_channels(recording: Recording, topic: str) -> list[Channel]:
@@ -42,15 +63,18 @@ def camera_kind(recordings: Sequence[Recording], topic: str) -> CameraKind:
     having = (recording for recording in recordings if recording.channel_ids([topic]))
     for recording in islice(having, _SAMPLED_RECORDINGS):
         channels = camera_channels(recording, topic)
-        if all(map(is_video_type, channels)):
+        if all(map(is_plain_video, channels)):
             break
         for channel in channels:
             stream = Stream(Reader(recording), channel)
             for packet in islice(stream.forward(), _SAMPLED_MESSAGES):
-                if not is_still(packet) and key_of(packet):
-                    return CameraKind()
-                if is_still(packet) and (header := assemble([packet], stream)[0].header):
-                    return CameraKind(header.dtype, stills=True)
+                if is_still(packet):
+                    if header := (picture := assemble([packet], stream)[0]).header:
+                        role = role_of(topic, format_of(picture), header.dtype, header.channels)
+                        return CameraKind(header.dtype, header.channels, role, picture.decoder)
+                elif key_of(packet) or packet.format.count(";") == 3:
+                    dtype = "uint16" if carried_format(packet.format) == "mono16" else "uint8"
+                    return CameraKind(dtype, role=role_of(topic, packet.format, dtype, None))
     return CameraKind()
 
 
@@ -116,6 +140,13 @@ class Camera:
                         picture.fault = Fault.UNFINISHED
 
     def _warn(self, stream: Stream, faulty: Sequence[Picture], pictures: Sequence[Picture]) -> None:
+        if sheared := next((picture for picture in faulty if picture.fault is Fault.UNKNOWN_STRIDE), None):
+            error = McapError(
+                f"the picture of {self.topic} at log time {sheared.packet.log_time} cannot be read: {sheared.detail}. "
+                "Correct the step that the driver publishes, or read the topic without video=.",
+                path=self.path,
+            )
+            self.recording.settings.skip_or_raise(self.path, f"step {self.topic}", error, "Such pictures are left out")
         if damaged := next((picture for picture in faulty if picture.fault is Fault.DAMAGE), None):
             warn_of_damage(self, damaged.packet, damaged.detail or "a packet is lost or repeated")
         far = next(

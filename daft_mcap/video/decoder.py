@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import av
 import numpy as np
+from av.video.reformatter import ColorRange
 
-from daft_mcap.video.bitstream import stills
+from daft_mcap.video.bitstream import Broken, stills
 from daft_mcap.video.options import Framing
-from daft_mcap.video.raw import bayer_format, raw_frame, to_frame
+from daft_mcap.video.raw import known_layout, picture_of
 from daft_mcap.video.spares import Spares
+from daft_mcap.video.still_pictures import DECODERS, Decoded, restored
 from daft_mcap.video.track import Picture, Track, warn_of_damage
+from daft_mcap.video.transports import carried_format, source_layout
 from daft_mcap.work import count
 
-Decoded = av.VideoFrame | np.ndarray
-"""Depth comes as an array."""
+__all__ = ["Decoded", "decode"]
 
 _OPTIONS = {
     # H.264 marks concealed pictures by itself, and must tolerate missing references to begin at a recovery point.
@@ -69,13 +70,14 @@ def decode(track: Track, frames: Sequence[int], framing: Framing) -> Iterator[tu
         if pictures[run[0]].decoder in stills.NAMES:
             try:
                 yield wanted[run[0]], _decode_still(pictures[run[0]], run[0], framing, still_decoders)
-            except (av.FFmpegError, _Refused):
-                warn_of_damage(track.source, pictures[run[0]].packet, _UNDECODABLE)
+            except (av.FFmpegError, Broken) as error:
+                cause = str(error) if isinstance(error, Broken) else _UNDECODABLE
+                warn_of_damage(track.source, pictures[run[0]].packet, cause)
             continue
         while run:
             attempt = _Pass(track, run)
             for place, frame in attempt.frames():
-                yield wanted[place], frame
+                yield wanted[place], _as_sent(pictures[place], frame)
             run = [] if attempt.failed is None else [place for place in run if pictures[place].entry > attempt.failed]
 
 
@@ -106,8 +108,20 @@ def _continues(pictures: Sequence[Picture], place: int) -> bool:
     return same and pictures[before.entry].setup == picture.setup and picture.decoder not in stills.NAMES
 
 
-class _Refused(Exception):
-    pass
+def _as_sent(picture: Picture, frame: av.VideoFrame) -> Decoded:
+    """Undoes what a transport did to the camera's picture, and the video does not state."""
+    if picture.decoder == "theora":
+        # Theora has no flag for the full range, which OpenCV gives it.
+        frame.color_range = ColorRange.JPEG
+    if (carried := carried_format(picture.packet.format)) is None:
+        return frame
+    layout, luma = known_layout(carried), frame.planes[0]
+    bits = frame.format.components[0].bits
+    if layout.dtype == "uint16" and (bits == 8 or not frame.format.name.startswith("gray")):
+        return frame.to_ndarray(format="gray16le", threads=1)
+    rows = np.frombuffer(luma, "u2" if bits > 8 else "u1").reshape(luma.height, -1)  # type: ignore[call-overload]
+    values = rows[:, : luma.width] << -bits % 8
+    return picture_of(values, layout, frame.height, frame.width)
 
 
 class _Pass:
@@ -173,10 +187,14 @@ class _Pass:
                 self.failed = min(place, place if self.failed is None else self.failed)
 
 
+def _is_mosaic(name: str) -> bool:
+    return (layout := source_layout(name)) is not None and layout.is_bayer
+
+
 def _reduction(picture: Picture, framing: Framing) -> int:
     """How many times a JPEG can be halved by the decoder, which then skips most of its work."""
     assert picture.header is not None
-    if picture.decoder != "mjpeg" or bayer_format(picture.packet.format):
+    if picture.decoder != "mjpeg" or _is_mosaic(picture.packet.format):
         return 0
     size = picture.header.size
     pairs = list(zip(size, framing.place(size).scaled, strict=True))
@@ -189,9 +207,9 @@ def _decode_still(
     picture: Picture, place: int, framing: Framing, decoders: dict[object, av.VideoCodecContext]
 ) -> Decoded:
     assert picture.header is not None and picture.packet.data is not None
-    if picture.decoder == "raw":
-        return raw_frame(picture.packet)
-    kind = picture.decoder, picture.header.size, bayer_format(picture.packet.format)
+    if own := DECODERS.get(picture.decoder):
+        return own(picture, picture.packet.data)
+    kind = picture.decoder, picture.header.size, _is_mosaic(picture.packet.format)
     # A decoder that has failed is not put back.
     context = decoders.pop(kind, None) or _open(picture, lowres=str(_reduction(picture, framing)))
     try:
@@ -200,17 +218,6 @@ def _decode_still(
         # FFmpeg cannot reduce every chroma layout.
         frames = _open(picture).decode(_packet(picture, place, False))
     if len(frames) != 1 or frames[0].is_corrupt:
-        raise _Refused
-    decoders[kind], frame = context, frames[0]
-
-    if picture.header.dtype == "float32":
-        # `compressedDepth` stores quantised inverse depth, and 0 where there is none.
-        scale, shift = np.array(struct.unpack_from("<ff", picture.packet.data, 4), np.float32)
-        inverse = frame.to_ndarray().astype(np.float32)
-        with np.errstate(all="ignore"):
-            return np.where(inverse == 0, np.float32("nan"), scale / (inverse - shift))
-    if picture.header.dtype == "uint16":
-        return frame.to_ndarray()
-    if frame.format.name in ("gray", "gray16be") and (kind[2] or frame.format.name != "gray"):
-        return to_frame(frame.to_ndarray(), kind[2] or "gray", frame.height, frame.width)
-    return frame
+        raise Broken(_UNDECODABLE)
+    decoders[kind] = context
+    return restored(picture, frames[0])

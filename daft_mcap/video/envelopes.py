@@ -5,61 +5,41 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from daft_mcap.container import Channel, Messages
 from daft_mcap.errors import McapError
 from daft_mcap.limits import Limits
+from daft_mcap.timeline.units import SECOND
+from daft_mcap.video.bitstream.theora import framed
 from daft_mcap.video.track import Packet
-from daft_mcap.video.wire import READERS, WIRE_ERRORS, Field, Values, protobuf_fields
+from daft_mcap.video.wire import READERS, WIRE_ERRORS, Field, NotPlainCdr, Values, protobuf_fields
 
-_HEADER, _TIME = Field("header", "header"), Field("timestamp", "time", 1)
-_FFMPEG = (
-    _HEADER,
-    Field("columns", "i"),
-    Field("rows", "i"),
-    Field("format", "text"),
-    Field("pts", "Q"),
-    Field("flags", "B"),
-)
+if TYPE_CHECKING:
+    from daft_mcap.messages import Decoder
 
-_LAYOUTS: dict[str, Sequence[Field]] = {
-    "foxglove/CompressedVideo": (
-        _TIME,
-        Field("frame_id", "text", 2),
-        Field("data", "bytes", 3),
-        Field("format", "text", 4),
-    ),
-    "foxglove/CompressedImage": (
-        _TIME,
-        Field("frame_id", "text", 4),
-        Field("data", "bytes", 2),
-        Field("format", "text", 3),
-    ),
-    "foxglove/RawImage": (
-        _TIME,
-        Field("frame_id", "text", 7),
-        Field("width", "I", 2),
-        Field("height", "I", 3),
-        Field("encoding", "text", 4),
-        Field("step", "I", 5),
-        Field("data", "bytes", 6),
-    ),
-    "sensor/CompressedImage": (_HEADER, Field("format", "text"), Field("data", "bytes")),
-    "sensor/Image": (
-        _HEADER,
-        Field("height", "I"),
-        Field("width", "I"),
-        Field("encoding", "text"),
-        Field("is_bigendian", "B"),
-        Field("step", "I"),
-        Field("data", "bytes"),
-    ),
-    "ffmpeg_image_transport/FFMPEGPacket": (*_FFMPEG, Field("is_bigendian", "B"), Field("data", "bytes")),
+_Opener = Callable[[memoryview], Values]
+
+_FFMPEG, _THEORA = "ffmpeg_image_transport/FFMPEGPacket", "theora_image_transport/Packet"
+_DATA, _FORMAT, _ENCODING, _FRAME_ID = (Field(name, "bytes") for name in ("data", "format", "encoding", ""))
+_WIDTH, _HEIGHT, _STEP = (Field(name, "I") for name in ("width", "height", "step"))
+_BIG_ENDIAN = Field("is_bigendian", "B")
+
+# For channels with no usable schema: the published fields after the stamp and the frame's id, and for Foxglove's types
+# their numbers in Protobuf.
+_PUBLISHED: dict[str, tuple[Sequence[Field], Sequence[int]]] = {
+    "foxglove/CompressedVideo": ((_DATA, _FORMAT), (3, 4)),
+    "foxglove/CompressedImage": ((_DATA, _FORMAT), (2, 3)),
+    "foxglove/RawImage": ((_WIDTH, _HEIGHT, _ENCODING, _STEP, _DATA), (2, 3, 4, 5, 6)),
+    "sensor/CompressedImage": ((_FORMAT, _DATA), ()),
+    "sensor/Image": ((_HEIGHT, _WIDTH, _ENCODING, _BIG_ENDIAN, _STEP, _DATA), ()),
+    _FFMPEG: ((_WIDTH, _HEIGHT, _ENCODING, Field("", "Q"), Field("", "B"), _BIG_ENDIAN, _DATA), ()),
+    _THEORA: ((_DATA, Field("", "i"), Field("", "i"), Field("", "q"), Field("packetno", "q")), ()),
 }
 _PACKAGE_AND_TYPE = re.compile(r"(\w+?)(?:_msgs)?(?:/|\.|::)(?:msg(?:/|\.|::))?(\w+)")
-_BARE = {"h264", "h265", "hevc", "vp9", "av1", "jpeg", "png"}
+_BARE = {"h264", "h265", "hevc", "vp8", "vp9", "av1", "jpeg", "png"}
 
 
 def _kind(channel: Channel) -> str:
@@ -68,31 +48,75 @@ def _kind(channel: Channel) -> str:
 
 
 def is_camera(channel: Channel) -> bool:
-    return _kind(channel) in _LAYOUTS and channel.message_encoding in READERS
+    return _kind(channel) in _PUBLISHED and channel.message_encoding in READERS
 
 
-def is_video_type(channel: Channel) -> bool:
-    """Whether the type rules out depth, so that no payload need be sampled."""
-    return _kind(channel).endswith(("/CompressedVideo", "/FFMPEGPacket"))
+def is_plain_video(channel: Channel) -> bool:
+    """Whether the type rules out all but colour, so that no payload need be sampled."""
+    return _kind(channel) in ("foxglove/CompressedVideo", _THEORA)
 
 
 @lru_cache(maxsize=1024)
-def _opener(channel: Channel, limits: Limits) -> Callable[[memoryview], Values]:
-    encoding, layout = channel.message_encoding, _LAYOUTS.get(_kind(channel))
-    if layout and encoding in READERS and (layout[0] is _TIME or encoding in ("cdr", "ros1", "json")):
+def _opener(channel: Channel, limits: Limits) -> _Opener:
+    encoding, is_known = channel.message_encoding, is_camera(channel)
+    if encoding == "json":
+        return partial(READERS[encoding], fields=())  # type: ignore[call-arg]
+    decoder = _decoder(channel, limits)
+    # Some writers give only a stub of the definition.
+    if decoder and (not is_known or "data" in decoder.schema.names):
+        return _by_schema(decoder) if is_known else partial(_decoded, decoder)
+    if is_known and (fields := _published_fields(channel)):
+        return partial(READERS[encoding], fields=fields)  # type: ignore[call-arg]
+    return _longest_field if encoding == "protobuf" else _whole
+
+
+def _decoder(channel: Channel, limits: Limits) -> Decoder | None:
+    if not channel.schema_data:
+        return None
+    from daft_mcap.messages import open_decoder
+
+    try:
+        return open_decoder(channel, limits)
+    except McapError:
+        return None
+
+
+def _by_schema(decoder: Decoder) -> _Opener:
+    from daft_mcap.video.schemas import fields_of
+
+    read, fields = READERS[decoder.channel.message_encoding], fields_of(decoder)
+    if fields is None:
+        return partial(_decoded, decoder)
+
+    def open_message(payload: memoryview) -> Values:
+        try:
+            return read(payload, fields)
+        except NotPlainCdr:
+            return _decoded(decoder, payload)
+
+    return open_message
+
+
+def _published_fields(channel: Channel) -> Sequence[Field]:
+    kind, encoding = _kind(channel), channel.message_encoding
+    (fields, numbers), stamp = _PUBLISHED[kind], (Field("sec", "I", 1), Field("nsec", "I", 2))
+    if encoding in ("cdr", "ros1"):
         # The first version of this message has no `is_bigendian`.
         if (
-            layout[:2] == _FFMPEG[:2]
+            kind == _FFMPEG
             and (encoding == "ros1" or channel.schema_data)
             and b"is_bigendian" not in channel.schema_data
         ):
-            layout = (*_FFMPEG, layout[-1])
-        return partial(READERS[encoding], fields=layout)  # type: ignore[call-arg]
-    if encoding == "json":
-        return partial(READERS[encoding], fields=[_TIME, *_LAYOUTS["sensor/Image"], Field("format", "text")])  # type: ignore[call-arg]
-    if encoding in READERS and channel.schema_data and (typed := _by_schema(channel, limits)):
-        return typed
-    return _longest_field if encoding == "protobuf" else _whole
+            fields = [field for field in fields if field != _BIG_ENDIAN]
+        sequence = [Field("", "I")] if encoding == "ros1" and not numbers else []
+        return *sequence, *stamp, _FRAME_ID, *fields
+    if not numbers:
+        return ()
+    if encoding == "protobuf":
+        placed = (field._replace(place=number) for field, number in zip(fields, numbers, strict=True))
+        return Field("timestamp", "table", 1, stamp), *placed
+    time = Field("timestamp", "struct", 4, (Field("sec", "I", 0), Field("nsec", "I", 4)))
+    return time, *(field._replace(place=8 + 2 * slot) for slot, field in enumerate(fields))
 
 
 def _whole(payload: memoryview) -> Values:
@@ -103,47 +127,45 @@ def _longest_field(payload: memoryview) -> Values:
     return {"data": max((value for value in protobuf_fields(payload).values() if not isinstance(value, int)), key=len)}
 
 
-def _by_schema(channel: Channel, limits: Limits) -> Callable[[memoryview], Values] | None:
-    """For `video_topics`: the picture is the longest bytes field of a type that we do not know."""
-    from daft_mcap.messages import open_decoder
-
+def _decoded(decoder: Decoder, payload: memoryview) -> Values:
+    """Slow, but for any schema. In a type that we do not know, the picture is the longest bytes field."""
+    payloads = pa.array([bytes(payload)], pa.large_binary())
     try:
-        decoder = open_decoder(channel, limits)
-    except McapError:
-        return None
-
-    def open_message(payload: memoryview) -> Values:
-        payloads = pa.array([bytes(payload)], pa.large_binary())
-        try:
-            values: Values = decoder.decode(payloads).to_pylist()[0]
-            values["stamp"] = decoder.stamps(payloads)[0].as_py() if decoder.stamp_field else None
-        except McapError as error:
-            raise ValueError(error) from None
+        values: Values = decoder.decode(payloads).to_pylist()[0]
+        stamp = decoder.stamps(payloads)[0].as_py()
+    except McapError as error:
+        raise ValueError(error) from None
+    if not (is_camera(decoder.channel) and isinstance(values.get("data"), bytes)):
         nested = [inner for value in values.values() if isinstance(value, dict) for inner in value.values()]
         values["data"] = max((value for value in [*values.values(), *nested] if isinstance(value, bytes)), key=len)
-        return values
+    return {name: value for name, value in (values | {"sec": None, "nsec": stamp}).items() if value is not None}
 
-    return open_message
+
+@lru_cache(maxsize=256)
+def _format(stated: bytes | str) -> tuple[str, str | None]:
+    """In lower case, and the decoder that it names where the bytes cannot."""
+    name = (stated if isinstance(stated, str) else str(stated, "utf-8", "replace")).strip("\0 ").lower()
+    return name, "rvl" if "compresseddepth rvl" in name else "zstd" if "zstd" in name else None
 
 
 def unwrap(channel: Channel, messages: Messages, limits: Limits) -> list[Packet]:
     """A packet for each message of one channel."""
-    opener, packets = _opener(channel, limits), []
+    opener, kind, packets = _opener(channel, limits), _kind(channel), []
     numbers = messages.rows[["log_time", "publish_time", "sequence", "position"]].tolist()
     for (log_time, publish_time, sequence, position), payload in zip(numbers, messages.views(), strict=True):
         packet = Packet(log_time, None, publish_time, None, sequence, position)
         try:
             values = opener(payload)
-            name = values.get("encoding") or values.get("format") or ""
-            packet.format = (
-                (name if isinstance(name, str) else str(name[:256], "utf-8", "replace")).strip("\0 ").lower()
-            )
-            if (stamp := values.get("stamp")) is not None and 0 <= stamp < 1 << 63:
-                packet.stamp = stamp
-            if "encoding" in values and "width" in values and packet.format not in _BARE:
+            name = (values.get("encoding") or values.get("format") or "")[:256]
+            packet.format, packet.unsigned = _format(name if isinstance(name, str) else bytes(name))
+            if "nsec" in values or "sec" in values:
+                stamp = int(values.get("sec", 0)) * SECOND + int(values.get("nsec", 0))
+                packet.stamp = stamp if 0 <= stamp < 1 << 63 else None
+            if "encoding" in values and "width" in values and kind != _FFMPEG and packet.format not in _BARE:
                 height, width, step = (int(values.get(name, 0)) for name in ("height", "width", "step"))
                 packet.raw = height, width, step, bool(values.get("is_bigendian"))
-            packet.data = memoryview(values["data"])
+            data = memoryview(values["data"])
+            packet.data = framed(data, int(values["packetno"])) if kind == _THEORA else data
         except WIRE_ERRORS:
             pass
         packets.append(packet)

@@ -23,8 +23,11 @@ class Placement:
 
 @dataclass(frozen=True)
 class Framing:
+    """`channels` are the `CameraKind`'s."""
+
     resize: tuple[int, int] | None = None
     fit: str = "stretch"
+    channels: int | None = None
 
     def __post_init__(self) -> None:
         if self.fit not in _FITS:

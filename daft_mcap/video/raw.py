@@ -2,101 +2,134 @@
 
 from __future__ import annotations
 
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
 import av
 import numpy as np
 
 from daft_mcap.video.bitstream import Broken, Header, Key
-from daft_mcap.video.track import Packet
+from daft_mcap.video.stride import find_stride
 
-# Encoding: FFmpeg's pixel format (None for depth), the type of a value, and values per pixel in the first plane.
-_LAYOUTS: dict[str, tuple[str | None, str, int]] = {
-    "rgb8": ("rgb24", "u1", 3),
-    "bgr8": ("bgr24", "u1", 3),
-    "rgba8": ("rgba", "u1", 4),
-    "bgra8": ("bgra", "u1", 4),
-    "rgb16": ("rgb24", "u2", 3),
-    "bgr16": ("bgr24", "u2", 3),
-    "rgba16": ("rgba", "u2", 4),
-    "bgra16": ("bgra", "u2", 4),
-    "mono8": ("gray", "u1", 1),
-    "mono16": ("gray", "u2", 1),
-    "8uc1": ("gray", "u1", 1),
-    "8uc3": ("bgr24", "u1", 3),
-    "8uc4": ("bgra", "u1", 4),
-    "16uc3": ("bgr24", "u2", 3),
-    "yuyv": ("yuyv422", "u1", 2),
-    "yuy2": ("yuyv422", "u1", 2),
-    "yuv422_yuy2": ("yuyv422", "u1", 2),
-    "uyvy": ("uyvy422", "u1", 2),
-    "yuv422": ("uyvy422", "u1", 2),
-    "nv12": ("nv12", "u1", 1),
-    "nv21": ("nv21", "u1", 1),
-    "16uc1": (None, "u2", 1),
-    "32fc1": (None, "f4", 1),
-} | {
-    f"bayer_{pattern}{bits}": (f"bayer_{pattern}8", f"u{bits // 8}", 1)
-    for pattern in ("rggb", "bggr", "gbrg", "grbg")
-    for bits in (8, 16)
+Geometry = tuple[int, int, int, bool]
+"""The height, width, row length and big-endianness that a message states."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`channels` are those of the first plane. With no `pixel_format`, which is FFmpeg's, the values are kept."""
+
+    pixel_format: str | None
+    dtype: str
+    channels: int
+
+    @property
+    def is_bayer(self) -> bool:
+        return (self.pixel_format or "").startswith("bayer")
+
+    def header(self, size: tuple[int, int]) -> Header:
+        if self.pixel_format:
+            return Header(Key.CLOSED, size)
+        return Header(Key.CLOSED, size, dtype=self.dtype, channels=self.channels if self.channels > 1 else None)
+
+    def extent(self, height: int, width: int) -> tuple[int, int]:
+        """The number of rows in all planes, and the bytes used of each."""
+        if self.pixel_format in ("nv12", "nv21"):
+            return height + (height + 1) // 2, width + width % 2
+        if self.pixel_format == "nv24":
+            return 3 * height, width
+        return height, width * self.channels * np.dtype(self.dtype).itemsize
+
+
+_NAMED = {
+    "mono8": Layout("gray", "uint8", 1),
+    "mono16": Layout(None, "uint16", 1),
+    **{name: Layout("yuyv422", "uint8", 2) for name in ("yuyv", "yuy2", "yuv422_yuy2")},
+    **{name: Layout("uyvy422", "uint8", 2) for name in ("uyvy", "yuv422")},
+    **{name: Layout(name, "uint8", 1) for name in ("nv12", "nv21", "nv24")},
+    **{
+        f"{order}{bits}": Layout(order + "24" * (len(order) == 3), f"uint{bits}", len(order))
+        for order in ("rgb", "bgr", "rgba", "bgra")
+        for bits in (8, 16)
+    },
+    **{
+        f"bayer_{pattern}{bits}": Layout(f"bayer_{pattern}8", f"uint{bits}", 1)
+        for pattern in ("rggb", "bggr", "gbrg", "grbg")
+        for bits in (8, 16)
+    },
 }
-_TWO_PLANES = ("nv12", "nv21")
+# OpenCV's matrix types, as sensor_msgs/image_encodings.hpp matches them.
+_MATRIX = re.compile(r"(?!8f)(8|16|32|64)([usf])c([1-9][0-9]{0,2})?")
+_NUMBERS = {"u": "uint", "s": "int", "f": "float"}
+_MATRIX_PICTURES = {1: "mono8", 3: "bgr8", 4: "bgra8"}
 
 
-def _geometry(packet: Packet) -> tuple[int, int, int]:
-    """The number of rows in all planes, the bytes used of each, and the distance between them."""
-    assert packet.raw is not None
-    height, width, step, _ = packet.raw
-    pixel_format, kind, values = _LAYOUTS[packet.format]
-    if pixel_format in _TWO_PLANES:
-        height, width = height + (height + 1) // 2, width + width % 2
-    used = width * values * int(kind[1])
-    # Some drivers leave the step at 0, or give it in pixels.
-    return height, used, max(step, used)
+@lru_cache(maxsize=256)
+def layout_of(encoding: str) -> Layout | None:
+    if (matrix := _MATRIX.fullmatch(encoding)) is None:
+        return _NAMED.get(encoding)
+    dtype, channels = _NUMBERS[matrix[2]] + matrix[1], int(matrix[3] or 1)
+    if dtype == "uint8" and channels in _MATRIX_PICTURES:
+        return _NAMED[_MATRIX_PICTURES[channels]]
+    return Layout(None, dtype, channels)
 
 
-def raw_header(packet: Packet) -> Header:
-    assert packet.raw is not None and packet.data is not None
-    if packet.format not in _LAYOUTS:
-        raise Broken(f"its raw encoding {packet.format!r} is not a supported one; read the topic without video=")
-    height, width = packet.raw[:2]
-    rows, used, step = _geometry(packet)
-    if height <= 0 or width <= 0 or len(packet.data) < (rows - 1) * step + used:
-        raise Broken(f"its {len(packet.data):,} bytes are too few for {height}×{width} {packet.format}")
-    pixel_format, kind, _ = _LAYOUTS[packet.format]
-    return Header(Key.CLOSED, (height, width), dtype="uint8" if pixel_format else np.dtype(kind).name)
+def known_layout(encoding: str) -> Layout:
+    if (layout := layout_of(encoding)) is None:
+        raise Broken(f"its raw encoding {encoding!r} is not a supported one; read the topic without video=")
+    return layout
 
 
-def raw_frame(packet: Packet) -> av.VideoFrame | np.ndarray:
-    """Depth comes as an array."""
-    assert packet.raw is not None and packet.data is not None
-    height, width, _, big_endian = packet.raw
-    pixel_format, kind, _ = _LAYOUTS[packet.format]
-    rows, used, step = _geometry(packet)
-    value = np.dtype((">" if big_endian else "<") + kind)
-    values: np.ndarray = np.ndarray((rows, used // value.itemsize), value, packet.data, 0, (step, value.itemsize))
-    return values if pixel_format is None else to_frame(values, pixel_format, height, width)
+def _stride(data: memoryview, encoding: str, geometry: Geometry) -> int:
+    height, width, step, _ = geometry
+    extent = known_layout(encoding).extent(height, width)
+    stride = find_stride(data, *extent, step, width) if height > 0 and width > 0 else None
+    if stride is None:
+        raise Broken(f"its {len(data):,} bytes are too few for {height}×{width} {encoding}")
+    return stride
 
 
-def bayer_format(name: str) -> str | None:
-    """Of a compressed picture whose format reads like `bayer_rggb8; jpeg compressed bayer_rggb8`."""
-    pixel_format = _LAYOUTS.get(name.partition(";")[0].strip(), (None,))[0]
-    return pixel_format if pixel_format and pixel_format.startswith("bayer") else None
+def raw_header(data: memoryview, encoding: str, geometry: Geometry) -> Header:
+    _stride(data, encoding, geometry)
+    return known_layout(encoding).header(geometry[:2])
+
+
+def raw_picture(data: memoryview, encoding: str, geometry: Geometry) -> av.VideoFrame | np.ndarray:
+    height, width, _, big_endian = geometry
+    layout, stride = known_layout(encoding), _stride(data, encoding, geometry)
+    rows, used = layout.extent(height, width)
+    value = np.dtype(layout.dtype).newbyteorder(">" if big_endian else "<")
+    values: np.ndarray = np.ndarray((rows, used // value.itemsize), value, data, 0, (stride, value.itemsize))
+    if layout.pixel_format == "nv24":
+        # Its rows of chroma are twice as far apart as those of luma.
+        chroma: np.ndarray = np.ndarray((height, 2 * width), np.uint8, data, height * stride, (2 * stride, 1))
+        return _filled([values[:height], chroma], "nv24", height, width)
+    return picture_of(values, layout, height, width)
+
+
+def picture_of(values: np.ndarray, layout: Layout, height: int, width: int) -> av.VideoFrame | np.ndarray:
+    """Values that are kept come as an array, with an axis of channels where there are several."""
+    if layout.pixel_format:
+        return to_frame(values.reshape(len(values), -1), layout.pixel_format, height, width)
+    return values.reshape(height, width, layout.channels) if layout.channels > 1 else values.reshape(height, width)
 
 
 def to_frame(values: np.ndarray, pixel_format: str, height: int, width: int) -> av.VideoFrame:
-    """`values` has the rows of all planes. Of 16 bits, the upper 8 are kept."""
+    """`values` has the rows of all planes. Colour of 16 bits is brought to 8."""
     if values.itemsize == 2:
         values = values >> 8
     if pixel_format.startswith("bayer"):
         # The pattern is undone in whole cells, and with a border of them.
         padded = np.pad(values, ((2, 2 + height % 2), (2, 2 + width % 2)), mode="reflect")
-        colours = _filled(padded, pixel_format, *padded.shape).reformat(format="rgb24", threads=1).to_ndarray()
+        colours = _filled([padded], pixel_format, *padded.shape).reformat(format="rgb24", threads=1).to_ndarray()
         values, pixel_format = colours[2 : 2 + height, 2 : 2 + width].reshape(height, -1), "rgb24"
-    return _filled(values, pixel_format, height, width)
+    return _filled([values[:height], values[height:]], pixel_format, height, width)
 
 
-def _filled(values: np.ndarray, pixel_format: str, height: int, width: int) -> av.VideoFrame:
+def _filled(planes: list[np.ndarray], pixel_format: str, height: int, width: int) -> av.VideoFrame:
     frame = av.VideoFrame(width, height, pixel_format)
-    for plane, rows in zip(frame.planes, (values[:height], values[height:]), strict=False):
+    for plane, rows in zip(frame.planes, planes, strict=False):
         target = np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)  # type: ignore[call-overload]
         target[: len(rows), : rows.shape[1]] = rows
     return frame

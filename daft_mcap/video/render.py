@@ -11,7 +11,7 @@ import numpy as np
 
 from daft_mcap.video import buffers
 from daft_mcap.video.decoder import decode
-from daft_mcap.video.draw import draw_frame
+from daft_mcap.video.draw import draw_frame, role_in
 from daft_mcap.video.options import Framing
 from daft_mcap.video.reels import Reel, SharedCut
 from daft_mcap.video.scaler import spare_scaler
@@ -42,12 +42,12 @@ class Clip:
     times: np.ndarray
 
 
-def frame_shape(size: tuple[int, int], dtype: str) -> tuple[int, int, int]:
-    return *size, 3 if dtype == "uint8" else 1
+def frame_shape(size: tuple[int, int], dtype: str, channels: int | None = None) -> tuple[int, int, int]:
+    return *size, channels or (3 if dtype == "uint8" else 1)
 
 
 def render(cuts: Sequence[Cut], framing: Framing, dtype: str = "uint8") -> Rendered:
-    shapes = [(*cut.frames.shape, *frame_shape(cut.size, dtype)) for cut in cuts]
+    shapes = [(*cut.frames.shape, *frame_shape(cut.size, dtype, framing.channels)) for cut in cuts]
     ends = np.cumsum([0, *map(math.prod, shapes)]).tolist()
     flat = buffers.empty((ends[-1],), dtype)
     clips = [flat[begin:end].reshape(shape) for begin, end, shape in zip(ends, ends[1:], shapes, strict=False)]
@@ -114,25 +114,31 @@ def render_clips(cuts: Sequence[Cut], framing: Framing, dtype: str) -> tuple[np.
     return rendered.flat if whole else np.concatenate([clip.frames.ravel() for clip in clips]), clips
 
 
-def image_cut(track: Track, frame: int, framing: Framing) -> Cut | None:
-    """One frame, for an image column. None where it is not exact, or is depth."""
+def frame_cut(track: Track, frame: int, framing: Framing) -> Cut | None:
+    """One frame. None where it is not exact."""
     header = track.picture(frame).header
-    if header is None or not track.exact[frame]:
-        return None
-    if header.dtype != "uint8":
+    return Cut(track, np.array(frame), framing.resize or header.size) if header and track.exact[frame] else None
+
+
+def image_cut(track: Track, frame: int, framing: Framing) -> Cut | None:
+    """One frame, for an image column. None where it is not exact, or where 8 bits would falsify it, as with depth."""
+    header, cut = track.picture(frame).header, frame_cut(track, frame, framing)
+    if cut and header and (header.dtype != "uint8" or header.channels) and role_in(track, frame) != "infrared":
         track.source.warner.warn(
             track.source.path,
             f"depth {track.source.topic}",
-            f"{track.source.topic} is {header.dtype} depth, and Daft's images are 8-bit, so its frames are null here. "
-            "Read it with window=, decode_clip or VideoField.",
+            f"{track.source.topic} holds {header.dtype} values, and Daft's images are 8-bit colour, so its frames are "
+            "null here. Read it with read, decode_clip or VideoField.",
         )
         return None
-    return Cut(track, np.array(frame), framing.resize or header.size)
+    return cut
 
 
-def render_images(cuts: Sequence[Cut | None], framing: Framing) -> tuple[np.ndarray, list[np.ndarray | None]]:
+def render_images(
+    cuts: Sequence[Cut | None], framing: Framing, dtype: str = "uint8"
+) -> tuple[np.ndarray, list[np.ndarray | None]]:
     """The buffer, and the pictures that lie end to end in it."""
-    rendered = render([cut for cut in cuts if cut], framing)
+    rendered = render([cut for cut in cuts if cut], framing, dtype)
     outcomes = iter(zip(rendered.clips, rendered.decoded, strict=True))
     images = [
         image if decoded else None for image, decoded in (next(outcomes) if cut else (None, False) for cut in cuts)

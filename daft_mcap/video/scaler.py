@@ -38,10 +38,10 @@ class Scaler:
             # Depth is never blended: a pixel takes the value under its centre.
             rows, columns = (
                 (2 * np.arange(new) + 1) * old // (2 * new)
-                for old, new in zip(picture.shape, placement.scaled, strict=True)
+                for old, new in zip(picture.shape[:2], placement.scaled, strict=True)
             )
-            pixels = picture if picture.shape == placement.scaled else picture[rows][:, columns]
-            paste(pixels[..., None], placement.offset, out)
+            pixels = picture if picture.shape[:2] == placement.scaled else picture[rows][:, columns]
+            paste(np.atleast_3d(pixels), placement.offset, out)
             return
         name, channels_first = picture.format.name, out.strides[2] > 1
         if (picture.height, picture.width) == placement.scaled:

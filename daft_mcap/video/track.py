@@ -31,6 +31,8 @@ class Packet:
     """As the message names it. It matters only for what bytes cannot say: raw layouts, Bayer patterns and depth."""
     raw: tuple[int, int, int, bool] | None = None
     """The height, width, row length and big-endianness of an uncompressed picture."""
+    unsigned: str | None = None
+    """The decoder that the format names, of a still picture whose bytes have no signature."""
 
 
 class Fault(Enum):
@@ -40,6 +42,7 @@ class Fault(Enum):
     TOO_FAR = "too far from its keyframe"
     DAMAGE = "damage"
     UNFINISHED = "its reorder group is cut off"
+    UNKNOWN_STRIDE = "its rows cannot be found"
 
 
 @dataclass(slots=True)

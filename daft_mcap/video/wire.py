@@ -8,18 +8,27 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from daft_mcap.timeline.units import SECOND
-
 
 class Field(NamedTuple):
-    """`kind` is "header", "time", "text", "bytes" or a `struct` code. `number` is the field's in Protobuf."""
+    """`kind` is "bytes" (text too), a `struct` code, or "table" or "struct" for one that has `inner` fields.
+
+    `place` is its number in Protobuf, and its offset in a FlatBuffer's vtable or struct. CDR and ROS 1 go by order
+    alone, so their fields are flat, and those with no name are passed over.
+    """
 
     name: str
     kind: str
-    number: int = 0
+    place: int = 0
+    inner: tuple[Field, ...] = ()
+
+
+class NotPlainCdr(ValueError):
+    pass
 
 
 Values = dict[str, Any]
+"""By name. The two parts of the stamp are `sec` and `nsec`."""
+_SIZES = {code: struct.calcsize("<" + code) for code in "?bBhHiIqQfd"}
 WIRE_ERRORS = (struct.error, LookupError, ValueError, TypeError, AttributeError, RecursionError, OverflowError)
 
 
@@ -29,37 +38,28 @@ def _slice(data: memoryview, at: int, length: int) -> memoryview:
     return data[at : at + length]
 
 
-def _packed(data: memoryview, fields: Sequence[Field], order: str, alignment: int, is_ros1: bool) -> Values:
+def _packed(data: memoryview, fields: Sequence[Field], order: str, alignment: int) -> Values:
     values: Values = {}
     at = 0
-
-    def number(code: str) -> int:
-        nonlocal at
-        size = struct.calcsize(order + code)
-        at += -at % min(size, alignment) + size
-        return int(struct.unpack_from(order + code, data, at - size)[0])
-
-    for name, kind, _ in fields:
-        if kind == "header" and is_ros1:
-            number("I")
-        if kind in ("header", "time"):
-            values["stamp"] = number("I") * SECOND + number("I")
-        if kind in ("header", "text", "bytes"):
-            length = number("I")
-            values[name], at = _slice(data, at, length), at + length
-        elif kind != "time":
-            values[name] = number(kind)
+    for name, kind, _, _ in fields:
+        code = "I" if kind == "bytes" else kind
+        at += -at % min(_SIZES[code], alignment)
+        (value,) = struct.unpack_from(order + code, data, at)
+        at += _SIZES[code]
+        if kind == "bytes":
+            value, at = _slice(data, at, value), at + value
+        values[name] = value
     return values
 
 
 def _ros1(data: memoryview, fields: Sequence[Field]) -> Values:
-    return _packed(data, fields, "<", 1, is_ros1=True)
+    return _packed(data, fields, "<", 1)
 
 
 def _cdr(data: memoryview, fields: Sequence[Field]) -> Values:
     if data[0] or data[1] not in (0, 1, 6, 7):
-        raise ValueError("it is not plain CDR")
-    return _packed(data[4:], fields, "<" if data[1] & 1 else ">", 8 if data[1] < 2 else 4, is_ros1=False)
+        raise NotPlainCdr
+    return _packed(data[4:], fields, "<" if data[1] & 1 else ">", 8 if data[1] < 2 else 4)
 
 
 def _varint(data: memoryview, at: int) -> tuple[int, int]:
@@ -90,40 +90,43 @@ def protobuf_fields(data: memoryview) -> dict[int, Any]:
 
 def _protobuf(data: memoryview, fields: Sequence[Field]) -> Values:
     found, values = protobuf_fields(data), {}
-    for name, kind, number in fields:
-        if number in found and kind == "time":
-            time = protobuf_fields(found[number])
-            values["stamp"] = int(time.get(1, 0)) * SECOND + int(time.get(2, 0))
+    for name, _, number, inner in fields:
+        if number in found and inner:
+            values |= _protobuf(found[number], inner)
         elif number in found:
             values[name] = found[number]
     return values
 
 
-def _flatbuffer(data: memoryview, fields: Sequence[Field]) -> Values:
-    table = struct.unpack_from("<I", data)[0]
-    vtable = table - struct.unpack_from("<i", data, table)[0]
-    count = min(struct.unpack_from("<H", data, vtable)[0] // 2 - 2, len(fields))
+def _flatbuffer(data: memoryview, fields: Sequence[Field], at: int = 0, is_struct: bool = False) -> Values:
+    if not is_struct:
+        at += struct.unpack_from("<I", data, at)[0]
+        vtable = at - struct.unpack_from("<i", data, at)[0]
+        vtable_bytes = struct.unpack_from("<H", data, vtable)[0]
     values: Values = {}
-    for (name, kind, _), offset in zip(fields, struct.unpack_from(f"<{count}H", data, vtable + 4), strict=False):
-        at = table + offset
-        if offset and kind == "time":
-            seconds, nanoseconds = struct.unpack_from("<II", data, at)
-            values["stamp"] = seconds * SECOND + nanoseconds
-        elif offset and kind in ("text", "bytes"):
-            at += struct.unpack_from("<I", data, at)[0]
-            values[name] = _slice(data, at + 4, struct.unpack_from("<I", data, at)[0])
-        elif offset:
-            values[name] = struct.unpack_from("<" + kind, data, at)[0]
+    for name, kind, offset, inner in fields:
+        if not is_struct and (
+            offset >= vtable_bytes or not (offset := struct.unpack_from("<H", data, vtable + offset)[0])
+        ):
+            continue
+        if inner:
+            values |= _flatbuffer(data, inner, at + offset, kind == "struct")
+        elif kind == "bytes":
+            start = at + offset + struct.unpack_from("<I", data, at + offset)[0]
+            values[name] = _slice(data, start + 4, struct.unpack_from("<I", data, start)[0])
+        else:
+            values[name] = struct.unpack_from("<" + kind, data, at + offset)[0]
     return values
 
 
 def _json(data: memoryview, fields: Sequence[Field]) -> Values:
-    message = json.loads(bytes(data))
-    values = {name: message[name] for name, _, _ in fields if message.get(name) is not None}
+    """Its messages name their own fields."""
+    values = {name: value for name, value in json.loads(bytes(data)).items() if value is not None}
     picture = values["data"]
     values["data"] = base64.b64decode(picture) if isinstance(picture, str) else bytes(list(picture))
     if isinstance(time := values.get("timestamp") or values.get("header", {}).get("stamp"), dict):
-        values["stamp"] = int(time.get("sec", 0)) * SECOND + int(time.get("nsec") or time.get("nanosec") or 0)
+        values["sec"] = int(time.get("sec") or time.get("secs") or time.get("seconds") or 0)
+        values["nsec"] = int(time.get("nsec") or time.get("nanosec") or time.get("nsecs") or time.get("nanos") or 0)
     return values
 
 

@@ -8,11 +8,13 @@ from daft_mcap.video.bitstream.bits import Broken
 from daft_mcap.video.bitstream.h264 import H264
 from daft_mcap.video.bitstream.h265 import H265
 from daft_mcap.video.bitstream.parser import Header, Key, NeedsSetup, Parser
+from daft_mcap.video.bitstream.theora import Theora
+from daft_mcap.video.bitstream.vp8 import Vp8
 from daft_mcap.video.bitstream.vp9 import Vp9
 
 __all__ = ["CODEC_NAMES", "PARSERS", "Broken", "Header", "Key", "NeedsSetup", "Parser", "recognise"]
 
-PARSERS: tuple[type[Parser], ...] = (H264, H265, Vp9, Av1)
+PARSERS: tuple[type[Parser], ...] = (H264, H265, Vp8, Vp9, Theora, Av1)
 CODEC_NAMES = stills.NAMES | {parser.decoder: parser.name for parser in PARSERS}
 
 

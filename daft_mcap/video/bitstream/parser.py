@@ -38,6 +38,8 @@ class Header:
     """How many more reference pictures a GRADUAL key needs."""
     slices: list[int] = field(default_factory=list)
     dtype: str = "uint8"
+    channels: int | None = None
+    """Of values that are not colour, where a pixel has several."""
 
 
 Unit = tuple[Header | None, bytes]
@@ -55,6 +57,7 @@ class Parser(ABC):
     decoder: ClassVar[str]
     has_counter: ClassVar[bool] = True
     order_step: ClassVar[int] = 1
+    setup_is_extradata: ClassVar[bool] = False
 
     @staticmethod
     @abstractmethod

@@ -6,16 +6,19 @@ import re
 
 from daft_mcap.video.bitstream.bits import Broken
 
-NAMES = {"mjpeg": "JPEG", "png": "PNG", "webp": "WebP", "raw": "raw"}
+NAMES = {"mjpeg": "JPEG", "webp": "WebP", "raw": "raw", "zstd": "zstd"} | {
+    decoder: decoder.upper() for decoder in ("png", "tiff", "avif", "bmp", "rvl")
+}
 """By decoder."""
 
 _PNG = b"\x89PNG\r\n\x1a\n"
 _JPEG_END = b"\xff\xd9"
 _FRAME_MARKERS = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 DEPTH_PREFIX = 12
-"""`compressedDepth` puts a format number and two floats before its PNG."""
+"""`compressedDepth` puts a format number and two floats before its PNG or RVL."""
 _SIGNATURE = re.compile(
-    rb"(?P<mjpeg>\xff\xd8\xff)|(?P<png>(?:.{%d})??%b)|(?P<webp>RIFF....WEBP)" % (DEPTH_PREFIX, re.escape(_PNG)),
+    rb"(?P<mjpeg>\xff\xd8\xff)|(?P<png>(?:.{%d})??%b)|(?P<webp>RIFF....WEBP)"
+    rb"|(?P<tiff>II\*\0|MM\0\*)|(?P<avif>....ftypavif)|(?P<bmp>BM....\0{4})" % (DEPTH_PREFIX, re.escape(_PNG)),
     re.DOTALL,
 )
 
@@ -39,8 +42,8 @@ def still_size(decoder: str, data: memoryview) -> tuple[int, int]:
     return height, width
 
 
-def is_grey16(png: memoryview) -> bool:
-    return png[24:26] == b"\x10\x00"
+def channels_of_16_bits(png: memoryview) -> int | None:
+    return {b"\x10\x00": 1, b"\x10\x02": 3, b"\x10\x06": 4}.get(bytes(png[24:26]))
 
 
 def _jpeg_size(data: memoryview) -> tuple[int, int]:
