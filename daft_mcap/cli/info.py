@@ -28,13 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from tqdm import tqdm
 
-    from daft_mcap.container import Settings, locate, merge_splits
+    from daft_mcap.container import Settings, gather, select
     from daft_mcap.doctor.examine import Notes, examine
     from daft_mcap.io_config import storage_options
 
     settings, reports = Settings(storage_options(None), skip_errors=True, warner=(notes := Notes())), []
-    locations = list({found.path: found for path in arguments.paths for found in locate(path, settings)}.values())
-    locations = merge_splits(locations) if arguments.merge_splits else locations
+    locations, _ = gather([select(path, settings) for path in arguments.paths], settings, arguments.merge_splits)
     with tqdm(
         unit="B", unit_scale=True, unit_divisor=1024, leave=False, disable=None if arguments.deep else True
     ) as progress:

@@ -47,8 +47,8 @@ def read(
     A window's row has `path`, `window_start`, `window_end` and `row_id`; `frames:<topic>` and `frame_times:<topic>` for
     each decoded camera; the other messages, still encoded, in the parallel lists `topic`, `log_time`, `publish_time`,
     `sequence`, `channel_id` and `data`; and their `channels`. A message's row has `path`, `topic`, `log_time`,
-    `publish_time`, `sequence`, `data`, `row_id` and, with `video`, the image `frame`. A camera that is not 8-bit colour,
-    such as depth, has its values in the tensor `frame:<topic>`.
+    `publish_time`, `sequence`, `data`, `row_id` and, with `video`, the image `frame`. A camera that is not 8-bit
+    colour, such as depth, has its values in the tensor `frame:<topic>`.
 
     Args:
         paths: A file, folder, glob or URL, or a list of them; or a table of episodes with `path` and optionally

@@ -64,7 +64,7 @@ def _opener(channel: Channel, limits: Limits) -> _Opener:
     decoder = _decoder(channel, limits)
     # Some writers give only a stub of the definition.
     if decoder and (not is_known or "data" in decoder.schema.names):
-        return _by_schema(decoder) if is_known else partial(_decoded, decoder)
+        return _by_schema(decoder, limits) if is_known else partial(_decoded, decoder)
     if is_known and (fields := _published_fields(channel)):
         return partial(READERS[encoding], fields=fields)  # type: ignore[call-arg]
     return _longest_field if encoding == "protobuf" else _whole
@@ -81,10 +81,10 @@ def _decoder(channel: Channel, limits: Limits) -> Decoder | None:
         return None
 
 
-def _by_schema(decoder: Decoder) -> _Opener:
+def _by_schema(decoder: Decoder, limits: Limits) -> _Opener:
     from daft_mcap.video.schemas import fields_of
 
-    read, fields = READERS[decoder.channel.message_encoding], fields_of(decoder)
+    read, fields = READERS[decoder.channel.message_encoding], fields_of(decoder, limits)
     if fields is None:
         return partial(_decoded, decoder)
 

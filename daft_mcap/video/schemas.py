@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from daft_mcap.limits import Limits
 from daft_mcap.messages import Decoder, FieldPath
 from daft_mcap.messages.definitions import Definition, Repeated, Scalar, Struct, Text
 from daft_mcap.messages.flat_tables import String, Table, Vector
+from daft_mcap.messages.ros_msg import parse_msg
 from daft_mcap.video.wire import Field
 
 if TYPE_CHECKING:
@@ -25,15 +27,19 @@ class _NotFlat(Exception):
     """Only the general decoder can reach the fields."""
 
 
-def fields_of(decoder: Decoder) -> list[Field] | None:
+def fields_of(decoder: Decoder, limits: Limits) -> list[Field] | None:
     """For the reader of the channel's encoding in `wire`. None where that reader cannot follow the schema."""
     codec: Any = decoder.codec
-    stamp, encoding = decoder.stamp_field or (), decoder.channel.message_encoding
+    stamp, channel = decoder.stamp_field or (), decoder.channel
     try:
-        if encoding == "protobuf":
+        if channel.message_encoding == "protobuf":
             fields = list(_protobuf(codec.descriptor, (), stamp))
-        elif encoding == "flatbuffer":
+        elif channel.message_encoding == "flatbuffer":
             fields = list(_flatbuffer(codec.root, (), stamp))
+        elif channel.message_encoding == "ros1":
+            fields = _packed_up_to_the_last(
+                parse_msg(channel.schema_name, channel.schema_data, limits, ros1=True), stamp
+            )
         else:
             fields = _packed_up_to_the_last(codec.root, stamp)
     except _NotFlat:

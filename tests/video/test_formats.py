@@ -141,11 +141,10 @@ def test_raw_pictures_give_true_rgb(tmp_path, name, padding, big_endian):
     assert_patches(only_frame(tmp_path, message, resize=(20, 20)), 3)
 
 
-@pytest.mark.parametrize("name", ["mono8", "8UC1", "mono16"])
+@pytest.mark.parametrize("name", ["mono8", "8UC1", "8UC"])
 def test_grey_pictures_keep_their_levels(tmp_path, name):
     grey = np.arange(17 * 15, dtype=np.uint8).reshape(17, 15)
-    values = grey.astype(np.uint16) * 256 + 100 if name == "mono16" else grey
-    assert np.array_equal(only_frame(tmp_path, raw_message(name, values, (17, 15), 3, True)), np.dstack([grey] * 3))
+    assert np.array_equal(only_frame(tmp_path, raw_message(name, grey, (17, 15), 3, True)), np.dstack([grey] * 3))
 
 
 def test_bayer_inside_a_jpeg_gives_true_rgb(tmp_path):
@@ -206,8 +205,10 @@ def test_depth_keeps_the_sensors_values(tmp_path, message, expected):
     [row] = clips.with_column("clip", clip["frames"]).to_pylist()
     for frames in (row["clip"], row[f"frames:{CAMERA}"]):
         np.testing.assert_array_equal(frames, expected[None, ..., None], strict=True)
-    with pytest.warns(dm.McapWarning, match="window=, decode_clip or VideoField"):
-        assert dm.read(tmp_path / "x.mcap", video=dm.VideoOptions()).to_pydict()["frame"] == [None]
+    messages = dm.read(tmp_path / "x.mcap", video=dm.VideoOptions()).to_pylist()
+    for row in (*messages, *dm.iter_windows(tmp_path / "x.mcap", video=dm.VideoOptions())):
+        assert row["frame"] is None
+        np.testing.assert_array_equal(row[f"frame:{CAMERA}"], expected[..., None], strict=True)
 
 
 def test_depth_in_a_colour_column_is_an_error_that_names_the_dtype(tmp_path):
