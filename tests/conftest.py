@@ -33,8 +33,8 @@ def shared_data():
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    """CI has every program and all the data, so a skip there is a fault, unless it is for a GPU."""
+    """CI installs every program, so a skip there is a fault, unless it is for a GPU or for the real data."""
     report = yield
-    if os.environ.get("CI") and report.skipped and not re.search("GPU|CUDA", str(report.longrepr)):
+    if os.environ.get("CI") and report.skipped and not re.search("GPU|CUDA|real data is absent", str(report.longrepr)):
         report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
     return report
