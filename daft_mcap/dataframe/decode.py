@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 _BATCH_BYTES = 256 << 20
 _GUESSED_SIZE = (720, 1280)
 _GUESSED_CLIP_FRAMES = 32
-_DTYPES = ("uint8", "uint16", "float32")
 
 
 def decode_frame(
@@ -94,15 +93,15 @@ def decode_clip(
         end: Each row's end, which is exclusive.
         topic: The camera.
         video: The rate, the size and the lead-in.
-        dtype: `"uint8"` for colour; `"uint16"` or `"float32"` for depth.
+        dtype: `"uint8"` for colour; otherwise the pictures' own type, such as `"uint16"` or `"float32"` for depth.
         max_row_bytes: A larger clip is refused before it is allocated.
         on_error: `"raise"`, or `"skip"` to leave out unreadable files and chunks, with a warning.
         limits: The largest input that is accepted.
         io_config: Credentials and endpoints.
     """
     name = _dtype_name(dtype)
-    if name not in _DTYPES:
-        raise ValueError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}.")
+    if np.dtype(name).kind not in "iuf":
+        raise ValueError(f'dtype must be a type of number, such as "uint8", "uint16" or "float32", not {dtype!r}.')
     max_row_bytes = check_count("max_row_bytes", max_row_bytes)
     targets = _targets(topic, video, on_error, limits, io_config)
 

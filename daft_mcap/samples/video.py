@@ -121,15 +121,17 @@ class Video(Bound):
     def __init__(self, field: VideoField, clock: Clock, survey: Survey) -> None:
         self.topic = survey.topic(field.topic)
         self.field, self.topics, self._clock = field, frozenset([self.topic]), clock
-        self.framing = Framing(field.resize, field.fit)
         self._max_lead_in_ns = duration_ns("max_lead_in_s", field.max_lead_in_s, allow_zero=True)
         for recording in islice(survey.holders(self.topic), 1):
             _require_camera(recording, self.topic)
-        kind = camera_kind(survey.recordings, self.topic)
+        self.kind = kind = camera_kind(survey.recordings, self.topic)
+        if field.output_format == "yuv420p" and kind.is_visible:
+            kind = kind.in_8_bits
+        self.framing = Framing(field.resize, field.fit, kind.channels)
         self.dtype, self.stills = kind.dtype, kind.stills
         sizes = (self.camera(one).frame_size(self.framing) for one in islice(survey.holders(self.topic), 8))
         if size := field.resize or next((size for size in sizes if all(size)), None):
-            self.shape = frame_shape(size, self.dtype)
+            self.shape = frame_shape(size, self.dtype, self.framing.channels)
         survey.check_clock(survey.stream(self.topic, clock, None))
         self.identity = {
             "field": "video",
@@ -143,7 +145,7 @@ class Video(Bound):
         return Camera(recording, self.topic, self._max_lead_in_ns)
 
     def frame_bytes(self, size: tuple[int, int]) -> int:
-        return math.prod(frame_shape(size, self.dtype)) * np.dtype(self.dtype).itemsize
+        return math.prod(frame_shape(size, self.dtype, self.framing.channels)) * np.dtype(self.dtype).itemsize
 
     def resolve(self, request: Request, axes: tuple[int, ...]) -> Shots:
         wanted, camera = Wanted.of(self.field, request), self.camera(request.episode.recording)

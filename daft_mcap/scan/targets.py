@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -21,7 +21,7 @@ from daft_mcap.timeline import matching
 from daft_mcap.timeline.clusters import CLUSTER_GAP_NS, clusters
 from daft_mcap.timeline.ticks import tick_times
 from daft_mcap.timeline.units import SECOND
-from daft_mcap.video.camera import Camera, camera_channels, camera_kind
+from daft_mcap.video.camera import Camera, CameraKind, camera_channels, camera_kind
 from daft_mcap.video.render import Clip, frame_shape, image_cut, render_clips, render_images
 from daft_mcap.video.select import select_frames
 from daft_mcap.video.track import Cut, Track
@@ -31,7 +31,7 @@ T = TypeVar("T")
 # Stills need no lead-in, so nothing is gained by reading the chunks between distant ones.
 _STILLS_GAP_NS = SECOND // 2
 _REMOTE_THREADS = 32
-_recordings: Recent[tuple[Recording | None, bool]] = Recent(2_000_000)
+_recordings: Recent[tuple[Recording | None, CameraKind]] = Recent(2_000_000)
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Targets:
     ) -> list[np.ndarray | None]:
         plan = self.cameras.plan
 
-        def decode_cluster(reader: Reader, rows: np.ndarray) -> Sequence[np.ndarray | None]:
+        def decode_cluster(reader: Reader, _: CameraKind, rows: np.ndarray) -> Sequence[np.ndarray | None]:
             wanted = times[rows]
             before_ns, after_ns = matching.reach(match, staleness_ns)
             ends = None
@@ -68,12 +68,14 @@ class Targets:
     ) -> list[Clip | None]:
         plan = self.cameras.plan
 
-        def decode_cluster(reader: Reader, rows: np.ndarray) -> Sequence[Clip]:
+        def decode_cluster(reader: Reader, kind: CameraKind, rows: np.ndarray) -> Sequence[Clip]:
+            framing = replace(plan.framing, channels=kind.channels) if kind.dtype == dtype else plan.framing
             track = self.cameras.track(self.topic, reader, int(starts[rows].min()), int(ends[rows].max()))
-            kept, size = track.kept(plan.rate), self._camera(reader).frame_size(plan.framing, reader)
+            kept, size = track.kept(plan.rate), self._camera(reader).frame_size(framing, reader)
             firsts, stops = (np.searchsorted(track.times[kept], edges[rows]) for edges in (starts, ends))
             longest = int(np.argmax(stops - firsts))
-            needed = np.prod([stops[longest] - firsts[longest], *frame_shape(size, dtype)]) * np.dtype(dtype).itemsize
+            shape = frame_shape(size, dtype, framing.channels)
+            needed = np.prod([stops[longest] - firsts[longest], *shape]) * np.dtype(dtype).itemsize
             if needed > max_row_bytes:
                 raise McapError(
                     f"the clip at log time {starts[rows[longest]]} would take "
@@ -82,7 +84,7 @@ class Targets:
                     path=reader.recording.path,
                 )
             cuts = [Cut(track, kept[first:stop], size) for first, stop in zip(firsts, stops, strict=True)]
-            return render_clips(cuts, plan.framing, dtype)[1]
+            return render_clips(cuts, framing, dtype)[1]
 
         return self._by_cluster(paths, starts, ends, decode_cluster)
 
@@ -113,7 +115,7 @@ class Targets:
         paths: Sequence[str | None],
         starts: np.ndarray,
         ends: np.ndarray,
-        decode_cluster: Callable[[Reader, np.ndarray], Sequence[T]],
+        decode_cluster: Callable[[Reader, CameraKind, np.ndarray], Sequence[T]],
     ) -> list[T | None]:
         by_path: dict[str, list[int]] = defaultdict(list)
         for row, path in enumerate(paths):
@@ -121,23 +123,23 @@ class Targets:
                 by_path[path].append(row)
         results: list[T | None] = [None] * len(paths)
 
-        def run(job: tuple[Recording, np.ndarray]) -> None:
-            recording, rows = job
-            for row, result in zip(rows.tolist(), decode_cluster(Reader(recording), rows), strict=True):
+        def run(job: tuple[Recording, CameraKind, np.ndarray]) -> None:
+            recording, kind, rows = job
+            for row, result in zip(rows.tolist(), decode_cluster(Reader(recording), kind, rows), strict=True):
                 results[row] = result
 
         with ThreadPoolExecutor(_REMOTE_THREADS if any("://" in path for path in by_path) else cores()) as pool:
             jobs = [
-                (recording, rows)
-                for path, (recording, stills) in zip(by_path, pool.map(self._open, by_path), strict=True)
+                (recording, kind, rows)
+                for path, (recording, kind) in zip(by_path, pool.map(self._open, by_path), strict=True)
                 if recording is not None
-                for rows in _spans(recording, stills, np.array(by_path[path]), starts, ends)
+                for rows in _spans(recording, kind.stills, np.array(by_path[path]), starts, ends)
             ]
             list(pool.map(run, jobs))
         return results
 
-    def _open(self, path: str) -> tuple[Recording | None, bool]:
-        """The recording, where it has the topic, and whether its pictures are stills."""
+    def _open(self, path: str) -> tuple[Recording | None, CameraKind]:
+        """The recording, where it has the topic, and the kind of its camera."""
         key = path, self.topic, self.settings
         if (known := _recordings.get(key)) is not None:
             return known
@@ -154,10 +156,8 @@ class Targets:
             self.settings.warner.warn(recording.path, f"no {self.topic}", f"{with_hint} Its rows are null.")
             recording = None
         if recording is None:
-            return _recordings.put(key, (None, False), 100)
-        return _recordings.put(
-            key, (recording, camera_kind([recording], self.topic).stills), 100 + len(recording.chunks)
-        )
+            return _recordings.put(key, (None, CameraKind()), 100)
+        return _recordings.put(key, (recording, camera_kind([recording], self.topic)), 100 + len(recording.chunks))
 
 
 def _spans(
