@@ -50,7 +50,7 @@ class CdrCodec:
             # Writers differ on whether a message with no fields has its filler byte.
             return structs({}, len(cursor))
         try:
-            return read_messages(node, replace(cursor), selection, max_padding=3)
+            return read_messages(node, replace(cursor), selection, max_padding=3 if self._handmade else 7)
         except Malformed:
             if not self._handmade:
                 raise
@@ -60,7 +60,7 @@ class CdrCodec:
             return read_messages(node, shifted, selection, max_padding=0)
         except Malformed:
             if len(cursor) == 1:
-                raise
+                return read_messages(node, cursor, selection, max_padding=7)
         halves = np.array_split(np.arange(len(cursor)), 2)
         return pa.concat_arrays([self._read(kind, cursor.part(rows), selection) for rows in halves])
 

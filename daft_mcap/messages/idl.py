@@ -12,7 +12,7 @@ from daft_mcap.messages.definitions import NUMBERS, Definition, Optional, Repeat
 from daft_mcap.messages.faults import Malformed, check_depth
 
 _TOKEN = re.compile(
-    r"""//[^\n]* | /\*.*?(?:\*/|\Z) | ^[ \t]*(?:\#|===|IDL:[ ])[^\n]*
+    r"""//[^\n]* | /\*.*?(?:\*/|\Z) | ^[ \t]*(?:\#|IDL:[ ])[^\n]* | ===[^\n]*
     | ( "(?:\\.|[^"\\])*"? | '(?:\\.|[^'\\])*'? | (?:::)?[A-Za-z_]\w*(?:::[A-Za-z_]\w*)* | \d[\w.]* | \S )""",
     re.VERBOSE | re.MULTILINE | re.DOTALL | re.ASCII,
 )

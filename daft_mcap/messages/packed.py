@@ -413,9 +413,18 @@ def compile_node(kind: Definition, dialect: Dialect, *, inner_dimension: bool = 
 
 
 def read_messages(node: Node, cursor: Cursor, selection: Selection, max_padding: int) -> pa.Array:
-    """Bytes left over show that the schema is not the writer's, so that no value can be trusted."""
+    """Bytes left over show that the schema is not the writer's, so that no value can be trusted.
+
+    Padding to a multiple of 4 may hold anything. Any beyond that must be one word of zeros.
+    """
     values = node.read(cursor, selection)
-    left = int((cursor.sizes - cursor.offset).max())
-    if left > max_padding:
+    lefts = cursor.sizes - cursor.offset
+    left = int(lefts.max())
+    if left > max_padding or (left > 3 and not _end_in_zero_word(cursor.part(lefts > 3))):
         raise Malformed(f"{left:,} bytes follow its last field, so it was written with another schema or encoding")
     return values
+
+
+def _end_in_zero_word(cursor: Cursor) -> bool:
+    last_words = arrays.gather(cursor.data, cursor.origins + cursor.sizes - 4, np.dtype("u4"))
+    return not (cursor.sizes % 4).any() and not last_words.any()

@@ -1,8 +1,9 @@
-"""Parses concatenated `.msg` and `.srv` definitions, of ROS 1 or ROS 2."""
+"""Parses concatenated `.msg`, `.srv` and `.action` definitions, of ROS 1 or ROS 2."""
 
 from __future__ import annotations
 
 import re
+from itertools import pairwise
 
 from daft_mcap.limits import Limits
 from daft_mcap.messages.definitions import NUMBERS, Definition, Repeated, Scalar, Struct, Text
@@ -13,6 +14,8 @@ _LINE = re.compile(
     r"\s+(?P<name>\w+)(?:(?P<constant>\s*=.*)|\s.*)?",
     re.ASCII,
 )
+_HEADINGS = ("MSG:", "SRV:", "ACTION:")
+_SEPARATOR_SIGNS = 80
 _BOTH: dict[str, Definition] = {**NUMBERS, "bool": Scalar("bool"), "char": NUMBERS["uint8"], "string": Text()}
 _DURATION = Struct([("sec", NUMBERS["int32"]), ("nanosec", NUMBERS["int32"])])
 _ROS2_TIME = Struct([("sec", NUMBERS["int32"]), ("nanosec", NUMBERS["uint32"])])
@@ -24,6 +27,7 @@ _ROS2 = {**_BOTH, "byte": NUMBERS["uint8"], "wstring": Text(wide=True), "time": 
 _IMPLIED = {
     "builtin_interfaces/Time": ["int32 sec", "uint32 nanosec"],
     "builtin_interfaces/Duration": ["int32 sec", "uint32 nanosec"],
+    "unique_identifier_msgs/UUID": ["uint8[16] uuid"],
     "service_msgs/ServiceEventInfo": [
         "uint8 event_type",
         "builtin_interfaces/Time stamp",
@@ -49,32 +53,63 @@ def _sections(root: str, text: str) -> dict[str, list[str]]:
     """The lines of each type, without comments. Of two definitions under one name, the first counts."""
     current: list[str] = []
     sections = {root: current}
-    for whole in re.split(r"[\r\n]+", text):
+    lines = [line for whole in re.split(r"[\r\n]+", text) if (line := whole.strip())]
+    for whole, following in pairwise([*lines, ""]):
         line = whole.partition("#")[0].strip()
-        if line.startswith(("MSG:", "SRV:", "ACTION:")):
+        if line.startswith(_HEADINGS):
             name = _key(line.partition(":")[2].strip())
+            if name != root and not line.startswith("MSG:"):
+                # A package may have a service and a message of one name.
+                name += "_Event"
             if name != root or sections[root]:
                 current = []
                 sections.setdefault(name, current)
         elif line.strip("="):
-            current.append(line)
-    for name, lines in list(sections.items()):
-        if "---" in lines:
-            sections.update(_service(name, lines))
+            current.append(_without_separator(line) if following.startswith(_HEADINGS) else line)
+    for name, section in list(sections.items()):
+        if "---" in section:
+            sections.update(_generated(name, section))
     return sections
 
 
-def _service(name: str, lines: list[str]) -> dict[str, list[str]]:
-    """The types that ROS 2 generates from a service. A recorder files the `.srv` text under any of their names."""
-    service = re.sub(r"_(Event|Request|Response)$", "", name)
-    split = lines.index("---")
+def _without_separator(line: str) -> str:
+    """After a definition with no last newline, rosbag2 puts the separator on its last line, where it is no constant."""
+    bare = line.rstrip("=")
+    signs = len(line) - len(bare)
+    is_constant = signs < 3 or (signs > _SEPARATOR_SIGNS and line.startswith(("string", "wstring")))
+    return line if is_constant else bare.rstrip()
+
+
+def _generated(name: str, lines: list[str]) -> dict[str, list[str]]:
+    """The types that ROS 2 makes of a service or an action. A recorder files its text under any of their names."""
+    parts: list[list[str]] = [[]]
+    for line in lines:
+        if line == "---":
+            parts.append([])
+        else:
+            parts[-1].append(line)
+    if len(parts) == 2:
+        return _service(re.sub(r"(_(Event|Request|Response))+$", "", name), *parts)
+    if len(parts) > 3:
+        raise Malformed(f"{name} has more parts than a service or an action")
+    action = re.sub(r"(_(SendGoal|GetResult|Event|Request|Response|Goal|Result|Feedback(Message)?))+$", "", name)
+    goal_id = "unique_identifier_msgs/UUID goal_id"
     return {
-        f"{service}_Request": lines[:split],
-        f"{service}_Response": lines[split + 1 :],
-        f"{service}_Event": [
+        **dict(zip((f"{action}_Goal", f"{action}_Result", f"{action}_Feedback"), parts, strict=True)),
+        f"{action}_FeedbackMessage": [goal_id, f"{action}_Feedback feedback"],
+        **_service(f"{action}_SendGoal", [goal_id, f"{action}_Goal goal"], ["bool accepted", "time stamp"]),
+        **_service(f"{action}_GetResult", [goal_id], ["int8 status", f"{action}_Result result"]),
+    }
+
+
+def _service(name: str, request: list[str], response: list[str]) -> dict[str, list[str]]:
+    return {
+        f"{name}_Request": request,
+        f"{name}_Response": response,
+        f"{name}_Event": [
             "service_msgs/ServiceEventInfo info",
-            f"{service}_Request[<=1] request",
-            f"{service}_Response[<=1] response",
+            f"{name}_Request[<=1] request",
+            f"{name}_Response[<=1] response",
         ],
     }
 
