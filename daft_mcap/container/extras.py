@@ -15,6 +15,7 @@ from daft_mcap.container.rebuild import rebuild_index
 from daft_mcap.container.recording import Recording
 from daft_mcap.container.records import PREFIX, Fields, Malformed
 from daft_mcap.container.settings import DamageError, Settings
+from daft_mcap.errors import McapError
 from daft_mcap.limits import LimitError, enforce
 from daft_mcap.storage import Buffer
 
@@ -83,7 +84,7 @@ def _read(
         if spans is None:
             spans = spans_of(_walked(part.index, settings)) or []
         for offset, length in sorted(spans):
-            where = f"{file.path}: the record at offset {offset}"
+            where = f"the record at offset {offset}"
             try:
                 if offset + length > file.size:
                     raise Malformed("it runs past the end of the file")
@@ -95,5 +96,7 @@ def _read(
                 # Some writers overstate an attachment's length in the record, but not in the index.
                 yield parse(fields.take(min(body_length, length - PREFIX.size)), file.path)
             except (Malformed, LimitError) as error:
-                failure = error if isinstance(error, LimitError) else DamageError(f"{where} is damaged: {error}.")
+                failure: McapError = DamageError(f"{where} is damaged: {error}.", path=file.path)
+                if isinstance(error, LimitError):
+                    failure = LimitError(str(error), path=file.path)
                 settings.skip_or_raise(file.path, f"record {offset}", failure, "It is left out")

@@ -83,19 +83,10 @@ def find_episodes(
             raise TypeError(f'{name} must be a Daft expression, such as col("data") == "{name}", not {mark!r}.')
     gap_ns = None if gap_s is None else duration_ns("gap_s", gap_s)
     options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, task_bytes, limits)
-    catalog = _numbered(open_catalog(paths, options))
+    catalog = open_catalog(paths, options)
+    catalog = catalog.with_column(_PLACE, pa.array(np.arange(len(catalog.episodes))))
     cuts = _at_marks(catalog, topic, marks, sample_messages) if gap_ns is None else _at_gaps(catalog, topic, gap_ns)
     return daft.from_arrow(_table(catalog, list(cuts)))
-
-
-def _numbered(catalog: Catalog) -> Catalog:
-    """Each episode gets a row of its own in the table, with its place in the catalog."""
-    columns = {_PLACE: pa.array(np.arange(len(catalog.episodes)))}
-    if catalog.columns is not None:
-        rows = catalog.columns.take(pa.array([episode.row for episode in catalog.episodes], pa.int64()))
-        columns.update(zip(rows.column_names, rows.columns, strict=True))
-    episodes = [replace(episode, row=place) for place, episode in enumerate(catalog.episodes)]
-    return replace(catalog, episodes=episodes, columns=pa.table(columns).combine_chunks())
 
 
 class _Runs(PerMessage):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import math
 import os
 import posixpath
@@ -16,12 +15,20 @@ import pyarrow as pa
 from daft_mcap.dataframe.manifest_formats import Sheet, parse_sheet
 from daft_mcap.errors import McapError, Warner
 from daft_mcap.io_config import storage_options
+from daft_mcap.scan.episode_table import WINDOW_COLUMNS, episode_rows
 from daft_mcap.storage import File, open_file
 
 if TYPE_CHECKING:
     from daft.io import IOConfig
 
 _TIMES = ("start_time", "end_time")
+_STANDS_FOR_SEVERAL = re.compile(r"[*?[{]")
+_TOTALS = re.compile(
+    r"[^\w./]*((grand|sub)[ -]?)?"
+    r"(totals?|totale|totaal|sum|summe|somme|suma|gesamt\w*|average|mean|count|合計|合计|总计|Σ)"
+    r"([ :(][^/\\]*)?",
+    re.IGNORECASE,
+)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _WHOLE = re.compile(r"\d{1,19}|\d{1,3}(?:[,. \xa0\u202f']\d{3}){2,6}")
 _BELOW_MICROSECONDS = re.compile(r":\d\d[.,]\d{6}(\d{1,3})")
@@ -31,6 +38,7 @@ def read_manifest(file: str | os.PathLike[str], io_config: IOConfig | None = Non
     """Reads a list of episodes from JSONL, CSV or Parquet, to be given to any reader in place of paths.
 
     Each row has a `path`, and may have `start_time` and `end_time`: nanoseconds, or ISO 8601 times with a time zone.
+    `window_start` and `window_end` name a span in the same way.
     Relative paths start at the manifest's folder. Column names are put in lower case. A repeated episode is kept once.
 
     Args:
@@ -41,7 +49,7 @@ def read_manifest(file: str | os.PathLike[str], io_config: IOConfig | None = Non
         A row per episode, in the file's order, with all of its columns.
 
     Raises:
-        McapError: The file or a row cannot be understood. The message names the line.
+        McapError: The file, a row or a cell cannot be understood. The message names the line.
     """
     return daft.from_arrow(load_manifest(open_file(os.fspath(file), storage_options(io_config))))
 
@@ -50,31 +58,68 @@ def load_manifest(file: File) -> pa.Table:
     sheet = parse_sheet(file.path, bytes(file.read(0, file.size)))
     if not sheet.places:
         raise McapError("the manifest has no episodes. Add a row with a path for each.", path=file.path)
-    rows = range(len(sheet.places))
     paths = [_resolved(sheet, row, value, file) for row, value in enumerate(sheet.values("path"))]
     columns = {"path": pa.array(paths, pa.large_string())}
-    for name in _TIMES:
+    for name in (*_TIMES, *WINDOW_COLUMNS):
         if name in sheet.columns:
             times = [_nanoseconds(sheet, row, name, value) for row, value in enumerate(sheet.values(name))]
             columns[name] = pa.array(times, pa.int64())
-    starts, ends = (columns[name].to_pylist() if name in columns else [None for _ in rows] for name in _TIMES)
     if "task" in sheet.columns:
         tasks = [_task(sheet, row, value) for row, value in enumerate(sheet.values("task"))]
         columns["task"] = pa.array(tasks, pa.large_string())
     table = pa.table({name: columns[name] if name in columns else sheet.array(name) for name in sheet.columns})
 
+    _refuse_totals(sheet, table, paths)
+    for start_name, end_name in (_TIMES, WINDOW_COLUMNS):
+        if start_name in columns and end_name in columns:
+            for row, (start, end) in enumerate(
+                zip(*table.select([start_name, end_name]).to_pydict().values(), strict=True)
+            ):
+                if start is not None and end is not None and end <= start:
+                    raise sheet.error(
+                        row, f"{end_name} ({end}) is not after {start_name} ({start}). Correct one of them."
+                    )
+    _, starts, ends, _ = episode_rows(table)
+    if any(name in columns for name in WINDOW_COLUMNS):
+        spans = {name: pa.array(times, pa.int64()) for name, times in zip(_TIMES, (starts, ends), strict=True)}
+        table = pa.table(dict(zip(table.column_names, table.columns, strict=True)) | spans)
+
     warner = Warner()
     firsts: dict[tuple[str, int | None, int | None], int] = {}
     for row, (path, start, end) in enumerate(zip(paths, starts, ends, strict=True)):
-        if start is not None and end is not None and end <= start:
-            raise sheet.error(row, f"end_time ({end}) is not after start_time ({start}). Correct one of them.")
         first = firsts.setdefault((path, start, end), row)
         if first != row and (column := _difference(table, first, row)):
             message = f"{sheet.place(row)} repeats the episode of {sheet.place(first)} with another {column}."
             warner.warn(file.path, "repeat", f"{message} The first is used.")
-        if "://" not in path and not os.path.exists(path) and not glob.has_magic(path):
+        if _is_missing(path):
             warner.warn(file.path, "missing", f"{sheet.place(row)}: there is no file at {path}.")
     return table.take(list(firsts.values()))
+
+
+def _refuse_totals(sheet: Sheet, table: pa.Table, paths: list[str]) -> None:
+    """A row of totals has a label where its path would be: a word for a total, or any beside a column's sum."""
+    labels = [label.strip() for label in sheet.values("path")]
+    numbers = [
+        column for column in table.columns if pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+    ]
+    last = len(labels) - 1
+    sums_up = last > 1 and not re.search(r"[/\\]|\.\w", labels[last]) and any(map(_ends_with_its_sum, numbers))
+    for row, (label, path) in enumerate(zip(labels, paths, strict=True)):
+        named = _TOTALS.fullmatch(label) and not re.search(r"\.mcap", label, re.IGNORECASE)
+        if (named and not os.path.exists(path)) or (row == last and sums_up and _is_missing(path)):
+            raise sheet.error(
+                row, f"the path is {label!r}: this is a row of totals, not an episode. Remove it, or write ./{label}."
+            )
+
+
+def _is_missing(path: str) -> bool:
+    return "://" not in path and not os.path.exists(path) and not _STANDS_FOR_SEVERAL.search(path)
+
+
+def _ends_with_its_sum(column: pa.ChunkedArray) -> bool:
+    *above, last = column.to_pylist()
+    terms = [value for value in above if value]
+    return len(terms) > 1 and last is not None and math.isclose(sum(terms), last)
 
 
 def _difference(table: pa.Table, first: int, second: int) -> str | None:

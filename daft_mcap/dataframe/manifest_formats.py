@@ -16,17 +16,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from daft_mcap.dataframe.manifest_cells import NO_VALUE, OddCell, typed
 from daft_mcap.errors import McapError
 
 _DELIMITERS = ",;\t|"
 _MOST_LINES_ABOVE_HEADER = 50
-_UNTYPED = ("path", "task", "start_time", "end_time")
-_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]\ufeff\x1a]|(?:#|//).*)*")
-_INTEGER = re.compile(r"[-+]?(?:0|[1-9]\d*)")
-_DECIMAL = re.compile(r"[-+]?(?:0|[1-9]\d*)?\.?\d*(?<=\d)(?:[eE][-+]?\d+)?")
-_NO_VALUE = ("nan", "na", "n/a", "#n/a", "null", "none")
-_LEADING_ZERO = re.compile(r"[-+]?0\d")
-_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_UNTYPED = ("path", "task", "start_time", "end_time", "window_start", "window_end")
+_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]\ufeff\x1a]|(?:#|//|```).*)*")
 _NOT_MANIFESTS = {
     b"PK\x03\x04": "an Excel workbook or another zip file. Save the sheet as CSV UTF-8.",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV UTF-8.",
@@ -63,11 +59,18 @@ class Sheet:
             return column
         if (array := _as_array(column)) is not None:
             return array
+        column = [None if isinstance(value, str) and value.lower() in ("", *NO_VALUE) else value for value in column]
+        if (array := _as_array(column)) is not None:
+            return array
         fits, fails = 0, len(column)
         while fails - fits > 1:
             middle = (fits + fails) // 2
             fits, fails = (fits, middle) if _as_array(column[:middle]) is None else (middle, fails)
-        raise self.error(fits, f"{name} is {column[fits]!r}, which does not fit the column. Give it one type of value.")
+        above = [row for row in range(fits) if column[row] is not None]
+        rest = [value for value in column[fits:] if value is not None]
+        # The odd one may be the column's first.
+        row = above[0] if above and len(above) < len(rest) and _as_array(rest) is not None else fits
+        raise self.error(row, f"{name} is {column[row]!r}, which does not fit the column. Give it one type of value.")
 
 
 def _as_array(values: list[Any]) -> pa.Array | None:
@@ -83,24 +86,25 @@ def parse_sheet(path: str, data: bytes) -> Sheet:
     if data.startswith(b"PAR1"):
         return _parquet(path, data)
     try:
-        text = data.decode(json.detect_encoding(data))
+        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise McapError(f"line {line}: the text is not UTF-8. Save the file as UTF-8.", path=path) from None
-    text = io.StringIO(text, newline=None).read()
-    is_json = path.lower().endswith((".jsonl", ".ndjson", ".json")) or re.match(r"[\s\[]*\{", text)
+    if not text.strip():
+        raise McapError("the manifest is empty. Add a row with a path for each episode.", path=path)
+    is_json = path.lower().endswith((".jsonl", ".ndjson", ".json")) or re.match(r"\s*(```.*)?[\s\[]*\{", text)
     return _json(path, text) if is_json else _csv(path, text)
 
 
 def _name(text: str) -> str:
     name = text.strip().lstrip("\ufeff").lower()
-    return re.sub(r"^(start|end)[\s_-]*time$", r"\1_time", name)
+    return re.sub(r"^(start|end|window)[\s_-]*(time|start|end)$", r"\1_\2", name)
 
 
-def _names(where: str, header: Sequence[str]) -> list[str]:
+def _names(path: str, where: str, header: Sequence[str]) -> list[str]:
     names = [_name(text) for text in header]
     if twice := next((name for name in names if name and names.count(name) > 1), None):
-        raise McapError(f"{where}: the column {twice!r} is there twice. Remove or rename one.")
+        raise McapError(f"{where}the column {twice!r} is there twice. Remove or rename one.", path=path)
     return names
 
 
@@ -109,7 +113,7 @@ def _parquet(path: str, data: bytes) -> Sheet:
         table = pq.ParquetFile(pa.BufferReader(data)).read()
     except (pa.ArrowException, OSError) as error:
         raise McapError(f"the Parquet file cannot be read: {error} Write it again.", path=path) from error
-    columns = dict(zip(_names(path, table.column_names), table.columns, strict=True))
+    columns = dict(zip(_names(path, "", table.column_names), table.columns, strict=True))
     columns.pop("__index_level_0__", None)
     if "path" not in columns:
         raise McapError(
@@ -139,7 +143,7 @@ def _json(path: str, text: str) -> Sheet:
             raise McapError(f"line {line}: this is not JSON ({cause}). {expected}", path=path) from None
         if not isinstance(value, _Pairs):
             raise McapError(f"line {line}: this is not an object. {expected}", path=path)
-        row = dict(zip(_names(f"{path}: line {line}", value.keys_as_written), value.values(), strict=True))
+        row = dict(zip(_names(path, f"line {line}: ", value.keys_as_written), value.values(), strict=True))
         if any(item not in (None, "") for item in row.values()):
             rows.append(row)
             lines.append(line)
@@ -185,7 +189,7 @@ def _without_urls(text: str) -> str:
 
 def _csv(path: str, text: str) -> Sheet:
     header_line, delimiter, header = _header(path, text)
-    names = _names(f"{path}: line {header_line}", header)
+    names = _names(path, f"line {header_line}: ", header)
     rows: list[list[str]] = []
     lines: list[int] = []
     # A quote that is never closed swallows this last line too, and so shows itself.
@@ -193,7 +197,7 @@ def _csv(path: str, text: str) -> Sheet:
     if last != ["end"]:
         raise McapError(f"line {last_line}: a quote is never closed. Close it, or double it inside quotes.", path=path)
     for line, cells in records:
-        is_comment = bool(cells) and cells[0].startswith(("# ", "##"))
+        is_comment = bool(cells) and cells[0].startswith(("# ", "##", "```"))
         if not any(cells) or is_comment or [_name(cell) for cell in cells] == names:
             continue
         if extra := next((cell for cell in cells[len(names) :] if cell), None):
@@ -208,31 +212,12 @@ def _csv(path: str, text: str) -> Sheet:
     for index, name in enumerate(names):
         values = [row[index] or None for row in rows]
         if name:
-            columns[name] = values if name in _UNTYPED else _typed(values, decimal_comma=delimiter != ",")
+            try:
+                columns[name] = values if name in _UNTYPED else typed(values, delimiter)
+            except OddCell as odd:
+                cell = _without_urls(values[odd.row] or "")
+                raise McapError(f"line {lines[odd.row]}: {name} is {cell!r}, {odd.reason}", path=path) from None
         elif index and (row := next((row for row, value in enumerate(values) if value), None)) is not None:
             # A first column without a name is the index that pandas and R write.
             raise McapError(f"line {lines[row]}: {values[row]!r} is in a column with no name. Give it one.", path=path)
     return Sheet(path, columns, lines)
-
-
-def _typed(values: list[str | None], decimal_comma: bool) -> list[Any]:
-    """Truth values or numbers where every cell is one, and text otherwise. 007 is a name, not a number."""
-    cells = {value for value in values if value is not None and value.lower() not in _NO_VALUE}
-    parsed: dict[str, Any]
-    if not cells:
-        return values
-    if all(cell.lower() in ("true", "false") for cell in cells):
-        parsed = {cell: cell.lower() == "true" for cell in cells}
-    elif any(_LEADING_ZERO.match(cell) for cell in cells):
-        return values
-    elif all(_INTEGER.fullmatch(cell) for cell in cells):
-        if any(len(cell) > 19 or abs(int(cell)) >= 2**63 for cell in cells):
-            return values
-        parsed = {cell: int(cell) for cell in cells}
-    else:
-        decimal_comma &= any("," in cell and not _MAYBE_THOUSANDS.fullmatch(cell) for cell in cells)
-        numbers = {cell: cell.replace(",", ".") if decimal_comma else cell for cell in cells}
-        if not all(_DECIMAL.fullmatch(number) for number in numbers.values()):
-            return values
-        parsed = {cell: float(number) for cell, number in numbers.items()}
-    return [None if value is None else parsed.get(value) for value in values]

@@ -76,6 +76,15 @@ class Catalog:
     left_out: tuple[LeftOut, ...] = ()
     repeats: int = 0
 
+    def with_column(self, name: str, values: pa.Array) -> Catalog:
+        """`values` has one for each episode, so each gets a row of its own in the table."""
+        columns = {}
+        if self.columns is not None:
+            rows = self.columns.take(pa.array([episode.row for episode in self.episodes], pa.int64()))
+            columns.update(zip(rows.column_names, rows.columns, strict=True))
+        episodes = [replace(episode, row=row) for row, episode in enumerate(self.episodes)]
+        return replace(self, episodes=episodes, columns=pa.table(columns | {name: values}).combine_chunks())
+
     def beside(self, own: Collection[str]) -> Catalog:
         """For a reader with these columns. Its own windows take the place of the table's."""
         if self.columns is None:

@@ -31,7 +31,7 @@ class TopicTypes:
 
 
 def in_file(recording: Recording, error: McapError) -> McapError:
-    return type(error)(f"{recording.path}: {error}")
+    return type(error)(str(error), path=recording.path)
 
 
 def find_types(topic: str, catalog: Catalog, sample_messages: int | None) -> TopicTypes:

@@ -48,9 +48,12 @@ def one_topic(name: str, recordings: Sequence[Recording]) -> str:
 
 
 def _unknown_topic(topic: str, present: list[str], recordings: Sequence[Recording]) -> UnknownTopicError:
-    where = recordings[0].path + (f" and {len(recordings) - 1:,} more" if len(recordings) > 1 else "")
+    where = f" here or in the {len(recordings) - 1:,} other recordings" if len(recordings) > 2 else ""
+    where = " here or in the other recording" if len(recordings) == 2 else where
     if close := difflib.get_close_matches(topic, present, n=5):
         hint = f"Close names: {', '.join(close)}."
     else:
         hint = f"The topics are {', '.join(present[:_SHOWN])}{', …' * (len(present) > _SHOWN)}."
-    return UnknownTopicError(f"{where}: there is no topic {topic!r}. {hint} `daft-mcap info` lists them all.")
+    return UnknownTopicError(
+        f"there is no topic {topic!r}{where}. {hint} `daft-mcap info` lists them all.", path=recordings[0].path
+    )

@@ -52,6 +52,9 @@ SAVED_AS = {
     "spaces.csv": CSV.replace("p,", "p, ").replace("Pick, then", "Pick,\xa0then"),
     "windows_paths.csv": CSV.replace("ep/", ".\\ep\\"),
     "joined.csv": CSV + "\ufeff" + CSV.replace("ep/", "ep/../ep/"),
+    "fenced.csv": f"```csv\n{CSV}```\n",
+    "fullwidth.csv": CSV.replace("0.5", "０．５"),
+    "fenced.jsonl": f"```json\n{JSONL}```\n",
     "clean.jsonl": JSONL,
     "mark_crlf.jsonl": ("\n" + JSONL).replace("\n", "\r\n\r\n").encode("utf-8-sig"),
     "case.jsonl": JSONL.replace('"path"', '"Path"', 1) + "{}\n",
@@ -73,6 +76,16 @@ def test_other_csv_columns_get_the_type_that_fits_every_cell(read):
         ["1", True, 3, "007", None, "1"],
         [None, False, None, "12", 0.001, "x"],
     ]
+
+
+@pytest.mark.parametrize("cell", ["-1,234.75", "-1.234,75", "−1\xa0234,75", "-1'234.75", "-1234,75"])
+def test_a_number_may_have_marks_for_thousands_where_they_are_beyond_doubt(read, cell):
+    assert [row["score"] for row in read(f"path;score\nep/a.mcap;{cell}\nep/b.mcap;2\n")] == [-1234.75, 2]
+
+
+def test_the_windows_of_one_recording_are_an_episode_each(read):
+    rows = read("path,Window Start,window_end\nep/a.mcap,0,5\nep/a.mcap,5,1970-01-01T00:00:01Z\n")
+    assert [(row["start_time"], row["end_time"]) for row in rows] == [(0, 5), (5, 10**9)]
 
 
 def test_times_are_exact_nanoseconds(read):
@@ -97,8 +110,8 @@ def test_a_repeat_that_disagrees_is_named_by_both_lines(read):
 
 
 def test_a_missing_recording_is_named_by_its_line(read):
-    with pytest.warns(dm.McapWarning, match=r"line 4: there is no file at .*Total"):
-        read(CSV + "Total,,2.5\n")
+    with pytest.warns(dm.McapWarning, match=r"line 4: there is no file at .*run3"):
+        read(CSV + "run3,,7\nep/x_{0..1}.mcap,,1\n")
 
 
 @pytest.mark.parametrize(
@@ -116,6 +129,17 @@ def test_a_missing_recording_is_named_by_its_line(read):
         ("m.csv", "path,start_time\nep/a.mcap,12.5\n", "line 2: start_time .* whole nanoseconds"),
         ("m.csv", "path,end_time\nep/a.mcap,2025-01-01 12:00\n", "line 2: end_time .* no time zone"),
         ("m.csv", "path,start_time,end_time\nep/a.mcap,5,5\n", r"line 2: end_time \(5\) is not after"),
+        ("m.csv", CSV + "ep/c.mcap,Wave,about 3\n", "line 4: score is 'about 3', but the column's other cells are n"),
+        ("m.csv", CSV.replace("0.5", "#DIV/0!"), "line 2: score is '#DIV/0!'"),
+        ("m.csv", CSV.replace("0.5", "0.5.1"), "line 2: score is '0.5.1'"),
+        ("m.csv", "path,ok\na,true\nb,ture\nc,false\n", "line 3: ok is 'ture'"),
+        ("m.csv", "path;takes\na;3\nb;1.200\n", "line 3: takes is '1.200', which may be thousands or a fraction"),
+        ("m.csv", 'path,takes\na,"1,200"\n', "line 2: takes is '1,200', which may be thousands or a fraction"),
+        ("m.csv", "path,at\na,1735689600123456789\nb,1.73569E+18\n", "line 3: at is '1.73569E.18'.* rounded"),
+        ("m.csv", CSV + "Grand total:,,\n", "line 4: the path is 'Grand total:': this is a row of totals"),
+        ("m.csv", CSV + "Yhteensä,,2.5\n", "line 4: the path is 'Yhteensä': this is a row of totals"),
+        ("m.csv", "", "is empty"),
+        ("m.jsonl", '{"path": "a", "score": "high"}\n' + JSONL, "line 1: score is 'high'"),
         ("m.xlsx", b"PK\x03\x04", "Save the sheet as CSV"),
         ("m.jsonl", JSONL + '{"path": "ep/c.mcap"\n', "line 3: this is not JSON"),
         ("m.jsonl", JSONL + '\n"ep/c.mcap"\n', "line 4: this is not an object"),
