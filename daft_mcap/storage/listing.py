@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from daft_mcap.storage.base import File, Matches, MissingFileError
 from daft_mcap.storage.local import LocalFile, entries_in, list_local
-from daft_mcap.storage.locations import _FILE_NAME, _local_path, _remote, open_file
+from daft_mcap.storage.locations import FILE_NAME, local_path, open_file, parse_remote
 from daft_mcap.storage.options import StorageOptions
 from daft_mcap.storage.patterns import expand
 from daft_mcap.storage.remote import RemoteFile, Store, join
@@ -24,16 +24,16 @@ def list_files(location: str, options: StorageOptions) -> list[File] | None:
 
 def list_matches(location: str, options: StorageOptions) -> Matches | None:
     """As `list_files`, with the files that lie beside those. They cost no further request."""
-    remote = _remote(location, options)
+    remote = parse_remote(location, options)
     if remote is None:
-        return list_local(_local_path(location))
+        return list_local(local_path(location))
     store, key = remote
     folder, pattern = not key or key.endswith("/"), glob.has_magic(key)
     if isinstance(store, Site) and not folder and "*" not in key:
         return None
     # What exists under exactly this name comes before any reading of it as a pattern.
     if "*" not in key and "?" not in key:
-        if not _FILE_NAME.search(key):
+        if not FILE_NAME.search(key):
             found = store.list(key.rstrip("/"), deep=True).files
             if found or (folder and not pattern):
                 return Matches([RemoteFile(store, name, stamp) for name, stamp in sorted(found.items())], [])
@@ -53,9 +53,9 @@ def _exists(store: Store, key: str) -> bool:
 
 def open_beside(location: str, name: str, options: StorageOptions) -> File:
     """The file called `name` in the folder of the file at `location`. Costs no I/O."""
-    remote = _remote(location, options)
+    remote = parse_remote(location, options)
     if remote is None:
-        return LocalFile(os.path.join(os.path.dirname(_local_path(location)), name))
+        return LocalFile(os.path.join(os.path.dirname(local_path(location)), name))
     store, key = remote
     if isinstance(store, Site):
         # A query belongs to the one file that it names or signs.
@@ -65,9 +65,9 @@ def open_beside(location: str, name: str, options: StorageOptions) -> File:
 
 def list_beside(location: str, options: StorageOptions) -> list[File]:
     """Every file in the folder of the file at `location`, which need not exist."""
-    remote = _remote(location, options)
+    remote = parse_remote(location, options)
     if remote is None:
-        folder = os.path.dirname(os.path.abspath(_local_path(location)))
+        folder = os.path.dirname(os.path.abspath(local_path(location)))
         return [LocalFile(os.path.join(folder, name)) for name in entries_in(folder).files]
     store, key = remote
     found = store.list(posixpath.dirname(key), deep=False).files

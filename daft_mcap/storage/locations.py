@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 from contextlib import suppress
@@ -12,54 +11,33 @@ from urllib.parse import unquote, urlparse
 from daft_mcap.storage.base import File, Folder, LocationError
 from daft_mcap.storage.bucket import Bucket
 from daft_mcap.storage.hub import HubDataset
-from daft_mcap.storage.local import LocalFile, LocalFolder, list_local
+from daft_mcap.storage.local import LocalFile, LocalFolder
 from daft_mcap.storage.options import StorageOptions
-from daft_mcap.storage.patterns import expand
 from daft_mcap.storage.remote import RemoteFile, RemoteFolder, Store
 from daft_mcap.storage.site import Site
 
 _URL = re.compile(r"\s*([a-z][a-z0-9+.-]+)://(.*?)\s*", re.I | re.S)
-_FILE_NAME = re.compile(r"\.(mcap|zstd?|bag|db3|jsonl?|ndjson|csv|tsv|parquet|ya?ml|toml|mp4|tar)$", re.I)
+FILE_NAME = re.compile(r"\.(mcap|zstd?|bag|db3|jsonl?|ndjson|csv|tsv|parquet|ya?ml|toml|mp4|tar)$", re.I)
 """Names that are taken for files unseen. Others may be folders, such as `run.left` or `v1.2`."""
 
 
 def open_file(location: str, options: StorageOptions) -> File:
     """Costs no I/O."""
-    remote = _remote(location, options)
-    return LocalFile(_local_path(location)) if remote is None else RemoteFile(*remote)
+    remote = parse_remote(location, options)
+    return LocalFile(local_path(location)) if remote is None else RemoteFile(*remote)
 
 
 def open_folder(location: str, options: StorageOptions) -> Folder:
     """Costs no I/O."""
-    remote = _remote(location, options)
-    return LocalFolder(_local_path(location)) if remote is None else RemoteFolder(*remote)
+    remote = parse_remote(location, options)
+    return LocalFolder(local_path(location)) if remote is None else RemoteFolder(*remote)
 
 
-def list_files(location: str, options: StorageOptions) -> list[File] | None:
-    """Every file below a folder or matching a glob, sorted by path. None where `location` names one file."""
-    remote = _remote(location, options)
-    if remote is None:
-        return list_local(_local_path(location))
-    store, key = remote
-    folder = not key or key.endswith("/")
-    if isinstance(store, Site) and not folder and "*" not in key:
-        return None
-    if glob.has_magic(key):
-        found = expand(store, key)
-    elif _FILE_NAME.search(key):
-        return None
-    else:
-        found = store.list(key.rstrip("/"), deep=True).files
-        if not found and not folder:
-            return None
-    return [RemoteFile(store, name, stamp) for name, stamp in sorted(found.items())]
-
-
-def _local_path(location: str) -> str:
+def local_path(location: str) -> str:
     return unquote(urlparse(location).path) if location.lower().startswith("file://") else os.path.expanduser(location)
 
 
-def _remote(location: str, options: StorageOptions) -> tuple[Store, str] | None:
+def parse_remote(location: str, options: StorageOptions) -> tuple[Store, str] | None:
     """The store and the key within it. Errors do not quote the location, which may hold a secret."""
     url = _URL.fullmatch(location)
     if url is None or url[1].lower() == "file":

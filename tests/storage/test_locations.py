@@ -31,7 +31,7 @@ def test_folders_and_globs_find_what_they_find_on_disk(store):
         *("day1/**/y.mcap", "[ab].mcap", "[!a].mcap", ".h*", "none*", "none/*.mcap"),
     ):
         assert names(store.url, pattern, store.options) == names(store.folder, pattern, store.options), pattern
-    assert names(store.url, "v1.2/ep[1].mcap", store.options) == ["v1.2/ep[1].mcap"]
+    assert list_files(f"{store.url}/v1.2/ep[1].mcap", store.options) is None
 
 
 def test_the_name_of_one_file_causes_no_request(store):
