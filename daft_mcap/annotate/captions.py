@@ -21,7 +21,7 @@ from daft_mcap.annotate.captioning.schema import DEFAULT_SCHEMA, answer_schema
 from daft_mcap.annotate.captioning.server import ServerBackend
 from daft_mcap.dataframe.footage import footage_rows
 from daft_mcap.dataframe.udf_arguments import check_column, check_number
-from daft_mcap.errors import import_extra
+from daft_mcap.errors import McapError, import_extra
 from daft_mcap.limits import check_count
 
 
@@ -66,8 +66,8 @@ def caption(
 
     Returns:
         A struct of `summary`, `action`, `objects`, `outcome` and `quality_problems`, or of your schema's properties,
-        and `error`. Where a clip failed, `error` says why and the rest is null. A server that is down, or a model
-        that cannot be loaded, raises `McapError` instead.
+        and `error`. Where a clip failed, `error` says why and the rest is null. A server that is down, a model
+        that cannot be loaded, or one that fails every clip, raises `McapError` instead.
     """
     if not isinstance(cameras, Mapping) or not cameras:
         raise TypeError("cameras must map at least one name to a column, as in {'front': daft.col('front')}.")
@@ -134,10 +134,28 @@ async def _caption_async(*arguments: Any, task: Series | str | None) -> pa.Array
 
 
 def _own_workers(dtype: DataType, gpus: float, workers: int, batch_size: int) -> Any:
+    """Daft turns an error in such a worker into text. So it comes back as a value, and is raised outside."""
+
     @daft.cls(gpus=gpus, max_concurrency=workers)
     class CaptionWorker:
-        @daft.method.batch(return_dtype=dtype, batch_size=batch_size)
-        def caption(self, *arguments: Any, task: Series | str | None) -> pa.Array:
-            return _caption(*arguments, task=task)
+        @daft.method.batch(
+            return_dtype=DataType.struct({"row": dtype, "fatal": DataType.string()}), batch_size=batch_size
+        )
+        def caption(
+            self, captioner: Captioner, names: tuple[str, ...], *cameras: Series, task: Series | str | None
+        ) -> pa.Array:
+            count, fatal = len(cameras[0]), None
+            try:
+                rows = _caption(captioner, names, *cameras, task=task)
+            except McapError as error:
+                rows, fatal = pa.nulls(count, answer_schema(captioner.schema).dtype), str(error)
+            return pa.StructArray.from_arrays([rows, pa.array([fatal] * count, pa.large_string())], ["row", "fatal"])
 
-    return CaptionWorker().caption
+    @daft.func.batch(return_dtype=dtype)
+    def checked(outcomes: Series) -> pa.Array:
+        rows, fatal = outcomes.to_arrow().flatten()
+        if errors := fatal.drop_null().to_pylist():
+            raise McapError(errors[0])
+        return rows
+
+    return lambda *arguments, task: checked(CaptionWorker().caption(*arguments, task=task))

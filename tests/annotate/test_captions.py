@@ -161,6 +161,26 @@ def test_a_server_that_fails_everything_stops_the_job_early(response, cause, con
     assert {request.path for request in server.requests} == {"/v1/chat/completions"}
 
 
+@pytest.mark.parametrize("concurrency", [None, 4])
+@pytest.mark.parametrize(
+    ("respond", "cause"),
+    [
+        (lambda _: completion("Sure! Here is"), "not JSON"),
+        (lambda _: completion("{", "length"), "Raise max_tokens"),
+        (lambda request: echo_task(request) if len(request.parts) == 3 else (400, {}, "too long"), "too long"),
+    ],
+)
+def test_a_model_that_fails_every_clip_stops_the_job_early_with_the_cause(respond, cause, concurrency):
+    with caption_server(respond) as server, pytest.raises(dm.McapError, match=f"16 captions in a row failed.*{cause}"):
+        captions(server.url, ["a"] * 2000, concurrency=concurrency)
+    assert len(server.requests) < 1000
+
+
+def test_a_run_of_bad_clips_does_not_keep_the_job_from_the_good_ones():
+    with caption_server(failing("bad", completion("I cannot help with that."))) as server:
+        assert [row["summary"] for row in captions(server.url, ["bad"] * 40 + ["a"])] == [None] * 40 + ["a"]
+
+
 def test_a_server_that_is_not_listening_stops_the_job_and_is_named():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

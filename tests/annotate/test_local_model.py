@@ -88,9 +88,10 @@ def test_a_batch_too_large_for_the_gpu_is_halved_until_it_fits(model):
             model.answer([["huge"]], "{}", 9)
 
 
-def test_a_folder_that_holds_no_model_stops_the_job_and_is_named(tmp_path):
+@pytest.mark.parametrize("concurrency", [None, 1])
+def test_a_folder_that_holds_no_model_stops_the_job_and_is_named(tmp_path, concurrency):
     with pytest.raises(dm.McapError, match=f"{tmp_path}' cannot be loaded"):
-        results(dm.caption({"x": col("x")}, model=tmp_path), x=([plain("red")], CLIP))
+        results(dm.caption({"x": col("x")}, model=tmp_path, concurrency=concurrency), x=([plain("red")], CLIP))
 
 
 @pytest.mark.parametrize(("options", "own"), [({}, False), ({"gpus": 0.5}, True), ({"concurrency": 2}, True)])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from daft_mcap.annotate.captioning.backend import Backend, Failure, Message
@@ -11,6 +12,8 @@ from daft_mcap.annotate.captioning.prompt import Prompt
 from daft_mcap.annotate.captioning.schema import answer_schema
 from daft_mcap.dataframe.footage import Footage, visible_frames
 from daft_mcap.errors import McapError
+
+_FAILURES_IN_A_ROW = 16
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,25 @@ class Captioner:
         """A row for each clip: the schema's fields, and `error`."""
         questions = [self._question(clip) for clip in clips]
         messages = [question for question in questions if not isinstance(question, Failure)]
-        answers = iter(self.backend.answer(messages, self.schema, self.max_tokens))
         schema = answer_schema(self.schema)
-        return [schema.row(question if isinstance(question, Failure) else next(answers)) for question in questions]
+        rows = [schema.row(answer) for answer in self.backend.answer(messages, self.schema, self.max_tokens)]
+        self._stop_if_hopeless(rows, messages)
+        answered = iter(rows)
+        return [schema.row(question) if isinstance(question, Failure) else next(answered) for question in questions]
+
+    def _stop_if_hopeless(self, rows: Sequence[dict[str, Any]], messages: Sequence[Message]) -> None:
+        """A run of failures alone proves nothing, since a resumed job begins with the clips that failed before."""
+        streak = _streak(self)
+        for row, message in zip(rows, messages, strict=True):
+            streak.failures = streak.failures + 1 if row["error"] else 0
+            if streak.failures >= _FAILURES_IN_A_ROW:
+                streak.failures = 0
+                [answer] = self.backend.answer([self.prompt.blank(message)], self.schema, self.max_tokens)
+                if answer_schema(self.schema).row(answer)["error"]:
+                    raise McapError(
+                        f"{_FAILURES_IN_A_ROW} captions in a row failed, and so did one of blank pictures. "
+                        f"The last clip's cause: {row['error']}"
+                    )
 
     def _question(self, clip: Clip) -> Message | Failure:
         cameras = {}
@@ -44,3 +63,14 @@ class Captioner:
             except McapError as error:
                 return Failure(f"{name}: {error}")
         return self.prompt.message(cameras, clip.task) if cameras else Failure("No camera has a frame.")
+
+
+@dataclass
+class _Streak:
+    failures: int = 0
+
+
+@lru_cache(maxsize=32)
+def _streak(captioner: Captioner) -> _Streak:
+    """Kept by the process, since one of Ray's tasks may have only a few clips."""
+    return _Streak()

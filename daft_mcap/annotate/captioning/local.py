@@ -12,6 +12,7 @@ import numpy as np
 
 from daft_mcap.annotate.captioning.backend import Failure, Message, cut_short
 from daft_mcap.errors import McapError, import_extra
+from daft_mcap.storage.process import cores
 
 DEFAULT_MODEL = "Qwen/Qwen3-VL-4B-Instruct"
 
@@ -37,6 +38,7 @@ class LoadedModel:
         torch, transformers = import_extra("torch", "caption"), import_extra("transformers", "caption")
         guidance = import_extra("llguidance.hf", "caption")
         self.name = name
+        torch.set_num_threads(min(torch.get_num_threads(), cores()))  # PyTorch does not see a container's quota.
         device, dtype = "cpu", torch.float32
         if torch.cuda.is_available():
             device, dtype = "cuda", torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16

@@ -43,6 +43,13 @@ class Prompt:
         parts.append(self.question or _QUESTION)
         return [_as_text(part) if isinstance(part, str) else part for part in parts]
 
+    def blank(self, message: Message) -> Message:
+        """As large a question as `message`, with nothing of its clip."""
+        pictures = [
+            np.full((1, part.height, part.width, 3), 128, np.uint8) for part in message if not isinstance(part, str)
+        ]
+        return self.message({f"number {number}": frames for number, frames in enumerate(pictures, 1)}, None)
+
 
 def _picture(frame: np.ndarray) -> Image.Image:
     picture = Image.fromarray(frame)
