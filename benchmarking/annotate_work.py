@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -24,11 +23,11 @@ from PIL import Image
 import daft_mcap as dm
 from benchmarking.hand_model import hand_model
 from benchmarking.harness import CACHE, SHARED
-from daft_mcap.annotate.hand_poses import HandOptions, load_landmarker
 from daft_mcap.annotate.video_checks import VideoThresholds, check_video
 from daft_mcap.export.mp4 import Mp4Options, encode_clip
 from tests.support import recordings
 from tests.support.clips import real_clip
+from tests.support.hand_oracle import mediapipe_hands, mediapipe_landmarker
 from tests.support.pictures import encode_frames
 
 ROOT = CACHE / "annotate"
@@ -70,12 +69,8 @@ def hand_recording() -> Path:
     return path
 
 
-def _digests(frames: Iterable[list[tuple[str, Any, Any]]]) -> list[list[str]]:
-    """Each hand's side, and its points as float32, bit for bit."""
-    return [
-        [side + hashlib.sha1(np.hstack([kp2d, kp3d]).astype(np.float32)).hexdigest() for side, kp2d, kp3d in hands]
-        for hands in frames
-    ]
+def _poses(frames: Iterable[list[dict[str, Any]]]) -> list[list[tuple[str, Any]]]:
+    return [[(hand["handedness"], hand["kp2d"]) for hand in hands] for hands in frames]
 
 
 def pipeline(path: str) -> Callable[[], list]:
@@ -83,7 +78,7 @@ def pipeline(path: str) -> Callable[[], list]:
         rows = daft.from_pydict({"path": [source] * len(numbers), "time": list(map(recordings.time_of, numbers))})
         frame = dm.decode_frame(col("path"), col("time"), recordings.CAMERA)
         found = rows.select(dm.track_hands(frame, hand_model()).alias("hands")).to_pydict()["hands"]
-        return _digests([(hand["handedness"], hand["kp2d"], hand["kp3d"]) for hand in hands] for (hands,) in found)
+        return _poses(hands for (hands,) in found)
 
     # A copy warms the model up, so that nothing of the timed recording is cached.
     if not (copy := ROOT / "warm_up.mcap").exists():
@@ -93,29 +88,18 @@ def pipeline(path: str) -> Callable[[], list]:
 
 
 def _tracker(cores: int) -> Callable[[Callable[[int], np.ndarray], range], list]:
-    """Tracks `picture(number)` for each number, with a thread and a landmarker for each core."""
-    import mediapipe
+    """Tracks `picture(number)` for each number, with a thread and one of MediaPipe's landmarkers for each core."""
+    idle = [mediapipe_landmarker(hand_model()) for _ in range(cores)]
 
-    idle = [load_landmarker(HandOptions(str(hand_model()))) for _ in range(cores)]
-
-    def hands(picture: np.ndarray) -> list[tuple[str, Any, Any]]:
+    def hands(picture: np.ndarray) -> list[dict[str, Any]]:
         landmarker = idle.pop()
-        found = landmarker.detect(mediapipe.Image(mediapipe.ImageFormat.SRGB, picture))
+        found = mediapipe_hands(landmarker, picture)
         idle.append(landmarker)
-        return [
-            (
-                side[0].category_name.lower(),
-                [(point.x * 1280, point.y * 720) for point in flat],
-                [(point.x, point.y, point.z) for point in world],
-            )
-            for side, flat, world in zip(
-                found.handedness, found.hand_landmarks, found.hand_world_landmarks, strict=True
-            )
-        ]
+        return found
 
     def track(picture: Callable[[int], np.ndarray], numbers: range) -> list:
         with ThreadPoolExecutor(cores) as pool:
-            found = _digests(pool.map(lambda number: hands(picture(number)), numbers))
+            found = _poses(pool.map(lambda number: hands(picture(number)), numbers))
         while idle:
             idle.pop().close()
         return found

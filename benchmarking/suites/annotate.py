@@ -14,6 +14,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from benchmarking.annotate_work import FOOTAGE, FRAMES, PASSES, ROOT, hand_recording
 from benchmarking.hand_model import hand_model
 from benchmarking.harness import Contender, Figure, race
@@ -33,6 +35,13 @@ def _clips(repeats: int) -> Iterator[Figure]:
         yield Figure(f"video_quality of {footage}, time", 1000 * checking.seconds / PASSES, "ms")
 
 
+def _agree(first: list, second: list) -> bool:
+    """The same hands in each frame, with every landmark within a pixel."""
+    sides = [[[side for side, _ in hands] for hands in frames] for frames in (first, second)]
+    points = [np.array([kp2d for hands in frames for _, kp2d in hands]) for frames in (first, second)]
+    return sides[0] == sides[1] and np.linalg.norm(points[0] - points[1], axis=-1).max() < 1
+
+
 def _hands(source: str, path: str, step: int, repeats: int) -> Iterator[Figure]:
     contenders = {
         "ours": _contender("pipeline", path=path),
@@ -42,7 +51,7 @@ def _hands(source: str, path: str, step: int, repeats: int) -> Iterator[Figure]:
         contenders["floor"] = _contender("tracking_alone", path=path)
     timings = race(contenders, repeats)
     ours = timings.pop("ours")
-    if not all(ours.output) or any(other.output != ours.output[::step] for other in timings.values()):
+    if not all(ours.output) or not all(_agree(other.output, ours.output[::step]) for other in timings.values()):
         raise RuntimeError(f"From {source}, a frame has no hand or the poses differ.")
     seconds = {name: other.seconds * FRAMES / len(other.output) for name, other in timings.items()}
     for name, against, target in ("peer", "a seek for each row", 5), ("floor", "tracking alone", None):

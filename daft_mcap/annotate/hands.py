@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import daft
 import pyarrow as pa
 from daft import DataType, Expression, Series
 
-from daft_mcap.annotate.hand_poses import HandOptions, find_hands, import_mediapipe
-from daft_mcap.dataframe.footage import footage_rows
+from daft_mcap.annotate.hand_tracking.landmarker import Hand
+from daft_mcap.annotate.hand_tracking.network import RUNTIME, WARPER
+from daft_mcap.annotate.hand_tracking.pool import borrow_landmarker
+from daft_mcap.dataframe.footage import Footage, footage_rows, rgb_frames
 from daft_mcap.dataframe.udf_arguments import check_column, check_number
+from daft_mcap.errors import import_extra
 from daft_mcap.limits import check_count
 
 _HAND = pa.struct(
@@ -25,15 +30,20 @@ _HAND = pa.struct(
 _FRAMES = pa.large_list(pa.large_list(_HAND))
 
 
+@dataclass(frozen=True)
+class HandOptions:
+    model_path: str | None = None
+    max_hands: int = 2
+    min_confidence: float = 0.5
+
+
 def track_hands(
     image_or_frames: Expression,
     model_path: str | PathLike[str] | None = None,
     max_hands: int = 2,
     min_confidence: float = 0.5,
 ) -> Expression:
-    """Finds the human hands in each frame, with MediaPipe. It needs the `hands` extra.
-
-    MediaPipe sends usage metrics, but no pictures, to Google.
+    """Finds the human hands in each frame, with MediaPipe's hand model. It needs the `hands` extra.
 
     Args:
         image_or_frames: A column of images, clips or mp4 bytes.
@@ -56,15 +66,26 @@ def track_hands(
         check_count("max_hands", max_hands),
         check_number("min_confidence", min_confidence, 0, 1),
     )
-    import_mediapipe()
+    for module in (RUNTIME, WARPER):
+        import_extra(module, "hands")
     return _track_hands(frames, options)
 
 
 # Daft gives a batch to one thread, so small batches are what spreads the work over the cores.
 @daft.func.batch(return_dtype=DataType.from_arrow_type(_FRAMES), batch_size=4)
 def _track_hands(frames: Series, options: HandOptions) -> pa.Array:
-    rows = [
-        None if footage is None else [[vars(hand) for hand in hands] for hands in find_hands(footage, options)]
-        for footage in footage_rows(frames)
-    ]
+    rows = [None if footage is None else _find_hands(footage, options) for footage in footage_rows(frames)]
     return pa.array(rows, _FRAMES)
+
+
+def _find_hands(footage: Footage, options: HandOptions) -> list[list[dict[str, Any]]]:
+    """Every frame is searched afresh, so that no result depends on what came before it."""
+    frames = rgb_frames(footage)
+    if not frames.size:
+        return [[] for _ in frames]
+    with borrow_landmarker(options.model_path) as landmarker:
+        return [list(map(_row, landmarker.find(frame, options.max_hands, options.min_confidence))) for frame in frames]
+
+
+def _row(hand: Hand) -> dict[str, Any]:
+    return vars(hand) | {"kp2d": hand.kp2d.tolist(), "kp3d": hand.kp3d.tolist()}

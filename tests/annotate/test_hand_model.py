@@ -6,7 +6,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import daft_mcap as dm
-from daft_mcap.annotate.hand_model import default_model
+from daft_mcap.annotate.hand_tracking.model import default_model
 
 MODEL = b"weights" * 1000
 SHA256 = hashlib.sha256(MODEL).hexdigest()

@@ -1,5 +1,8 @@
+import platform
 import socket
+import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import daft
@@ -10,12 +13,14 @@ from PIL import Image
 
 import daft_mcap as dm
 from benchmarking.hand_model import hand_model
-from daft_mcap.annotate import hand_poses
-from tests.support.clips import CLIP, results, table
+from daft_mcap.annotate.hand_tracking import pool
+from tests.support.clips import CLIP, mp4_frames, results, table
+from tests.support.hand_oracle import mediapipe_hands, mediapipe_landmarker
 from tests.support.offline import offline
 
 IMAGE = DataType.image("RGB")
 WRIST, THUMB_TIP, MIDDLE_KNUCKLE = 0, 4, 9
+PHOTO = "footage/hand_thumb_up.jpg"
 
 
 def track_everything(photo, model, folder):
@@ -23,8 +28,8 @@ def track_everything(photo, model, folder):
     mirror, blank = hand[:, ::-1].copy(), np.full_like(hand, 90)
     both, clip = np.hstack([hand, mirror]), np.stack([blank, mirror, hand])
     tracked = dm.track_hands(col("x"), model)
-    found = {"interfaces": [name for _, name in socket.if_nameindex()]}
-    with mock.patch.object(hand_poses, "load_landmarker", wraps=hand_poses.load_landmarker) as load:
+    found = {}
+    with mock.patch.object(pool, "load_landmarker", wraps=pool.load_landmarker) as load:
         found["images"] = results(tracked, x=([hand, mirror, blank, None, both], IMAGE))
         found["clips"] = results(tracked, x=([clip, clip[:0], None], CLIP))
         found["no rows"] = results(tracked, x=([], CLIP))
@@ -41,13 +46,7 @@ def track_everything(photo, model, folder):
 
 @pytest.fixture(scope="module")
 def found(shared_data, tmp_path_factory):
-    found, stderr = offline(
-        "tests.annotate.test_hands:track_everything",
-        photo=shared_data / "footage/hand_thumb_up.jpg",
-        model=hand_model(),
-        folder=tmp_path_factory.mktemp("hands"),
-    )
-    return found | {"stderr": stderr}
+    return track_everything(shared_data / PHOTO, hand_model(), str(tmp_path_factory.mktemp("hands")))
 
 
 def test_a_left_hand_is_found_with_its_points_in_pixels_and_metres(found):
@@ -87,18 +86,80 @@ def test_the_poses_survive_parquet(found):
     assert found["stored"] == [found["images"][0], None, [[]]]
 
 
-def test_the_model_is_loaded_once_for_each_busy_thread_and_closed_quietly(found):
+def test_the_model_is_loaded_once_for_each_busy_thread(found):
     assert found["loads"] in (1, 2)  # Four queries, of at most two batches.
-    assert "Traceback" not in found["stderr"]
 
 
-def test_these_tests_give_mediapipe_no_way_out(found):
-    assert "lo" in found["interfaces"]
-    assert not [name for name in found["interfaces"] if name.startswith(("e", "w"))]
+def beside_mediapipe(photo, model):
+    """For each frame of each case: our hands, and MediaPipe's."""
+    assert not [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))]
+    picture = Image.open(photo)
+    hand = np.array(picture)
+    both = np.hstack([hand, hand[:, ::-1]])
+    sizes = [np.array(picture.resize(size)) for size in [(256, 256), (1920, 1080), (97, 131)]]
+    images = [hand, both, np.vstack([both, both[::-1]]), hand[:, 150:].copy(), hand[100:], *sizes]
+    clip = np.stack([picture.rotate(degrees, Image.BILINEAR).crop((0, 0, 640, 520)) for degrees in range(15, 360, 50)])
+    mp4, grey = dm.play(clip, 10).mp4, np.array(picture.convert("L"))[..., None]
+    cases = [
+        (images, IMAGE, images, ()),
+        (images, IMAGE, images, (4, 0.1)),
+        (images, IMAGE, images, (1, 0.8)),
+        ([clip], CLIP, clip, ()),
+        ([mp4], DataType.binary(), [frame.to_ndarray(format="rgb24") for frame in mp4_frames(mp4)], ()),
+        ([grey], DataType.image("L"), [grey.repeat(3, axis=-1)], ()),
+    ]
+    pairs = []
+    for rows, dtype, frames, options in cases:
+        ours = [hands for row in results(dm.track_hands(col("x"), model, *options), x=(rows, dtype)) for hands in row]
+        with mediapipe_landmarker(model, *options) as landmarker:
+            pairs += zip(ours, [mediapipe_hands(landmarker, frame) for frame in frames], strict=True)
+    return pairs
+
+
+def test_the_landmarks_are_mediapipes_within_a_pixel(shared_data):
+    pairs, _ = offline("tests.annotate.test_hands:beside_mediapipe", photo=shared_data / PHOTO, model=hand_model())
+    hands = [pair for ours, theirs in pairs for pair in zip(ours, theirs, strict=True)]
+    assert len(hands) >= 35
+    for ours, theirs in hands:
+        assert ours["handedness"] == theirs["handedness"]
+        assert ours["confidence"] == pytest.approx(theirs["confidence"], abs=0.01)
+        assert np.linalg.norm(np.subtract(ours["kp2d"], theirs["kp2d"]), axis=-1).max() < 1
+        assert np.abs(np.subtract(ours["kp3d"], theirs["kp3d"])).max() < 0.002
+
+
+# The kernel kills the process at its first call of socket(), from any thread or library.
+NO_SOCKETS = """
+import ctypes, struct, sys
+import numpy as np
+from daft import DataType, col
+from PIL import Image
+import daft_mcap as dm
+from tests.support.clips import results
+
+results(col("x"), x=([1], DataType.int8()))  # Daft's own imports look at the machine's interfaces.
+LOAD, IF_EQUAL, RETURN, KILL, ALLOW = 0x20, 0x15, 0x06, 0x80000000, 0x7FFF0000
+NO_NEW_PRIVILEGES, SET_FILTER, ALL_THREADS = 38, 1, 1
+socket, seccomp = map(int, sys.argv[3:])
+rules = [(LOAD, 0, 0, 0), (IF_EQUAL, 0, 1, socket), (RETURN, 0, 0, KILL), (RETURN, 0, 0, ALLOW)]
+code, libc = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules)), ctypes.CDLL(None)
+assert libc.prctl(NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
+assert libc.syscall(seccomp, SET_FILTER, ALL_THREADS, struct.pack("HP", len(rules), ctypes.addressof(code))) == 0
+photo = np.array(Image.open(sys.argv[1]))
+print(len(results(dm.track_hands(col("x"), sys.argv[2]), x=([photo], DataType.image("RGB")))[0][0]))
+"""
+
+
+def test_tracking_opens_no_socket(shared_data):
+    calls = {"x86_64": ["41", "317"], "aarch64": ["198", "277"]}.get(platform.machine())
+    if sys.platform != "linux" or calls is None:
+        pytest.skip("system calls cannot be filtered here")
+    command = [sys.executable, "-c", NO_SOCKETS, shared_data / PHOTO, hand_model(), *calls]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "1\n"), done.stderr
 
 
 def test_a_file_that_is_no_model_is_refused_by_name(found):
-    assert "hand_thumb_up.jpg: MediaPipe cannot load it" in found["refusal"]
+    assert "hand_thumb_up.jpg: this is no hand model" in found["refusal"]
 
 
 @pytest.mark.parametrize("options", [{"model_path": "absent.task"}, {"max_hands": 0}, {"min_confidence": 50}])
@@ -107,7 +168,8 @@ def test_a_bad_argument_is_refused_at_the_call(options):
         dm.track_hands(col("x"), **options)
 
 
-def test_without_the_extra_the_call_says_how_to_install_it(monkeypatch):
-    monkeypatch.setitem(sys.modules, "mediapipe", None)
+@pytest.mark.parametrize("module", ["ai_edge_litert.interpreter", "cv2"])
+def test_without_the_extra_the_call_says_how_to_install_it(monkeypatch, module):
+    monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(dm.McapError, match=r"pip install '\.\[hands\]'"):
         dm.track_hands(col("x"))

@@ -8,7 +8,7 @@ import urllib.request
 from http.client import HTTPException
 from pathlib import Path
 
-from daft_mcap.errors import McapError
+from daft_mcap.errors import McapError, reason_of
 from daft_mcap.storage.local import LocalFolder
 
 URL = "https://storage.googleapis.com/mediapipe-models/hand_landmarker/hand_landmarker/float16/1/hand_landmarker.task"
@@ -34,6 +34,7 @@ def default_model(url: str = URL, sha256: str = SHA256) -> bytes:
         LocalFolder(str(cached.parent)).put(cached.name, model)
     except McapError as error:
         raise McapError(
-            f"The hand model cannot be saved as {cached} ({error}). Set XDG_CACHE_HOME, or pass model_path."
+            f"the hand model cannot be saved there ({reason_of(error)}). Set XDG_CACHE_HOME, or pass model_path.",
+            path=cached,
         ) from error
     return model

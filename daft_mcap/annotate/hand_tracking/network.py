@@ -1,0 +1,39 @@
+"""Runs one network on a square of a picture."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from daft_mcap.annotate.hand_tracking.geometry import Square
+from daft_mcap.errors import import_extra
+
+RUNTIME, WARPER = "ai_edge_litert.interpreter", "cv2"
+
+
+class Network:
+    """Serves one call at a time, on the caller's thread."""
+
+    def __init__(self, model: bytes, size: int, output_sizes: list[int]) -> None:
+        self._cv2 = import_extra(WARPER, "hands")
+        self._interpreter = import_extra(RUNTIME, "hands").Interpreter(model_content=model, num_threads=1)
+        self._interpreter.allocate_tensors()
+        self._size = size
+        inputs, outputs = self._interpreter.get_input_details(), self._interpreter.get_output_details()
+        tensors = [(tensor["dtype"], tensor["shape"].prod()) for tensor in (*inputs, *outputs)]
+        if tensors != [(np.float32, count) for count in (size * size * 3, *output_sizes)]:
+            raise ValueError("a network has other inputs or outputs")
+        self._input, self._outputs = inputs[0]["index"], [tensor["index"] for tensor in outputs]
+
+    def run(self, picture: np.ndarray, square: Square, *, repeat_edges: bool) -> list[np.ndarray]:
+        cv2 = self._cv2
+        # MediaPipe samples in steps of 1/32 pixel. `warpAffine` is finer, which moves a landmark by up to 2 pixels.
+        steps = np.arange(self._size)
+        x, y = (
+            (across * steps).astype(np.float32) + (down * steps + origin).astype(np.float32)[:, None]
+            for across, down, origin in square.to_picture(self._size)
+        )
+        border = cv2.BORDER_REPLICATE if repeat_edges else cv2.BORDER_CONSTANT
+        shown = cv2.remap(picture, *cv2.convertMaps(x, y, cv2.CV_16SC2), cv2.INTER_LINEAR, borderMode=border)
+        np.multiply(shown, np.float32(1 / 255), out=self._interpreter.tensor(self._input)()[0])
+        self._interpreter.invoke()
+        return [self._interpreter.get_tensor(index).ravel() for index in self._outputs]
