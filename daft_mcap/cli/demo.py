@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
     from daft_mcap.cli.job.config import load_config
     from daft_mcap.cli.job.run import run_job
     from daft_mcap.cli.synthetic import write_episodes
-    from daft_mcap.storage import StorageOptions
+    from daft_mcap.storage import StorageOptions, open_folder
 
     if "://" in arguments.out:
         raise ValueError("--out must be a local folder.")
@@ -72,7 +72,8 @@ def run(arguments: argparse.Namespace) -> int:
     models = [name for name in _MODELS if getattr(arguments, name)]
     config, shards = folder / f"{'-'.join(['job', *models])}.toml", folder / "-".join(["shards", *models])
     if not config.exists():
-        config.write_text(_JOB + "".join(_MODELS[name] for name in models), "utf-8")
+        text = _JOB + "".join(_MODELS[name] for name in models)
+        open_folder(str(folder), StorageOptions()).put(config.name, text.encode())
     load_config(str(config), StorageOptions())  # A missing extra is better named before the wait than after it.
 
     manifest = folder / "manifest.jsonl"
@@ -83,10 +84,10 @@ def run(arguments: argparse.Namespace) -> int:
     _draw_contact_sheet(manifest, folder / "clips.png")
     command = ["daft-mcap", "prepare", str(manifest), "--out", str(shards), "--config", str(config)]
     print(f"Running: {shlex.join(command)}", file=sys.stderr)
-    run_job([str(manifest)], str(shards), str(config))
+    outcome = run_job([str(manifest)], str(shards), str(config))
     if arguments.caption:
         print(f"The demo's tiny model only shows that captioning runs. For good captions, see {config}.")
-    return 0
+    return int(bool(outcome.failed))
 
 
 def _draw_contact_sheet(manifest: Path, file: Path) -> None:

@@ -28,5 +28,4 @@ def run(arguments: argparse.Namespace) -> int:
     os.environ.setdefault("DAFT_PROGRESS_BAR", "0")
     from daft_mcap.cli.job.run import run_job
 
-    run_job(arguments.inputs, arguments.out, arguments.config, arguments.ray)
-    return 0
+    return int(bool(run_job(arguments.inputs, arguments.out, arguments.config, arguments.ray).failed))

@@ -1,23 +1,17 @@
-import io
 import json
 import random
 import shutil
 import signal
 import subprocess
 import sys
-import time
-from functools import cache
 
-import av
 import numpy as np
 import pytest
 import webdataset
 from PIL import Image
-from rosbags.typesys import Stores, get_typestore
 
 import daft_mcap as dm
 from benchmarking.hand_model import hand_model
-from daft_mcap import work
 from daft_mcap.cli import main
 from daft_mcap.export.resumable import hold
 from daft_mcap.export.skip import open_output
@@ -25,79 +19,14 @@ from tests.support import chromium
 from tests.support.caption_server import CAPTION, caption_server, completion, echo_task
 from tests.support.offline import offline
 from tests.support.pictures import numbered, numbers_of, still
+from tests.support.prepare_jobs import JOINTS, SMALL, Job, captioned, episode, frames_of, joints, npy, ros
 from tests.support.recordings import SECOND, T0, Topic, blobs, camera, cdr, write
 from tests.support.shards import contents, read_samples
-
-JOINT_STATE = "sensor_msgs/msg/JointState"
-JOINTS = ("lift", "pan", "grip")
-SMALL = "[clips]\nlength_s = 1\n[video]\nresize = [64, 96]\n[shards]\nsamples_per_shard = 5\n"
-
-ros = cache(lambda: get_typestore(Stores.ROS2_HUMBLE))
-
-
-def joints(topic, seconds, base, names=JOINTS):
-    """At 50 Hz. A joint's position is `base`, plus 100 times its place in JOINTS, plus the seconds since T0."""
-    types, messages = ros().types, []
-    header = types["std_msgs/msg/Header"](types["builtin_interfaces/msg/Time"](0, 0), "")
-    for number in range(int(seconds * 50) + 1):
-        position = np.array([base + 100 * JOINTS.index(name) + number / 50 for name in names])
-        message = types[JOINT_STATE](header, list(names), position, np.empty(0), np.empty(0))
-        messages.append((T0 + number * SECOND // 50, bytes(ros().serialize_cdr(message, JOINT_STATE))))
-    definition = ros().generate_msgdef(JOINT_STATE, ros_version=2)[0].encode()
-    return Topic(topic, messages, JOINT_STATE, "cdr", definition, "ros2msg")
-
-
-def episode(path, seconds=4, names=JOINTS, wrist_s=None, more=()):
-    """The front camera counts its frames from 0, and the wrist camera from 1000."""
-    frames = int(seconds * 30) + 1
-    wrist = numbered("h264", frames, first=1000)[: wrist_s and wrist_s * 30]
-    cameras = camera(numbered("h264", frames), "/camera/front/video"), camera(wrist, "/camera/wrist/video")
-    signals = joints("/robot/joint_states", seconds, 0, names), joints("/robot/joint_commands", seconds, 1000, names)
-    return write(path, *cameras, *signals, *more)
-
-
-class Job:
-    def __init__(self, folder, capsys):
-        self.folder, self.out, self._capsys = folder, folder / "out", capsys
-        self.rows = []
-
-    def add(self, name, task=None, **options):
-        episode(self.folder / f"{name}.mcap", **options)
-        self.rows.append({"path": f"{name}.mcap", "task": task or name})
-
-    def words(self, config=SMALL, out=None):
-        (self.folder / "m.jsonl").write_text("".join(json.dumps(row) + "\n" for row in self.rows))
-        (self.folder / "job.toml").write_text(config)
-        return ["prepare", f"{self.folder}/m.jsonl", f"--out={out or self.out}", f"--config={self.folder}/job.toml"]
-
-    def run(self, config=SMALL, out=None, status=0):
-        """All that the command printed. `done` is its work."""
-        with work.measure() as self.done:
-            ended = main(self.words(config, out))
-        printed = "".join(self._capsys.readouterr())
-        assert ended == status, printed
-        return printed
-
-    def facts(self):
-        return [json.loads(sample["json"]) for sample in read_samples(self.out)]
 
 
 @pytest.fixture
 def job(tmp_path, capsys):
     return Job(tmp_path, capsys)
-
-
-def captioned(server):
-    return f'{SMALL}[caption]\nmodel = "m"\nbase_url = "{server.url}"\nmax_retries = 0\nconcurrency = 2\n'
-
-
-def frames_of(mp4):
-    with av.open(io.BytesIO(mp4)) as video:
-        return [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
-
-
-def npy(data):
-    return np.load(io.BytesIO(data))
 
 
 def test_with_no_config_the_shards_hold_the_recordings_own_frames_and_values(tmp_path, capsys):
@@ -119,7 +48,7 @@ def test_with_no_config_the_shards_hold_the_recordings_own_frames_and_values(tmp
         np.testing.assert_allclose(sample["actions.npy"], 1000 + state, rtol=1e-6)
         np.testing.assert_array_equal(sample["mask.npy"], np.ones((32, 2), bool), strict=True)
         facts = sample["json"]
-        assert (facts["path"], facts["window_start"]) == (str(tmp_path / "a.mcap"), T0 + clip * 3_200_000_000)
+        assert (facts["path"], facts["window_start"]) == ("a.mcap", T0 + clip * 3_200_000_000)
         assert (facts["task"], facts["caption"], facts["hands"]) == (None, None, None)
         assert (facts["cameras"], facts["names"]["state"]) == (["front", "wrist"], list(JOINTS))
         assert facts["quality"]["front"]["problems"] == []
@@ -160,7 +89,6 @@ def test_a_job_killed_at_random_moments_ends_with_the_same_bytes(job):
     chance, victim = random.Random(5), {}
 
     def respond(request):
-        time.sleep(chance.random() / 10)
         if victim and len(server.requests) >= victim["at"]:
             victim["process"].kill()
         return echo_task(request)
@@ -267,20 +195,6 @@ def test_a_clip_dropped_for_quality_is_neither_captioned_nor_made_again(job):
     assert len(server.requests) == len(job.facts()) == 3
 
 
-def test_a_caption_that_fails_is_retried_and_written_with_its_error_by_the_third_run(job):
-    job.add("good", seconds=1)
-    job.add("bad", seconds=1)
-    with caption_server(
-        lambda request: completion("nonsense") if request.task == "bad" else echo_task(request)
-    ) as server:
-        for _ in range(2):
-            assert "1 clip got no caption. Run again" in job.run(captioned(server))
-            assert [facts["caption"] for facts in job.facts()] == [CAPTION | {"summary": "good", "error": None}]
-        assert "Run again" not in job.run(captioned(server))
-    assert "not JSON" in job.facts()[1]["caption"]["error"]
-    assert [request.task for request in server.requests].count("good") == 1
-
-
 def test_a_server_that_is_down_stops_the_job_early_and_may_be_replaced(job):
     for name in "abcdef":
         job.add(name)
@@ -335,8 +249,8 @@ def test_the_report_plays_its_clips_and_shows_text_as_text(job):
     """
     page = chromium.evaluate((job.out / "report.html").read_text(), script)
     assert page["videos"] == [[96, 1]] * 3
-    assert (page["counts"][:3], page["empty"]) == (["1", "4", "1"], [str(job.folder / "short.mcap")])
-    assert page["problems"] == [f"<b>a.mcap\n{job.folder}", hostile, "1 of 4", "wrist: missing_frames × 1"]
+    assert (page["counts"][:3], page["empty"]) == (["1", "4", "1"], ["short.mcap"])
+    assert page["problems"] == ["<b>a.mcap", hostile, "1 of 4", "wrist: missing_frames × 1"]
     assert (page["tasks"], page["summaries"], page["markup"]) == ([hostile] * 2, [hostile] * 2, False)
 
 
@@ -353,15 +267,6 @@ def test_the_report_plays_its_clips_and_shows_text_as_text(job):
 def test_a_config_that_does_not_fit_the_recordings_says_why(job, config, message):
     job.add("a")
     assert message in job.run(config, status=1)
-
-
-def test_an_unreadable_recording_stops_the_job_unless_it_is_to_be_skipped(job):
-    job.add("a")
-    job.add("b")
-    (job.folder / "b.mcap").write_text("<html>")
-    assert "b.mcap" in job.run(status=1)
-    with pytest.warns(dm.McapWarning, match="b.mcap"):
-        assert "4 clips in 1 shard" in job.run(SMALL + '[input]\non_error = "skip"')
 
 
 def test_a_folder_of_format_1_resumes(job, request):

@@ -1,8 +1,9 @@
-"""The job's clips, with what the quality checks must know to blame only the recording."""
+"""The job's clips, as a source for the scan."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
@@ -10,12 +11,16 @@ import pyarrow as pa
 from daft_mcap.container import Reader
 from daft_mcap.dataframe.sample_columns import number_type, numbers
 from daft_mcap.dataframe.sample_rows import SampleRows
+from daft_mcap.errors import McapError, reason_of
 from daft_mcap.samples.fields import offsets_ns
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.rows import Batch, Piece
 from daft_mcap.video.options import Framing
 from daft_mcap.video.track import Cut, reload_track
+
+FAULT = "job:fault"
+"""Why the rest of a piece could not be read, in a row that stands for it and is no clip. Null in every clip."""
 
 
 def expected_column(name: str) -> str:
@@ -24,12 +29,26 @@ def expected_column(name: str) -> str:
 
 
 class ClipRows(SampleRows):
+    """Adds what the quality checks must know to blame only the recording. One bad recording stops no other."""
+
     def __init__(self, sampler: Sampler, catalog: Catalog, max_row_bytes: int, batch_scale: int) -> None:
         super().__init__(sampler, catalog, False, max_row_bytes, batch_scale)
         mask = number_type("bool").to_arrow_dtype()
         self.columns = {**self.columns, **{expected_column(name): mask for name in sampler.fields}}
+        self.columns[FAULT] = pa.large_string()
 
     def read(self, piece: Piece, reader: Reader, columns: Collection[str]) -> Iterator[Batch]:
+        try:
+            yield from self._clips(piece, reader, columns)
+        except McapError as error:
+            path = piece.episode.recording.path
+            row = {"row_id": uuid4().hex, FAULT: f"{error.path or path}: {reason_of(error)}"}
+            yield Batch(
+                1,
+                {name: [None] if kind is None else _one(row.get(name), kind) for name, kind in self.columns.items()},
+            )
+
+    def _clips(self, piece: Piece, reader: Reader, columns: Collection[str]) -> Iterator[Batch]:
         sampler, episode = self.sampler, piece.episode
         for batch in super().read(piece, reader, columns):
             ticks = sampler.timetable.ticks(np.asarray(batch.columns["window_start"]), episode, reader)
@@ -38,7 +57,11 @@ class ClipRows(SampleRows):
                 times = ticks.shifted(np.array(bound.field.offsets or [0]))[0] + (offsets_ns(bound.field) or 0)
                 inside = (times >= episode.start_ns) & (times < episode.end_ns)
                 expected[expected_column(name)] = numbers(inside.reshape(-1, *sampler.axes(name)), "bool")
-            yield Batch(batch.length, {**batch.columns, **expected})
+            yield Batch(batch.length, {**batch.columns, **expected, FAULT: pa.nulls(batch.length, pa.large_string())})
+
+
+def _one(text: str | None, kind: pa.DataType) -> pa.Array:
+    return pa.nulls(1, kind) if text is None else pa.array([text], kind)
 
 
 def enlargement(cut: Cut | None, framing: Framing) -> tuple[float, float]:

@@ -32,8 +32,8 @@ class _Clip:
     videos: dict[str, str]
 
 
-def write_report(folder: Folder, summary: Summary, without_clips: Sequence[str]) -> None:
-    """The page depends only on what the folder holds, so it too is the same after a kill and a rerun."""
+def write_report(folder: Folder, summary: Summary, without_clips: Sequence[str], failed: Sequence[str]) -> None:
+    """The page owes nothing to how the job ran, so it too is the same after a kill and a rerun."""
     episodes = sorted(summary.episodes.values(), key=lambda episode: episode.path)
     flawed = sorted((one for one in episodes if one.flawed), key=lambda one: (-one.flawed / one.clips, -one.flawed))
     bad = _spread([one.flawed_clip for one in episodes if one.flawed_clip], _MOST_CLIPS)
@@ -49,7 +49,7 @@ def write_report(folder: Folder, summary: Summary, without_clips: Sequence[str])
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"count": "{:,}".format, "bytes": format_bytes, "name": lambda p: p.rpartition("/")[2]}
     page = environment.from_string(files(__package__).joinpath(REPORT).read_text("utf-8")).render(
-        summary=summary, flawed=flawed, most=_MOST_EPISODES, clips=clips, without_clips=without_clips
+        summary=summary, flawed=flawed, most=_MOST_EPISODES, clips=clips, without_clips=without_clips, failed=failed
     )
     if folder.get(REPORT) != page.encode():
         folder.put(REPORT, page.encode())
@@ -70,4 +70,5 @@ def _read_clip(folder: Folder, place: Place) -> _Clip:
     except (tarfile.TarError, KeyError, ValueError) as error:
         raise McapError("the shard was changed. Delete it, and a rerun makes it again.", path=file.path) from error
     videos = {name[:-4]: base64.b64encode(data).decode() for name, data in members.items() if name.endswith(".mp4")}
-    return _Clip(facts, videos)
+    # A sample of format 1 has an absolute path.
+    return _Clip({**facts, "path": place.path}, videos)

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from tqdm import tqdm
 
 from daft_mcap.cli.cluster import join_cluster
-from daft_mcap.cli.job.config import load_config
-from daft_mcap.cli.job.plan import Plan, make_plan, open_episodes
+from daft_mcap.cli.job.config import Config, load_config
+from daft_mcap.cli.job.counts import Outcome, account
+from daft_mcap.cli.job.inputs import open_episodes, public_paths
+from daft_mcap.cli.job.plan import Plan, clips_missing, errors_of, make_plan
 from daft_mcap.cli.job.report import REPORT, write_report
 from daft_mcap.cli.job.steps import compose
 from daft_mcap.cli.job.summary import Summary, summarize
 from daft_mcap.cli.terminal import printable
-from daft_mcap.errors import Warner, format_bytes
+from daft_mcap.errors import Warner, format_bytes, reason_of
 from daft_mcap.export.job import Job, refuse_changes
 from daft_mcap.export.resumable import hold
 from daft_mcap.export.skip import open_output
@@ -25,39 +28,55 @@ _WRITER = "daft-mcap prepare"
 _LOG_EVERY_S = 30
 
 
-def run_job(inputs: Sequence[str], out: str, config_file: str | None = None, ray_address: str | None = None) -> None:
+def run_job(inputs: Sequence[str], out: str, config_file: str | None = None, ray_address: str | None = None) -> Outcome:
+    """A bad recording or a failed clip stops no other. The outcome counts them."""
     began = time.monotonic()
     config = load_config(config_file, storage_options(None))
     folder = open_output(out, None)
     if ray_address is not None:
         join_cluster(ray_address)
-    catalog = open_episodes(inputs, config)
+    catalog = open_episodes(inputs, config, keep_going=True)
 
     with hold(folder) as output:
+        options = _options(config, output.earlier)
         if output.earlier:
-            refuse_changes(folder, output.earlier, Job(_WRITER, config.options))
-        plan = make_plan(catalog, config, output.earlier.found if output.earlier else {}, output.settled)
-        clips, shards, rules = compose(plan, config)
-        output.claim(Job(_WRITER, config.options, plan.found), shards)
+            refuse_changes(folder, output.earlier, Job(_WRITER, options))
+        plan = make_plan(catalog, config, output)
+        paths = public_paths(inputs, config, plan.catalog)
+        clips, shards, rules = compose(plan.fields, plan.left.catalog, config, paths)
+        output.claim(Job(_WRITER, options, plan.fields.found), shards)
         _announce(plan)
         pending = plan.left.pending
-        made = _follow("Clips", output.stage(clips, shards, rules), pending) if pending else 0
+        tried = _follow("Clips", output.stage(clips, shards, rules), pending) if pending else 0
         _follow("Packing", output.seal(shards), output.staged_rows)
-        summary = summarize(output)
-        without_clips = [
-            one.episode.recording.path for key, one in plan.episodes.items() if key not in summary.episodes
-        ]
-        write_report(folder, summary, without_clips)
+        summary = summarize(output, plan, paths)
+        outcome = account(plan, clips_missing(plan, output), summary)
+        write_report(
+            folder, summary, *([paths[one] for one in some] for some in (outcome.without_clips, outcome.failed))
+        )
     _warn_of_edits(folder.path, plan, summary)
-    _close(folder.path, summary, len(without_clips), made, time.monotonic() - began)
+    _name_bad_recordings(plan, summary)
+    _close(folder.path, summary, outcome, tried - len(output.failed), time.monotonic() - began)
+    return outcome
+
+
+def _options(config: Config, earlier: Job | None) -> Mapping[str, Any]:
+    """Naming the joints that the folder has anyway is no change. It lets in a recording that has more."""
+    if earlier is None:
+        return config.options
+    joints = {f"signals.{name}.names": names for name, names in earlier.found["names"].items()}
+    return {
+        name: value for name, value in config.options.items() if name in earlier.options or joints.get(name) != value
+    }
 
 
 def _announce(plan: Plan) -> None:
     clips, pending = plan.left.rows, plan.left.pending
     done = f", {clips - pending:,} of them done" if pending < clips else ""
-    print(f"{_some(len(plan.episodes), 'episode')}, {_some(clips, 'clip')}{done}", file=sys.stderr)
-    for name, field in plan.sampler.fields.items():
-        member = f"{name}.{'mp4' if name in plan.cameras else 'npy'}"
+    unread = f"; {len(plan.catalog.left_out):,} more cannot be read" if plan.catalog.left_out else ""
+    print(f"{_some(len(plan.episodes), 'episode')}, {_some(clips, 'clip')}{done}{unread}", file=sys.stderr)
+    for name, field in plan.fields.sampler.fields.items():
+        member = f"{name}.{'mp4' if name in plan.fields.cameras else 'npy'}"
         print(f"  {member:<14} {printable(', '.join(sorted(field.topics)))}", file=sys.stderr)
 
 
@@ -94,7 +113,7 @@ class _Lines:
 
 def _warn_of_edits(path: str, plan: Plan, summary: Summary) -> None:
     warner = Warner()
-    stale = [episode for key, episode in summary.episodes.items() if key not in plan.episodes]
+    stale = [episode for episode in summary.episodes.values() if episode.stale]
     if stale:
         warner.warn(
             path,
@@ -114,18 +133,36 @@ def _warn_of_edits(path: str, plan: Plan, summary: Summary) -> None:
         )
 
 
-def _close(path: str, summary: Summary, without_clips: int, made: int, seconds: float) -> None:
+def _name_bad_recordings(plan: Plan, summary: Summary) -> None:
+    settings, errors = plan.catalog.options.settings, sorted(summary.faults.values())
+    if settings.skip_errors:
+        for one in plan.catalog.left_out:
+            settings.warner.warn(one.error.path or one.path, "left out", f"{reason_of(one.error)} It is left out.")
+    else:
+        errors = [*errors_of(plan.catalog), *errors]
+    for error in errors:
+        print(f"daft-mcap: {printable(error)}", file=sys.stderr)
+
+
+def _close(path: str, summary: Summary, outcome: Outcome, made: int, seconds: float) -> None:
     problems = ", ".join(f"{problem} ({clips:,})" for problem, clips in summary.problems.most_common(4))
+    without_clips = len(outcome.without_clips)
     lines = {
         "This run": f"{_some(made, 'clip')} in {tqdm.format_interval(seconds)}",
         "Written": f"{_some(summary.written, 'clip')} in {_some(summary.shards, 'shard')}, "
         f"{format_bytes(summary.size_bytes)}: {path}/*.tar",
         "Problems": f"in {_some(summary.flawed, 'clip')}: {problems}" if problems else "none",
         "Left out": summary.dropped and f"{_some(summary.dropped, 'clip')}, for quality",
+        "Damaged": summary.incomplete
+        and f"{_some(summary.incomplete, 'clip')} may lack data, until the recording is repaired or finished",
+        "Replaced": summary.superseded
+        and f"{_some(summary.superseded, 'more clip')} in the shards; _job/superseded.rows lists them",
         "No clips": without_clips and f"from {_some(without_clips, 'episode')}; the report lists them",
         "Not done": summary.waiting and f"{_some(summary.waiting, 'clip')} got no caption. Run again to retry.",
         "Errors": summary.errors and "{!r} ({:,})".format(*summary.errors.most_common(1)[0]),
         "Report": f"{path}/{REPORT}",
+        "Episodes": outcome.episodes,
+        "Clips": outcome.clips,
     }
     print("\n".join(f"{label:<9} {text}" for label, text in lines.items() if text))
 
