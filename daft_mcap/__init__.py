@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from daft_mcap.dataframe.topic import read_topic as read_topic
     from daft_mcap.errors import McapError as McapError
     from daft_mcap.errors import McapWarning as McapWarning
+    from daft_mcap.export.annotations import read_annotations as read_annotations
     from daft_mcap.export.annotations import write_annotations as write_annotations
     from daft_mcap.export.mp4 import encode_mp4 as encode_mp4
     from daft_mcap.export.player import play as play
@@ -80,6 +81,7 @@ _HOMES = {
     "encode_mp4": "export.mp4",
     "play": "export.player",
     "write_webdataset": "export.webdataset",
+    "read_annotations": "export.annotations",
     "write_annotations": "export.annotations",
     "skip_written": "export.skip",
     "read_lerobot": "lerobot.read",

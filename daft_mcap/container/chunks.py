@@ -49,19 +49,24 @@ def _heads_at(content: memoryview, starts: np.ndarray) -> np.ndarray:
     return np.ndarray((places,), (np.void, _HEAD.itemsize), content, strides=(1,))[starts].view(_HEAD)
 
 
-def _indexed(content: memoryview, indexes: memoryview, channel_ids: Collection[int]) -> tuple[np.ndarray, np.ndarray]:
-    """Message indexes have no CRC, so they are believed only where the chunk bears them out."""
-    entries, seen = [], set()
+def index_entries(indexes: memoryview) -> list[tuple[int, np.ndarray]]:
+    """Each message index's channel, and its rows of log time and offset."""
+    entries = []
     for opcode, start, end in records.walk(indexes):
         fields = Fields(indexes[start:end])
         channel_id, pairs = fields.u16(), fields.sized()
         if opcode != records.MESSAGE_INDEX or len(pairs) != end - start - 6 or len(pairs) % 16:
             raise Malformed
-        seen.add(channel_id)
-        entries.append(np.frombuffer(pairs, "<u8").reshape(-1, 2))
-    if not entries or not seen.issuperset(channel_ids):
+        entries.append((channel_id, np.frombuffer(pairs, "<u8").reshape(-1, 2)))
+    return entries
+
+
+def _indexed(content: memoryview, indexes: memoryview, channel_ids: Collection[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Message indexes have no CRC, so they are believed only where the chunk bears them out."""
+    entries = index_entries(indexes)
+    if not entries or not {channel_id for channel_id, _ in entries}.issuperset(channel_ids):
         raise Malformed
-    times, starts = np.concatenate(entries).T
+    times, starts = np.concatenate([pairs for _, pairs in entries]).T
     if not len(starts) or int(starts.max()) + _HEAD.itemsize > len(content):
         raise Malformed
     order = np.argsort(starts, kind="stable")

@@ -125,7 +125,7 @@ def _give_up(recording: Recording, number: int, error: Exception) -> None:
 
 
 def _open(recording: Recording, number: int, data: Buffer) -> Messages:
-    start, last, _, _, size, position, channel_set, part_number, loose = recording.chunks[number].item()
+    start, last, _, _, size, position, channel_set, part_number, loose, *_ = recording.chunks[number].item()
     part, limits, where = recording.parts[part_number], recording.settings.limits, _where(recording, number)
     count("chunks")
     content, indexes = (memoryview(data), memoryview(b"")) if loose else open_chunk(data, where, limits)

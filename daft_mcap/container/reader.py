@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from daft_mcap.container.cache import Recent
 from daft_mcap.container.fetch import fetch_chunks
 from daft_mcap.container.messages import Messages
 from daft_mcap.container.recording import Recording
+from daft_mcap.container.splits import split_number
 
 # With more than this across one moment, time order and file order have little to do with each other.
 _TANGLED = 16
@@ -71,12 +74,26 @@ class Reader:
         return messages.where((messages.position >= first) & (messages.position <= last) & messages.mask(channel_ids))
 
     def lost(self, channel_ids: Collection[int], start_ns: int, end_ns: int) -> list[tuple[int, int]]:
-        """The first and last log time of each skipped chunk, among those that `between` opened for these arguments."""
+        """The first and last log time of each hole in a span: a missing split, or a chunk that this reader skipped."""
+        holes = [(first, last) for first, last in self._between_splits if first < end_ns and last >= start_ns]
         if not self.recording.settings.skip_errors:
-            return []
+            return holes
         numbers = self.recording.chunks_with(channel_ids, start_ns, end_ns).tolist()
         damaged = [number for number in numbers if self._chunks.get(number, True) is None]
-        return list(self.recording.chunks[["start", "last"]][damaged].tolist())
+        return holes + list(self.recording.chunks[["start", "last"]][damaged].tolist())
+
+    @cached_property
+    def _between_splits(self) -> list[tuple[int, int]]:
+        """Where a split is cut short, or the next one's number does not follow."""
+        chunks, holes = self.recording.chunks, []
+        for place, (part, following) in enumerate(pairwise(self.recording.parts)):
+            skips_one = 0 <= split_number(part.index.file) < split_number(following.index.file) - 1
+            if skips_one or part.index.ends_early or part.index.cut_at is not None:
+                earlier = chunks["part"] <= place
+                if earlier.any() and not earlier.all():
+                    first = int(chunks["last"][earlier].max()) + 1
+                    holes.append((first, max(int(chunks["start"][~earlier].min()) - 1, first)))
+        return holes
 
     def keep_only(self, start_ns: int, end_ns: int) -> None:
         """Lets go of the chunks outside a span, for a caller that moves through a long recording."""

@@ -21,6 +21,7 @@ from daft_mcap.samples.video import Shots, Video
 from daft_mcap.scan.batches import batch_rows
 from daft_mcap.scan.cameras import cut_column
 from daft_mcap.scan.episodes import Catalog
+from daft_mcap.scan.ids import mark_incomplete
 from daft_mcap.scan.rows import Batch, Piece
 
 
@@ -51,7 +52,7 @@ class SampleRows(SampleSource):
             for name, bound in sampler.fields.items()
             if bound.shape is not None
         }
-        self._guard(", ".join(known), sum(known.values()), "")
+        self._guard(", ".join(known), sum(known.values()), None)
 
     def _types(self, name: str, include_times: bool) -> dict[str, pa.DataType | None]:
         bound, axes = self.sampler.fields[name], self.sampler.axes(name)
@@ -78,7 +79,7 @@ class SampleRows(SampleSource):
                 if isinstance(one, Shots)
             }
             size = sum(one.mask[0].size * cameras[name].frame_bytes(one.size) for name, one in shots.items())
-            self._guard(", ".join(cameras), size, f"{episode.recording.path}: ")
+            self._guard(", ".join(cameras), size, episode.recording.path)
             # Fields are resolved for many batches at once, unless that is too much to hold.
             at_once = not cameras or len(list(sampler.slabs(times, others))) == 1
             entries = sampler.resolve(episode, times, reader, others) if at_once else None
@@ -88,18 +89,22 @@ class SampleRows(SampleSource):
                 arrays: dict[str, pa.Array | list[object]] = {
                     column: pa.array(times[part] + distance) for column, distance in self.time_columns.items()
                 }
-                if "row_id" in columns:
-                    ids = sampler.row_ids(episode, rows, slice(done + part.start, done + part.stop))
-                    arrays["row_id"] = pa.array(ids, pa.large_string())
                 for name, one in shots.items():
                     arrays[cut_column(name)] = list(cuts[name].popleft())
                     arrays[matched_column(name)] = pa.FixedSizeListArray.from_arrays(
                         one.times[part].ravel(), one.mask[0].size
                     )
                 if entries is None:
-                    arrays |= self._arrays(sampler.resolve(episode, times[part], reader, others), columns)
+                    own = sampler.resolve(episode, times[part], reader, others)
                 else:
-                    arrays |= self._arrays({name: one[part] for name, one in entries.items()}, columns)
+                    own = {name: one[part] for name, one in entries.items()}
+                arrays |= self._arrays(own, columns)
+                if "row_id" in columns:
+                    ids = sampler.row_ids(episode, rows, slice(done + part.start, done + part.stop))
+                    for one in (*own.values(), *(one[part] for one in shots.values() if one.damaged is not None)):
+                        if one.damaged is not None:
+                            mark_incomplete(ids, one.damaged)
+                    arrays["row_id"] = pa.array(ids, pa.large_string())
                 yield Batch(part.stop - part.start, arrays)
             done += len(times)
 
@@ -116,10 +121,11 @@ class SampleRows(SampleSource):
                 arrays[f"time:{name}"] = numbers(entries.times, "int64", entries.present)
         return arrays
 
-    def _guard(self, names: str, size: int, where: str) -> None:
+    def _guard(self, names: str, size: int, path: str | None) -> None:
         if size > self._max_row_bytes:
             raise McapError(
-                f"{where}a row of {names} would take {format_bytes(size)}, over max_row_bytes "
+                f"a row of {names} would take {format_bytes(size)}, over max_row_bytes "
                 f"({format_bytes(self._max_row_bytes)}). Pass resize=, a lower rate_hz, fewer offsets or a shorter "
-                "window, or raise the limit."
+                "window, or raise the limit.",
+                path=path,
             )

@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 
+from daft_mcap.container import Recording
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Entries
-from daft_mcap.samples.fields import Field, offsets_ns, staleness_ns
+from daft_mcap.samples.fields import Field, offsets_ns, stale_by_cadence, staleness_ns
+from daft_mcap.samples.staleness import topic_cadence
 from daft_mcap.samples.wanted import Request
+from daft_mcap.timeline.cadence import stale_after
 from daft_mcap.timeline.units import FOREVER
 
 _BOOKKEEPING_BYTES = 64
@@ -39,6 +42,22 @@ class Bound(ABC):
     def entry_bytes(self) -> int:
         """Roughly, while an entry is resolved."""
         return _BOOKKEEPING_BYTES + (_GUESSED_BYTES if self.shape is None else 8 * math.prod(self.shape))
+
+    @property
+    def parts(self) -> tuple[Bound, ...]:
+        """An entry is real where those of all parts are."""
+        return (self,)
+
+    def staleness_ns(self, recording: Recording) -> int:
+        """How long a message of a part's topic counts at least. By default that takes a look at the topic's indexes."""
+        if not stale_by_cadence(self.field):
+            return staleness_ns(self.field)
+        cadence = topic_cadence(recording, self._timed_topic)
+        return FOREVER if cadence.held else stale_after(cadence.period_ns)
+
+    @property
+    def _timed_topic(self) -> str:
+        return min(self.topics)
 
     @abstractmethod
     def resolve(self, request: Request, axes: tuple[int, ...]) -> Entries:

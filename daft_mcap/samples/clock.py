@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from daft_mcap.container import Recording
 from daft_mcap.errors import McapError
-from daft_mcap.timeline.units import SECOND
+from daft_mcap.timeline.spans import Spans, union
+from daft_mcap.timeline.units import FOREVER, SECOND
 
 NO_STAMP = -1 << 62
 """Further from every log time than any limit."""
@@ -31,6 +33,10 @@ class Clock:
         """A field's clock, where this is the call's."""
         return Clock(name or self.name, self.max_skew_ns)
 
+    def widened(self, logged: Iterable[tuple[int, int]]) -> Spans:
+        """The times on this clock that messages may have, from the first and last log time of some stretches."""
+        return union((first - self.skew_ns, min(last + self.skew_ns + 1, FOREVER)) for first, last in logged)
+
     def counts(self, times: np.ndarray, log_times: np.ndarray) -> np.ndarray:
         return (times >= log_times - self.skew_ns) & (times - self.skew_ns <= log_times)
 
@@ -46,7 +52,7 @@ class Clock:
     def require(self, times: np.ndarray, log_times: np.ndarray, recording: Recording, topic: str) -> None:
         """Raises where no message of a sample counts, since the result would be empty."""
         if len(times) and not self.counts(times, log_times).any():
-            error = McapError(f"{self._complaint(topic, int(times[0]), int(log_times[0]))}", path=recording.path)
+            error = McapError(self._complaint(topic, int(times[0]), int(log_times[0])), path=recording.path)
             recording.settings.skip_or_raise(
                 recording.path, f"{self.name} clock of {topic}", error, "Such messages are left out"
             )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -33,13 +33,15 @@ class Entries:
 
     `mask` and `times` have an axis for rows, then one for ticks where there is a window, then one for offsets where
     there are any. `values[row]` is the row's whole value. Where rows differ in width, `values` is an array of objects.
-    A row that is not `present` is null: its values and times mean nothing.
+    A row that is not `present` is null: its values and times mean nothing. A row is `damaged` where a lost chunk, split
+    or message masks one of its entries; None says that no row is.
     """
 
     values: np.ndarray
     mask: np.ndarray
     times: np.ndarray
     present: np.ndarray
+    damaged: np.ndarray | None = field(default=None, kw_only=True)
 
     @staticmethod
     def held(found: Found, axes: tuple[int, ...]) -> Entries:
@@ -58,7 +60,7 @@ class Entries:
 
     def __getitem__(self, rows: slice) -> Self:
         parts = {name: getattr(self, name)[rows] for name in ("values", "mask", "times", "present")}
-        return replace(self, **parts)
+        return replace(self, **parts, damaged=None if self.damaged is None else self.damaged[rows])
 
     def value(self, row: int) -> Any:
         return self.values[row] if self.present[row] else None

@@ -27,8 +27,9 @@ class Field:
         offsets: The same, in ticks.
         match: Which message stands for a wanted time. `"previous"`: the latest at or before it. `"nearest"`: the
             closest. `"slot"`: the first from it up to the next tick. `"linear"`: interpolated between its neighbours.
-        max_staleness_s: A message further than this from the wanted time does not count. None is 0.5 for video and no
-            limit otherwise; `math.inf` is no limit.
+        max_staleness_s: A message further than this from the wanted time does not count. `math.inf` is no limit. None
+            is 0.5 for video. For numbers, poses and custom values it is 10 of the topic's periods, and at least 0.5,
+            unless the topic is latched, rare or sent in bursts. Calibrations and trajectories hold.
         clock: `"log"`, `"publish"` or `"header"`, where it differs from the call's.
     """
 
@@ -39,7 +40,8 @@ class Field:
     clock: str | None = None
 
     _matches: ClassVar[tuple[str, ...]] = ("previous", "nearest", "slot")
-    _default_staleness_ns: ClassVar[int] = FOREVER
+    _default_staleness_ns: ClassVar[int | None] = None
+    """None follows the cadence of the messages."""
 
     def __post_init__(self) -> None:
         if self.offsets is not None and self.offsets_s is not None:
@@ -83,7 +85,7 @@ class VideoField(Field):
     output_format: str = "rgb24"
 
     _matches: ClassVar[tuple[str, ...]] = (*Field._matches, "dejitter")
-    _default_staleness_ns: ClassVar[int] = SECOND // 2
+    _default_staleness_ns: ClassVar[int | None] = SECOND // 2
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -103,7 +105,7 @@ class NumericField(Field):
         select: Dotted field names with indexes and slices, such as `"pose.position"`, `"position[0:6]"` or
             `"points[0].positions"`, or a list of such, which are joined. A struct of numbers is a vector.
         names: The joints to take, in this order, where the messages name their joints. By default, those of the call's
-            first recording.
+            first recording, and any other joint is an error.
         dtype: A NumPy type of number.
     """
 
@@ -145,6 +147,7 @@ class TrajectoryField(Field):
     dtype: Any = "float32"
 
     _matches: ClassVar[tuple[str, ...]] = (*Field._matches, "linear")
+    _default_staleness_ns: ClassVar[int | None] = FOREVER
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -164,7 +167,7 @@ class TransformField(Field):
         target_frame: The frame that the pose is given in.
         source_frame: The frame whose pose is wanted.
         topic: Links that move: `tf2_msgs/TFMessage`, or Foxglove's `FrameTransform` or `FrameTransforms`.
-        static_topic: Links that hold from when they are logged, and never go stale.
+        static_topic: Links that hold for the whole recording, however late they are logged.
         dtype: `"float32"` or `"float64"`.
     """
 
@@ -230,14 +233,21 @@ class CameraInfoField(Field):
         topic: `sensor_msgs/CameraInfo` or Foxglove's `CameraCalibration`.
         resize: `(height, width)`.
         fit: `"stretch"`, `"crop"` or `"pad"`.
+        rectified: True gives the left 3×3 of `P`, for rectified pictures, and False gives `K`. None follows the call's
+            camera in the same namespace: it is True where that is an `image_rect` topic.
     """
 
     topic: str
     resize: tuple[int, int] | None = None
     fit: str = "stretch"
+    rectified: bool | None = None
+
+    _default_staleness_ns: ClassVar[int | None] = FOREVER
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not isinstance(self.rectified, bool | None):
+            raise TypeError(f"rectified must be True, False or None, not {self.rectified!r}.")
         _check_text("topic", self.topic)
         _set(self, "resize", VideoOptions(resize=self.resize, fit=self.fit).resize)
 
@@ -280,9 +290,14 @@ def offsets_ns(field: Field) -> tuple[int, ...] | None:
     return offsets
 
 
+def stale_by_cadence(field: Field) -> bool:
+    return field.max_staleness_s is None and field._default_staleness_ns is None
+
+
 def staleness_ns(field: Field) -> int:
+    """The limit that is known without a look at the messages."""
     if field.max_staleness_s is None:
-        return field._default_staleness_ns
+        return field._default_staleness_ns or FOREVER
     if field.max_staleness_s == math.inf:
         return FOREVER
     return duration_ns("max_staleness_s", field.max_staleness_s, allow_zero=True)

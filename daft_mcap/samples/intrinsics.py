@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from daft_mcap.messages import Decoder, FieldPath
 from daft_mcap.samples.bound import Bound, timing_identity
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Entries
-from daft_mcap.samples.fields import CameraInfoField
+from daft_mcap.samples.fields import CameraInfoField, VideoField
 from daft_mcap.samples.selects import Select
 from daft_mcap.samples.streams import Decoded, Key, Readings
 from daft_mcap.samples.survey import Survey
@@ -25,6 +25,7 @@ _REGION = ("roi.x_offset", "roi.y_offset", "roi.width", "roi.height", "binning_x
 @dataclass(frozen=True)
 class _Calibration:
     framing: Framing
+    rectified: bool
 
     def paths(self, decoder: Decoder) -> list[FieldPath]:
         names = decoder.schema.names
@@ -41,15 +42,19 @@ class _Calibration:
     def parse(self, decoded: Decoded) -> Mapping[Key, Readings]:
         messages = decoded.batch.to_struct_array()
         matrix, *sizes = (select.take(messages) for select in self._selects(decoded.schema.names))
-        whole = matrix.valid & (matrix.counts == 9)
+        columns = 4 if self.rectified else 3
+        whole = matrix.valid & (matrix.counts == 3 * columns)
         numbers = np.zeros((len(messages), 9 + 2 + len(_REGION)))
-        numbers[whole, :9] = matrix.rows(whole).flat.reshape(-1, 9)
+        numbers[whole, :9] = matrix.rows(whole).flat.reshape(-1, 3, columns)[..., :3].reshape(-1, 9)
         numbers[:, 9 : 9 + len(sizes)] = np.stack([size.flat for size in sizes], 1)
         sound = np.isfinite(numbers).all(1) & (numbers[:, 0] != 0)
         if self.framing.resize:
             sound &= (numbers[:, 9:11] > 0).all(1)
         if not sound.all():
-            message = f"a calibration on {decoded.channel.topic} is empty, as from a camera that was never calibrated."
+            message = (
+                f"a calibration on {decoded.channel.topic} has no {'P' if self.rectified else 'K'}, as from a camera "
+                "that was never calibrated."
+            )
             decoded.warn("empty calibration", f"{message} Such messages are left out.")
         distinct, places = np.unique(numbers[sound], axis=0, return_inverse=True)
         adjusted = np.array([self._adjusted(one) for one in distinct], np.float32).reshape(-1, 3, 3)
@@ -57,7 +62,8 @@ class _Calibration:
 
     def _selects(self, names: list[str]) -> list[Select]:
         region = _REGION if {"roi", "binning_x", "binning_y"} <= set(names) else ()
-        return [Select.parse(text) for text in ("k" if "k" in names else "K", "width", "height", *region)]
+        matrix = "P" if self.rectified else "K"
+        return [Select.parse(text) for text in (matrix.lower() if "k" in names else matrix, "width", "height", *region)]
 
     def _adjusted(self, numbers: np.ndarray) -> np.ndarray:
         matrix, (full, corner, region, binning) = numbers[:9].reshape(3, 3), numbers[9:].reshape(4, 2)
@@ -76,18 +82,40 @@ def _rescaling(scale: np.ndarray, shift: np.ndarray) -> np.ndarray:
     return np.array([[scale[0], 0, shift[0]], [0, scale[1], shift[1]], [0, 0, 1]])
 
 
+def _beside_rectified(field: CameraInfoField, topic: str, survey: Survey, cameras: Sequence[VideoField]) -> bool:
+    """ROS puts `camera_info` beside `image_raw` and `image_rect`, and each transport's topic one level below those."""
+    namespace = topic.strip("/").split("/")[:-1]
+    beside: dict[str, bool] = {}
+    alike: dict[str, bool] = {}
+    for camera in cameras:
+        parts = (name := survey.topic(camera.topic)).strip("/").split("/")
+        own = parts[len(namespace) :]
+        if parts[: len(namespace)] == namespace and own and (len(own) == 1 or own[0].startswith("image")):
+            beside[name] = own[0].startswith("image_rect")
+            if (camera.resize, camera.fit) == (field.resize, field.fit):
+                alike[name] = beside[name]
+    if len(kinds := set((alike or beside).values())) > 1:
+        raise ValueError(
+            f"{topic} calibrates both raw and rectified pictures of this call: {', '.join(alike or beside)}. "
+            "Give its CameraInfoField rectified=True or rectified=False."
+        )
+    return kinds == {True}
+
+
 class Intrinsics(Bound):
     dtype = "float32"
     shape = (3, 3)
 
-    def __init__(self, field: CameraInfoField, clock: Clock, survey: Survey) -> None:
+    def __init__(self, field: CameraInfoField, clock: Clock, survey: Survey, cameras: Sequence[VideoField]) -> None:
         topic, framing = survey.topic(field.topic), Framing(field.resize, field.fit)
         self.field, self.topics = field, frozenset([topic])
-        self._stream = survey.stream(topic, clock, _Calibration(framing), floating=True, latched=True)
+        rectified = _beside_rectified(field, topic, survey, cameras) if field.rectified is None else field.rectified
+        self._stream = survey.stream(topic, clock, _Calibration(framing, rectified), floating=True, latched=True)
         self.identity = {
             "field": "camera_info",
             "topic": topic,
             "resize": field.resize and [*field.resize, field.fit],
+            **({} if field.rectified is None else {"rectified": field.rectified}),
             **timing_identity(field, clock),
         }
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from daft_mcap.errors import McapError
 from daft_mcap.samples.clock import Clock
@@ -13,7 +14,10 @@ from daft_mcap.samples.survey import Survey
 
 @dataclass(frozen=True)
 class JointNames:
-    """`order` has the joints of the call's first recording. With `presumed`, the user did not name the `wanted`."""
+    """`order` has the joints of the call's first recording. With `presumed`, the user did not name the `wanted`.
+
+    Where a joint has several numbers, each is named on its own, as `shoulder/velocity`.
+    """
 
     order: tuple[str, ...]
     wanted: tuple[str, ...]
@@ -29,10 +33,12 @@ class JointNames:
             )
 
 
-def find_joint_names(stream: Stream, survey: Survey, names: Sequence[str] | None, what: str) -> JointNames | None:
+def find_joint_names(
+    stream: Stream, survey: Survey, names: Sequence[str] | None, what: str, nested: bool = False
+) -> JointNames | None:
     """From a stream with a key for every joint that it sees. None where the first recordings name no joints."""
     order: dict[Key, None] = {}
-    seen = set()
+    seen, nameable = set(), set()
     for recording, messages in survey.samples(stream.topic):
         if not order and recording in seen:
             break
@@ -40,14 +46,21 @@ def find_joint_names(stream: Stream, survey: Survey, names: Sequence[str] | None
         strands = replace(stream, clock=Clock()).read(messages, recording)
         # Joints that first come in the same message keep their order, since the sort is stable.
         order |= dict.fromkeys(sorted(strands, key=lambda key: (strands[key].times[0], strands[key].positions[0])))
-        if order and set(names or ()) <= set(order):
+        nameable = {*order, *(joint_of(str(name)) for name in order if nested)}
+        if order and set(names or ()) <= nameable:
             break
     if not order:
         return None
     known = tuple(map(str, order))
-    if unknown := [name for name in names or () if name not in order]:
+    if unknown := [name for name in names or () if name not in nameable]:
         raise ValueError(
             f"{stream.topic} has no joint {unknown[0]!r} with {what} in the first recordings. "
             f"Its joints are: {', '.join(known)}. If a later recording has it, list that one first."
         )
-    return JointNames(known, tuple(names or known), presumed=names is None)
+    chosen = ([name] if name in order else [one for one in known if joint_of(one) == name] for name in names or known)
+    return JointNames(known, tuple(dict.fromkeys(chain.from_iterable(chosen))), presumed=names is None)
+
+
+def joint_of(name: str) -> str:
+    """Of one of a joint's several numbers."""
+    return name.rpartition("/")[0]

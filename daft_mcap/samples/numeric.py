@@ -13,8 +13,10 @@ from daft_mcap.samples.bound import timing_identity
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Found
 from daft_mcap.samples.fields import NumericField
-from daft_mcap.samples.joints import Joints, Layout
-from daft_mcap.samples.selects import Select
+from daft_mcap.samples.joint_layouts import Layout
+from daft_mcap.samples.joint_names import JointNames, find_joint_names
+from daft_mcap.samples.joints import Joints
+from daft_mcap.samples.selects import Ragged, Select
 from daft_mcap.samples.streams import Decoded, Key, Readings, Strand, Stream, as_objects
 from daft_mcap.samples.survey import Survey
 from daft_mcap.samples.vectors import Joined, Vector
@@ -22,6 +24,7 @@ from daft_mcap.samples.wanted import Matches, Request, Wanted
 from daft_mcap.timeline.units import FOREVER, SECOND
 
 _MOST_LABELS = 4096
+_BY_NAME = 'Select one point, as in "points[0].positions", or use a TrajectoryField.'
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class _ByPlace:
     select: Select
     members: list[str] | None = None
     """Of a selected struct, in the call's first recording."""
+    order: tuple[str, ...] = ()
+    """The joints that the call's first recording names, where the values cannot be matched to them."""
 
     def paths(self, decoder: Decoder) -> list[FieldPath]:
         members = self.select.check(decoder.schema)
@@ -37,12 +42,15 @@ class _ByPlace:
                 f"{self.select.text!r} has the members {members}, but {self.members} in the first recording. "
                 "Select the members one by one."
             )
-        return [self.select.path]
+        layout = Layout.of(self.select, decoder.schema)
+        return [self.select.path, *([layout.names.path] if layout and layout.series else [])]
 
     def parse(self, decoded: Decoded) -> Mapping[Key, Readings]:
-        numbers = self.select.take(decoded.batch.to_struct_array())
+        numbers, layout = self.select.take(decoded.batch.to_struct_array()), Layout.of(self.select, decoded.schema)
+        if self.order and layout and layout.series:
+            self._require_order(decoded, layout.names.take(decoded.batch.to_struct_array()))
         # A joint message leaves a list empty to say nothing of it. Elsewhere, as in an empty cloud, it is a value.
-        keep = numbers.valid & ((numbers.counts > 0) | (Layout.of(self.select, decoded.schema) is None))
+        keep = numbers.valid & ((numbers.counts > 0) | (layout is None or layout.nested))
         if not keep.any():
             return {}
         numbers = numbers.rows(keep)
@@ -50,6 +58,15 @@ class _ByPlace:
             numbers.matrix() if numbers.uniform else as_objects(np.split(numbers.flat, np.cumsum(numbers.counts)[:-1]))
         )
         return {None: Readings(np.flatnonzero(keep), values)}
+
+    def _require_order(self, decoded: Decoded, names: Ragged) -> None:
+        listed, counts = names.flat.to_numpy(zero_copy_only=False), names.counts[names.counts > 0]
+        if (counts != len(self.order)).any() or (listed.reshape(-1, len(self.order)) != self.order).any():
+            raise McapError(
+                f"{decoded.channel.topic} lists other joints than {list(self.order)}, or in another order, and "
+                f"{self.select.text!r} takes its values by place. {_BY_NAME}",
+                path=decoded.recording.path,
+            )
 
 
 class _Numbers(Vector):
@@ -60,6 +77,7 @@ class _Numbers(Vector):
         self.field, self.topics, self.dtype, self._text = field, frozenset([topic]), field.dtype, select.text
         self._keys: tuple[Key, ...] = (None,)
         self.joints: tuple[str, ...] | None = None
+        self.has_values = False
         stream = survey.stream(topic, clock, _ByPlace(select), floating=self.dtype.startswith("float"))
         members = None
         for recording, messages in survey.samples(topic):
@@ -67,9 +85,13 @@ class _Numbers(Vector):
                 members, layout = select.check(decoded.schema), Layout.of(select, decoded.schema)
                 stream = replace(stream, content=_ByPlace(select, members))
                 if layout is not None and (joints := _find_joints(field, select, layout, stream, survey)):
-                    self._keys = self.joints = self.names = joints.wanted or ()
-                    self.shape, stream = (len(self._keys),), replace(stream, content=joints)
+                    self._keys = self.joints = joints.wanted
+                    self.names = layout.labels(joints.wanted)
+                    self.shape, stream = (len(self._keys),), replace(stream, content=Joints(select, joints))
                 else:
+                    if layout is not None:
+                        order = _unmatched_joints(field, select, layout, stream, survey)
+                        stream = replace(stream, content=_ByPlace(select, members, order))
                     self._measure(select, stream, survey)
                 break
         self._stream = survey.check_clock(stream)
@@ -86,6 +108,7 @@ class _Numbers(Vector):
         recording, messages = next(survey.samples(stream.topic))
         for decoded in stream.decode(survey.thinned(messages), recording):
             for readings in _ByPlace(select).parse(decoded).values():
+                self.has_values = True
                 if readings.values.dtype != object:
                     self.shape = readings.values.shape[1:]
                     if readings.values.shape[1] <= _MOST_LABELS:
@@ -96,19 +119,18 @@ class _Numbers(Vector):
 
     def find(self, request: Request) -> Found:
         wanted = Wanted.of(self.field, request)
-        strands = wanted.gather(self._stream, lambda _: self._keys)
-        if absent := [key for key in self._keys if key not in strands]:
+        gathered = wanted.gather(self._stream, lambda _: self._keys)
+        if absent := [key for key in self._keys if key not in gathered.strands]:
             self._report_absent(absent, wanted)
             return Found.nothing(len(wanted), self.shape or (0,), self.dtype)
 
         columns, real, newest = [], wanted.possible, np.full(len(wanted), -FOREVER)
-        shared: tuple[np.ndarray, Matches] | None = None
-        for key in self._keys:
-            strand = strands[key]
-            if shared is None or not (shared[0] is strand.times or np.array_equal(shared[0], strand.times)):
-                shared = strand.times, wanted.among(strand.times)
-                newest = np.maximum(newest, strand.times[shared[1].places])
-            column, found = _values(strand, shared[1])
+        timed = None
+        for key, matches in wanted.matches(self._stream, gathered, self._keys).items():
+            strand = gathered.strands[key]
+            if matches is not timed:
+                timed, newest = matches, np.maximum(newest, strand.times[matches.places])
+            column, found = _values(strand, matches)
             columns.append(column)
             real = real & found
         values = columns[0] if self.joints is None else np.stack(columns, axis=1)
@@ -119,7 +141,8 @@ class _Numbers(Vector):
         recording, topic, reach = wanted.request.episode.recording, self._stream.topic, wanted.reach()
         if self.joints is None or reach is None or reach.back < FOREVER or reach.last < recording.start_ns + SECOND:
             return
-        if len(recording.chunks_with(recording.channel_ids([topic]), reach.since, reach.last)):
+        ids = recording.channel_ids([topic])
+        if reach.since <= recording.start_ns and len(recording.chunks_with(ids, reach.since, reach.last)):
             message = (
                 f"{topic} has given no value for the joints {keys} by {reach.last}. The field is null until it does."
             )
@@ -158,38 +181,44 @@ def _between(before: np.ndarray, after: np.ndarray, weights: np.ndarray) -> np.n
         return np.where(before == after, before, before + (after - before) * weights)
 
 
-def _find_joints(field: NumericField, select: Select, layout: Layout, stream: Stream, survey: Survey) -> Joints | None:
+def _find_joints(
+    field: NumericField, select: Select, layout: Layout, stream: Stream, survey: Survey
+) -> JointNames | None:
     """None where the messages of the first recordings name no joints, and `names` does not name every value."""
-    order: dict[Key, None] = {}
-    seen, widths = set(), set()
-    for recording, messages in survey.samples(stream.topic):
-        if not order and recording in seen:
-            break
-        seen.add(recording)
-        strands = replace(stream, clock=Clock(), content=Joints(select)).read(messages, recording)
-        # Joints that first come in the same message keep their order, since the sort is stable.
-        order |= dict.fromkeys(sorted(strands, key=lambda key: (strands[key].times[0], strands[key].positions[0])))
-        if order and set(field.names or ()) <= set(order):
-            break
-        for decoded in stream.decode(survey.thinned(messages), recording):
-            widths |= set(select.take(decoded.batch.to_struct_array()).counts.tolist())
-    if not order:
-        whole = field.names is not None and layout.pick is None and widths <= {0, len(field.names)}
-        return Joints(select, tuple(field.names or ()), tuple(field.names or ())) if whole else None
-    known = tuple(map(str, order))
-    if unknown := [name for name in field.names or () if name not in order]:
-        raise ValueError(
-            f"{stream.topic} has no joint {unknown[0]!r} with a value for {select.text!r} in the first recordings. "
-            f"Its joints are: {', '.join(known)}. If a later recording has it, list that one first."
-        )
-    wanted = tuple(field.names or known)
-    if isinstance(layout.pick, slice):
-        wanted = wanted[layout.pick]
-    elif layout.pick is not None:
-        wanted = wanted[layout.pick :][:1] if layout.pick >= -len(wanted) else ()
-    if not wanted:
-        raise ValueError(f"{select.text!r} selects none of the joints on {stream.topic}: {', '.join(known)}.")
-    return Joints(select, known, wanted, presumed=field.names is None)
+    if layout.series:
+        return None
+    what = f"a value for {select.text!r}"
+    joints = find_joint_names(replace(stream, content=Joints(select)), survey, field.names, what, layout.nested)
+    if joints is None:
+        if field.names is None or layout.pick is not None or layout.nested:
+            return None
+        recording, messages = next(survey.samples(stream.topic))
+        sampled = stream.decode(survey.thinned(messages), recording)
+        widths = {width for one in sampled for width in select.take(one.batch.to_struct_array()).counts.tolist()}
+        if widths - {0}:
+            _unmatched_joints(field, select, layout, stream, survey)
+        return JointNames(tuple(field.names), tuple(field.names)) if widths <= {0, len(field.names)} else None
+    if not (wanted := layout.picked(joints.wanted)):
+        raise ValueError(f"{select.text!r} selects none of the joints on {stream.topic}: {', '.join(joints.order)}.")
+    return replace(joints, wanted=wanted)
+
+
+def _unmatched_joints(
+    field: NumericField, select: Select, layout: Layout, stream: Stream, survey: Survey
+) -> tuple[str, ...]:
+    """The joints that the first messages name beside values that are taken by place. `names` cannot choose those."""
+    recording, messages = next(survey.samples(stream.topic))
+    for decoded in replace(stream, content=Joints(select)).decode(survey.thinned(messages), recording):
+        names = layout.names.take(decoded.batch.to_struct_array())
+        if len(names.flat):
+            order = tuple(names.flat[: names.counts[names.counts > 0][0]].to_pylist())
+            if field.names is not None:
+                raise ValueError(
+                    f"{stream.topic} names the joints {list(order)}, but {select.text!r} does not have an entry for "
+                    f"each, so names cannot choose among them. {_BY_NAME if layout.series else 'Leave names out.'}"
+                )
+            return order
+    return ()
 
 
 def bind_numeric(field: NumericField, clock: Clock, survey: Survey) -> Vector:
@@ -197,13 +226,20 @@ def bind_numeric(field: NumericField, clock: Clock, survey: Survey) -> Vector:
     parts = [_Numbers(field, Select.parse(text), clock, survey) for text in texts]
     bound = parts[0] if len(parts) == 1 else Joined(field, parts, texts)
     if field.names is not None and not any(part.joints for part in parts):
+        own = [name.rpartition(".")[2] for name in bound.names or ()]
+        if any(name in own and own[place : place + 1] != [name] for place, name in enumerate(field.names)):
+            raise ValueError(
+                f"The messages on {field.topic} name no joints, so names can only label their values, which are "
+                f"{list(bound.names or ())}. To choose or reorder those, give select a list of them."
+            )
         if all(part.shape == (len(field.names),) for part in parts) and len(parts) > 1:
             bound.names = tuple(f"{text}.{name}" for text in texts for name in field.names)
-        elif bound.shape in (None, (len(field.names),)):
+        elif bound.shape == (len(field.names),) or not any(part.has_values for part in parts):
             bound.names = tuple(field.names)
         else:
             raise ValueError(
                 f"The messages on {field.topic} name no joints, so names can only label their values, of which there "
-                f"are {sum(bound.shape or ())}, but it has {len(field.names)}. To pick by place, select a slice."
+                f"are {'a varying number' if bound.shape is None else sum(bound.shape)}, but it has "
+                f"{len(field.names)}. To pick by place, select a slice."
             )
     return bound

@@ -31,6 +31,7 @@ from daft_mcap.samples.transforms import Transform
 from daft_mcap.samples.vectors import Joined, Vector
 from daft_mcap.samples.video import Video
 from daft_mcap.scan.episodes import Catalog
+from daft_mcap.timeline.cadence import StaleAfter, stale_after
 from daft_mcap.timeline.slots import Rate
 from daft_mcap.timeline.units import FOREVER, SECOND, duration_ns
 from daft_mcap.timeline.windows import Grid, WindowSpec
@@ -50,6 +51,7 @@ class Sampling:
     window: WindowSpec | None
     clock: Clock
     max_gap_ns: int
+    stale_after: StaleAfter = stale_after
 
 
 def sampling(
@@ -106,7 +108,8 @@ def _check_fields(fields: object) -> None:
 def open_sampler(arguments: Sampling, catalog: Catalog) -> Sampler:
     """Reads a few messages of the first recordings. An unknown topic, field, joint or frame is a ValueError."""
     survey = Survey(catalog)
-    fields = {name: _bind(field, arguments.clock, survey) for name, field in arguments.fields.items()}
+    cameras = [field for field in arguments.fields.values() if isinstance(field, VideoField)]
+    fields = {name: _bind(field, arguments.clock, survey, cameras) for name, field in arguments.fields.items()}
     identity: dict[str, object] = {
         "rows": "samples",
         "fields": {name: field.identity for name, field in fields.items()},
@@ -121,15 +124,15 @@ def open_sampler(arguments: Sampling, catalog: Catalog) -> Sampler:
         depth = 1 + max(abs(offset) for field in arguments.fields.values() for offset in field.offsets or [0])
         timetable = IndexTimetable(stream, arguments.max_gap_ns, depth)
         identity["index"] = [stream.topic, stream.clock.name, stream.clock.skew_ns, arguments.max_gap_ns]
-    return Sampler(fields, timetable, arguments.clock, identity)
+    return Sampler(fields, timetable, arguments.clock, identity, arguments.stale_after)
 
 
-def _bind(field: Field, call_clock: Clock, survey: Survey) -> Bound:
+def _bind(field: Field, call_clock: Clock, survey: Survey, cameras: list[VideoField]) -> Bound:
     clock = call_clock.of(field.clock)
     if isinstance(field, VideoField):
         return Video(field, clock, survey)
     if isinstance(field, CameraInfoField):
-        return Intrinsics(field, clock, survey)
+        return Intrinsics(field, clock, survey, cameras)
     if isinstance(field, CustomField):
         return Custom(field, clock, survey)
     return _bind_vector(field, call_clock, survey)

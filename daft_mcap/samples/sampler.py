@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,8 +18,9 @@ from daft_mcap.samples.timetable import IndexTimetable, RowTimes, Timetable, str
 from daft_mcap.samples.wanted import Request
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.scan.ids import content_hash, span_id, suffixed
+from daft_mcap.timeline.cadence import StaleAfter, stale_after
 from daft_mcap.timeline.matching import reach
-from daft_mcap.timeline.units import FOREVER
+from daft_mcap.timeline.units import FOREVER, SECOND
 
 _SLAB_BYTES = 8 << 20
 _ROW_BYTES = 192
@@ -36,6 +37,7 @@ class Sampler:
     timetable: Timetable
     clock: Clock
     identity: Mapping[str, object]
+    stale_after: StaleAfter = stale_after
 
     def rows(
         self, episode: Episode, start_ns: int = -FOREVER, end_ns: int = FOREVER, reader: Reader | None = None
@@ -51,12 +53,15 @@ class Sampler:
         It reads all that lies between the times, so pass those that are close together. No picture is decoded.
         """
         ticks = self.timetable.ticks(times, episode, reader)
-        request = Request(episode, reader, ticks, isinstance(self.timetable, IndexTimetable))
-        return {
-            name: field.resolve(request, (len(times), *self.axes(name)))
-            for name, field in self.fields.items()
-            if names is None or name in names
-        }
+        indexed, resolved = isinstance(self.timetable, IndexTimetable), {}
+        for name, field in self.fields.items():
+            if names is None or name in names:
+                request = Request(episode, reader, ticks, indexed, self.stale_after, set())
+                resolved[name] = field.resolve(request, (len(times), *self.axes(name)))
+                if request.damaged:
+                    damaged = np.isin(np.arange(len(times)), list(request.damaged))
+                    resolved[name] = replace(resolved[name], damaged=damaged)
+        return resolved
 
     def stream(
         self, episode: Episode, names: Collection[str] | None = None
@@ -101,7 +106,7 @@ class Sampler:
             repeats = np.arange(*part.indices(len(rows))) - np.searchsorted(rows, times)
             for place in np.flatnonzero(repeats).tolist():
                 ids[place] += f".{repeats[place]}"
-        return suffixed(ids, episode, self.identity, times, self._extent[1])
+        return suffixed(ids, episode, self.identity, times, self._usual_look_ahead)
 
     def _cut_by_time_range(self, episode: Episode, times: np.ndarray) -> dict[tuple[int | None, ...], np.ndarray]:
         """The rows whose content a `time_range` may change, by the ends of it that they come near."""
@@ -117,11 +122,20 @@ class Sampler:
     @cached_property
     def _extent(self) -> tuple[int, int]:
         """How far before and after a row's time the bounds of its episode can matter."""
+        return self._extent_within(FOREVER)
+
+    @cached_property
+    def _usual_look_ahead(self) -> int:
+        """With no limit on staleness, any later message could be a match, but the next one is nearly always close."""
+        return self._extent_within(SECOND)[1]
+
+    def _extent_within(self, unlimited_ns: int) -> tuple[int, int]:
         before = after = 0
         for bound in self.fields.values():
             for field in bound.field.fields if isinstance(bound.field, ConcatField) else [bound.field]:
                 offsets = offsets_ns(field) or [self.timetable.longest_ns(ticks) for ticks in field.offsets or [0]]
-                back, ahead = reach(field.match, staleness_ns(field))
+                staleness = staleness_ns(field)
+                back, ahead = reach(field.match, unlimited_ns if staleness == FOREVER else staleness)
                 skew = self.clock.of(field.clock).skew_ns
                 if field.match == "slot":
                     ahead = min(ahead, self.timetable.longest_ns(1))

@@ -39,7 +39,15 @@ class Reach:
     depth: int = 1
 
 
-def gather(stream: Stream, reader: Reader, reach: Reach, needed: Needed = lambda _: [None]) -> dict[Key, Strand]:
+@dataclass(frozen=True)
+class Gathered:
+    """`lost` has the times on the clock at which messages may be missing, as far as the search went."""
+
+    strands: Mapping[Key, Strand]
+    lost: Spans = ()
+
+
+def gather(stream: Stream, reader: Reader, reach: Reach, needed: Needed = lambda _: [None]) -> Gathered:
     """What is returned for a needed key matches any time in the span as the whole recording would."""
     return _Search(stream, reader, reach, needed).run()
 
@@ -52,24 +60,36 @@ class _Search:
         self._recording = reader.recording
         self._ids = self._recording.channel_ids([stream.topic])
         self._strands: dict[Key, Strand] = {}
+        self._lost: list[tuple[int, int]] = []
 
-    def run(self) -> dict[Key, Strand]:
+    def run(self) -> Gathered:
         reach, skew = self._reach, self._stream.clock.skew_ns
         floor = max(reach.first - reach.back - skew, reach.since, self._recording.start_ns)
         ceiling = min(reach.last + reach.ahead + skew, reach.until - 1, self._recording.end_ns - 1)
         if floor > ceiling or not self._ids:
-            return {}
+            return Gathered({})
         low = min(max(reach.first - skew - _MARGIN_NS, floor), ceiling + 1)
         high = max(min(reach.last + skew + _MARGIN_NS, ceiling), floor - 1)
-        self._strands = self._stream.read(self._reader.between(self._ids, low, high + 1), self._recording)
+        self._strands, whole = self._read(self._reader, low, high + 1)
         for key in self._needed(self._strands):
             if key not in self._strands:
-                self._note(key, None, 1, low - 1, high)
+                self._note(key, None, 1, low - 1, high, whole)
         back: dict[Key, int] = {}
         ahead: dict[Key, int] = {}
         while self._extend(-1, -reach.first, -low, -floor, back) + self._extend(1, reach.last, high, ceiling, ahead):
             pass
-        return self._strands
+        # A search leaps over a missing split, as it has no chunks.
+        lost = self._lost + self._reader.lost((), floor, ceiling + 1)
+        logged = ((max(first, reach.since), min(last, reach.until - 1)) for first, last in lost)
+        return Gathered(self._strands, self._stream.clock.widened(span for span in logged if span[0] <= span[1]))
+
+    def _read(self, reader: Reader, start_ns: int, end_ns: int) -> tuple[dict[Key, Strand], bool]:
+        """With whether nothing was lost."""
+        skipped: list[int] = []
+        strands = self._stream.read(reader.between(self._ids, start_ns, end_ns), self._recording, skipped)
+        lost = reader.lost(self._ids, start_ns, end_ns) + [(time, time) for time in skipped]
+        self._lost += lost
+        return strands, not lost
 
     def _extend(self, sign: int, edge: int, begun: int, limit: int, reached: dict[Key, int]) -> int:
         """Reads on until every needed key is settled on one side, and counts the steps. `reached` is by key."""
@@ -85,11 +105,11 @@ class _Search:
             # Chunks far from the task are of no use to its other fields, so they are not kept.
             reader = self._reader if end - begun <= _NEAR_NS else scout
             scout.keep_only(*_span(sign, start, end))
-            found = self._stream.read(reader.between(self._ids, *_span(sign, start, end)), self._recording)
+            found, whole = self._read(reader, *_span(sign, start, end))
             for key, at in open_.items():
                 if at < end:
                     reached[key] = end
-                    self._note(key, found.get(key), sign, at, end)
+                    self._note(key, found.get(key), sign, at, end, whole)
 
     def _settled(self, key: Key, sign: int, edge: int, reached: int) -> bool:
         if key not in self._strands:
@@ -112,11 +132,12 @@ class _Search:
         later = np.sort(near_ends[near_ends > start])[_CHUNKS_PER_STEP:][:1].tolist()
         return start, min(start + width, limit, *(time - 1 for time in later))
 
-    def _note(self, key: Key, found: Strand | None, sign: int, after: int, end: int) -> None:
+    def _note(self, key: Key, found: Strand | None, sign: int, after: int, end: int, whole: bool) -> None:
         if found is not None and len(found := found[sign * found.log_times > after]):
             self._strands[key] = Strand.join([found, self._strands[key]]) if key in self._strands else found
             end = int((sign * found.log_times).min()) - 1
-        if end - after > SECOND:
+        # Every task must come upon a loss for itself.
+        if whole and end - after > SECOND:
             spans = union([*(_barren.get(self._memo(key)) or ()), _span(sign, after + 1, end)])
             _barren.put(self._memo(key), spans, len(spans) + 4)
 

@@ -108,11 +108,23 @@ class Select:
                 f"{owner!r} is not all numbers: it is {_described(_innermost(kind))}. "
                 f"The message is {_described(pa.struct(schema))}. CustomField takes any value."
             )
-        return _members(kind)
+        return members_of(kind)
 
     def take(self, messages: pa.StructArray) -> Ragged:
         """Text counts as a value too, for the names of joints."""
         return _take(messages, self.steps)
+
+    def elements(self, messages: pa.StructArray) -> Ragged:
+        """The structs in a selected list."""
+        array = messages
+        for step in self.steps:
+            if isinstance(step, int):
+                offsets = array.offsets.to_numpy()
+                places = offsets[:-1] + step if step >= 0 else offsets[1:] + step
+                array = array.values.take(pa.array(places, mask=(places < offsets[:-1]) | (places >= offsets[1:])))
+            else:
+                array = pc.struct_field(array, [step])
+        return Ragged(array.flatten(), pc.list_value_length(array).fill_null(0).to_numpy(), _valid(array))
 
     def labels(self, message: pa.StructArray) -> list[str]:
         """A name for each number that is taken from one message."""
@@ -136,10 +148,10 @@ def _all_numbers(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind))
 
 
-def _members(kind: pa.DataType) -> list[str]:
+def members_of(kind: pa.DataType) -> list[str]:
     if not pa.types.is_struct(kind := _innermost(kind)):
         return []
-    return [f"{field.name}.{inner}".rstrip(".") for field in kind for inner in _members(field.type) or [""]]
+    return [f"{field.name}.{inner}".rstrip(".") for field in kind for inner in members_of(field.type) or [""]]
 
 
 def _described(kind: pa.DataType) -> str:

@@ -105,10 +105,10 @@ class Stream:
     token: str = field(default_factory=lambda: uuid4().hex)
     """Tells this stream from all others in caches. Pickled copies count as the same."""
 
-    def read(self, messages: Messages, recording: Recording) -> dict[Key, Strand]:
-        """The keys that have a value in some of the topic's messages."""
+    def read(self, messages: Messages, recording: Recording, skipped: list[int] | None = None) -> dict[Key, Strand]:
+        """The keys that have a value in some of the messages. `skipped` gets the log times of undecodable ones."""
         parts: dict[Key, list[Strand]] = {}
-        for key, strand in self._strands(messages, recording):
+        for key, strand in self._strands(messages, recording, skipped):
             if self.latched:
                 times = np.where(self.clock.counts(strand.times, strand.log_times), strand.times, strand.log_times)
                 strand = Strand(times, strand.log_times, strand.positions, strand.values)
@@ -127,7 +127,9 @@ class Stream:
                 )
                 self.clock.require(times, log_times, recording, self.topic)
 
-    def _strands(self, messages: Messages, recording: Recording) -> Iterator[tuple[Key, Strand]]:
+    def _strands(
+        self, messages: Messages, recording: Recording, skipped: list[int] | None = None
+    ) -> Iterator[tuple[Key, Strand]]:
         if self.content is None:
             for own, times in self._times(messages, recording):
                 yield (
@@ -135,7 +137,7 @@ class Stream:
                     Strand(np.array(times), np.array(own.log_time), np.array(own.position), np.zeros(len(own), bool)),
                 )
             return
-        for decoded in self.decode(messages, recording):
+        for decoded in self.decode(messages, recording, skipped):
             own, by_header = decoded.messages, self.clock.name == "header"
             times = stamps_in(decoded.batch, decoded.stamp_field) if by_header else own.rows[f"{self.clock.name}_time"]
             rows = None
@@ -160,8 +162,9 @@ class Stream:
     def decoder(self, channel: Channel, recording: Recording) -> Decoder:
         return self.sampled.get(schema_of(channel)) or open_decoder(channel, recording.settings.limits)
 
-    def decode(self, messages: Messages, recording: Recording) -> Iterator[Decoded]:
+    def decode(self, messages: Messages, recording: Recording, skipped: list[int] | None = None) -> Iterator[Decoded]:
         """By channel, under the call's `on_error`."""
+        skipped = [] if skipped is None else skipped
         for number in np.unique(messages.channel_id).tolist():
             channel, own = recording.channels[number], messages.where(messages.channel_id == number)
             payloads = own.payloads()
@@ -174,10 +177,13 @@ class Stream:
                     batch = decoder.decode(payloads, paths)
                 except PayloadError as error:
                     self._give_up(recording, error, "Such messages are left out")
-                    own = own[decoder.sound(payloads, paths)]
+                    sound = decoder.sound(payloads, paths)
+                    skipped += np.delete(own.log_time, sound).tolist()
+                    own = own[sound]
                     batch = decoder.decode(own.payloads(), paths)
             except SchemaError as error:
                 self._give_up(recording, error, "Its messages are left out")
+                skipped += own.log_time.tolist()
                 continue
             if len(own):
                 yield Decoded(recording, channel, decoder.schema, own, batch, stamp_field)

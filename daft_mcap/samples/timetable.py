@@ -165,7 +165,7 @@ class _IndexTicks:
         found = gather(
             self.timetable.stream, self.reader, Reach(first, last, far, far, 0, self.episode.end_ns, depth + 1)
         )
-        return np.unique(np.concatenate([self.times.reshape(-1), *(strand.times for strand in found.values())]))
+        return np.unique(np.concatenate([self.times.reshape(-1), *(strand.times for strand in found.strands.values())]))
 
     def shifted(self, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         places = np.searchsorted(self._neighbours, self.times) + offsets

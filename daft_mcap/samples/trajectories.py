@@ -22,6 +22,7 @@ from daft_mcap.samples.streams import Decoded, Key, Readings, Strand, stamps_in
 from daft_mcap.samples.survey import Survey
 from daft_mcap.samples.vectors import Vector
 from daft_mcap.samples.wanted import Request, Wanted
+from daft_mcap.timeline.spans import Spans, touched
 from daft_mcap.timeline.trajectories import Trajectories
 from daft_mcap.timeline.units import FOREVER, SECOND
 
@@ -102,8 +103,6 @@ def _with_stops(readings: Readings | None, rows: np.ndarray) -> Readings:
 
 
 class Trajectory(Vector):
-    dtype = "float32"
-
     def __init__(self, field: TrajectoryField, clock: Clock, survey: Survey) -> None:
         topic = survey.topic(field.topic)
         self.field, self.topics, self.dtype = replace(field, match="previous"), frozenset([topic]), field.dtype
@@ -127,10 +126,11 @@ class Trajectory(Vector):
         reach, depth = wanted.reach(), 2
         while reach is not None:
             reach = replace(reach, back=FOREVER, depth=depth)
-            strands = gather(self._stream, request.reader, reach, lambda _: names)
-            if any(name not in strands for name in names):
+            gathered = gather(self._stream, request.reader, reach, lambda _: names)
+            if any(name not in gathered.strands for name in names):
+                wanted.note_damage(touched(gathered.lost, 0 * wanted.times, wanted.times))
                 break
-            parts = [_follow(strands[name], wanted, reach) for name in names]
+            parts = [_follow(gathered.strands[name], gathered.lost, wanted, reach) for name in names]
             if len(found := [part for part in parts if part is not None]) == len(parts):
                 values = np.stack([part.values for part in found], 1).astype(self.dtype)
                 return Found(values, np.all([one.real for one in found], 0), np.max([one.times for one in found], 0))
@@ -138,7 +138,7 @@ class Trajectory(Vector):
         return Found.nothing(len(wanted), (len(names),), self.dtype)
 
 
-def _follow(strand: Strand, wanted: Wanted, reach: Reach) -> Found | None:
+def _follow(strand: Strand, lost: Spans, wanted: Wanted, reach: Reach) -> Found | None:
     """One joint's entries, or None where they depend on more than `reach.depth` earlier trajectories."""
     earlier = np.unique(strand.times[strand.times <= reach.first])
     complete = len(earlier) < reach.depth
@@ -150,11 +150,14 @@ def _follow(strand: Strand, wanted: Wanted, reach: Reach) -> Found | None:
     stamps = np.where((stamps == 0) | (np.abs(stamps - strand.log_times) > _OTHER_CLOCK_NS), strand.times, stamps)
     arrivals, bounds = strand.times[firsts], np.r_[firsts, len(strand)]
     starts, times = np.maximum(stamps[firsts], arrivals), np.where(from_start == _STOP, FOREVER, stamps + from_start)
-    follows_loss = np.zeros(len(firsts), bool)
+    follows_loss = touched(lost, np.r_[arrivals[:1], arrivals[:-1]] + 1, arrivals - 1)
     commanded = Trajectories(starts, follows_loss, bounds, times, strand.values["position"]).at(wanted.times)
     if not complete and (commanded.needs_earlier & wanted.possible).any():
         return None
     lasts = times[bounds[1:] - 1]
     ends = np.where(lasts == FOREVER, starts, np.maximum(lasts, starts))[commanded.trajectories]
     real = wanted.possible & commanded.known & (wanted.times - ends <= wanted.staleness_ns)
-    return Found(commanded.positions, real, arrivals[commanded.trajectories])
+    sent = arrivals[commanded.trajectories]
+    unsure = touched(lost, sent + 1, wanted.times)
+    wanted.note_damage(unsure | (~commanded.known & touched(lost, 0 * sent, wanted.times)))
+    return Found(commanded.positions, real & ~unsure, sent)

@@ -18,7 +18,7 @@ from daft_mcap.samples.streams import Key, Strand
 from daft_mcap.samples.survey import Survey
 from daft_mcap.samples.timetable import stretches
 from daft_mcap.samples.vectors import Vector
-from daft_mcap.samples.wanted import Request, Wanted
+from daft_mcap.samples.wanted import Matches, Request, Wanted
 from daft_mcap.timeline import matching
 from daft_mcap.timeline.units import FOREVER, SECOND
 
@@ -30,12 +30,16 @@ _static_trees: Recent[Tree] = Recent(100_000)
 
 @dataclass(frozen=True)
 class _Climb:
-    """For some entries, the pose of a frame in one of its ancestors, and the newest message on the way."""
+    """For some entries, the pose of a frame in one of its ancestors.
+
+    `oldest` is the time of the oldest moving link on the way, or FOREVER. `newest` is that of the newest of any kind.
+    """
 
     frame: str
     entries: np.ndarray
     poses: np.ndarray
-    times: np.ndarray
+    oldest: np.ndarray
+    newest: np.ndarray
 
 
 class Transform(Vector):
@@ -58,12 +62,19 @@ class Transform(Vector):
             **timing_identity(field, clock),
         }
 
+    @property
+    def _timed_topic(self) -> str:
+        return self._moving.topic
+
     def find(self, request: Request) -> Found:
         wanted, recording = Wanted.of(self.field, request), request.episode.recording
         static = self._static_tree(recording)
-        moving = wanted.gather(self._moving, lambda seen: self._links_between({**seen, **static}) - set(static))
+        gathered = wanted.gather(self._moving, lambda seen: self._links_between({**seen, **static}) - set(static))
+        moving = gathered.strands
+        on_the_way = self._links_between({**moving, **static}) - set(static)
+        matches = wanted.matches(self._moving, gathered, [child for child in moving if child in on_the_way])
         found = Found.nothing(len(wanted), (7,), np.float64)
-        targets, sources = (self._climb(end, wanted, static, moving) for end in self._ends)
+        targets, sources = (self._climb(end, wanted, {**moving, **static}, matches, static) for end in self._ends)
         # Climbs come nearest first, so each entry goes by way of the lowest ancestor that its two frames share.
         for source in sources:
             for target in (one for one in targets if one.frame == source.frame):
@@ -71,7 +82,9 @@ class Transform(Vector):
                 new = ~found.real[source.entries[up]]
                 entries, up, down = source.entries[up[new]], up[new], down[new]
                 found.values[entries] = poses.compose(poses.invert(target.poses[down]), source.poses[up])
-                found.times[entries] = np.maximum(source.times[up], target.times[down])
+                oldest = np.minimum(source.oldest[up], target.oldest[down])
+                newest = np.maximum(source.newest[up], target.newest[down])
+                found.times[entries] = np.where(oldest < FOREVER, oldest, newest)
                 found.real[entries] = True
         if moving and wanted.possible.any() and not {one.frame for one in targets} & {one.frame for one in sources}:
             self._report_apart(wanted, {**moving, **static})
@@ -86,18 +99,22 @@ class Transform(Vector):
             message = f"no links join {target!r} to {source!r} by {last}. The field is null until they do."
             recording.settings.warner.warn(recording.path, f"frames {target} and {source}", message)
 
-    def _climb(self, frame: str, wanted: Wanted, static: Tree, moving: Tree) -> list[_Climb]:
+    def _climb(
+        self, frame: str, wanted: Wanted, tree: Tree, moving: Mapping[Key, Matches], static: Tree
+    ) -> list[_Climb]:
         """Level by level. Entries part ways where a frame's parent changes in time."""
         entries = np.flatnonzero(wanted.possible)
-        climbs = [(_Climb(frame, entries, poses.identities(len(entries)), np.zeros(len(entries), np.int64)), {frame})]
+        never = np.full(len(entries), FOREVER)
+        climbs = [(_Climb(frame, entries, poses.identities(len(entries)), never, -never), {frame})]
         for climb, passed in climbs:
-            if (strand := static.get(climb.frame, moving.get(climb.frame))) is None:
+            if climb.frame not in static and climb.frame not in moving:
                 continue
-            links, times, real = _links_at(strand, wanted, climb.entries, climb.frame in static)
+            links, times, real = _links_at(tree[climb.frame], wanted, climb.entries, moving.get(climb.frame))
+            oldest = np.minimum(times, climb.oldest) if climb.frame in moving else climb.oldest
             for parent in sorted(set(links["parent"][real]) - passed):
                 own = real & (links["parent"] == parent)
                 composed = poses.compose(links["pose"][own], climb.poses[own])
-                higher = _Climb(parent, climb.entries[own], composed, np.maximum(times, climb.times)[own])
+                higher = _Climb(parent, climb.entries[own], composed, oldest[own], np.maximum(times, climb.newest)[own])
                 climbs.append((higher, passed | {parent}))
         return [climb for climb, _ in climbs]
 
@@ -151,13 +168,12 @@ class Transform(Vector):
 
 
 def _links_at(
-    strand: Strand, wanted: Wanted, entries: np.ndarray, static: bool
+    strand: Strand, wanted: Wanted, entries: np.ndarray, matches: Matches | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The link that each entry takes, its time, and whether there is one."""
-    if static:
-        places = matching.previous(strand.times, wanted.times[entries])
+    """The link that each entry takes, its time, and whether there is one. A static link has no `matches`."""
+    if matches is None:
+        places = matching.previous(strand.times, np.maximum(wanted.times[entries], strand.times[0]))
         return strand.values[places], strand.times[places], places >= 0
-    matches = wanted.among(strand.times)
     places = matches.places[entries]
     links, real = strand.values[places], places >= 0
     if matches.after is not None and matches.weights is not None:

@@ -59,6 +59,10 @@ class Joined(Vector):
                 pairs = zip(prefixes, parts, strict=True)
                 self.names = tuple(f"{prefix}.{name}" for prefix, part in pairs for name in part.names or ())
 
+    @property
+    def parts(self) -> tuple[Bound, ...]:
+        return tuple(leaf for part in self._parts for leaf in part.parts)
+
     def find(self, request: Request) -> Found:
         found = [part.find(request) for part in self._parts]
         columns = [one.values for one in found]

@@ -2,31 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from daft_mcap.container import Reader
 from daft_mcap.samples.entries import Found
-from daft_mcap.samples.fields import Field, offsets_ns, staleness_ns
-from daft_mcap.samples.search import Needed, Reach, gather
-from daft_mcap.samples.streams import Key, Strand, Stream
+from daft_mcap.samples.fields import Field, offsets_ns, stale_by_cadence, staleness_ns
+from daft_mcap.samples.search import Gathered, Needed, Reach, gather
+from daft_mcap.samples.staleness import Staleness
+from daft_mcap.samples.streams import Key, Stream
 from daft_mcap.samples.timetable import Ticks
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.timeline import matching
+from daft_mcap.timeline.cadence import StaleAfter
+from daft_mcap.timeline.spans import Spans, touched
+from daft_mcap.timeline.units import FOREVER
 
 _NO_OFFSET = np.zeros(1, np.int64)
 
 
 @dataclass(frozen=True)
 class Request:
-    """Some rows of an episode. `indexed` says that the ticks are messages of the episode, whatever their stamps."""
+    """Some rows of an episode. `indexed` says that the ticks are messages of the episode, whatever their stamps.
+
+    A field adds to `damaged` the rows in which a loss masks one of its entries.
+    """
 
     episode: Episode
     reader: Reader
     ticks: Ticks
     indexed: bool
+    stale_after: StaleAfter
+    damaged: set[int]
 
 
 @dataclass(frozen=True)
@@ -37,10 +46,18 @@ class Matches:
     after: np.ndarray | None = None
     weights: np.ndarray | None = None
 
+    def without(self, entries: np.ndarray) -> Matches:
+        places = self.places.copy()
+        places[entries] = -1
+        return replace(self, places=places)
+
 
 @dataclass(frozen=True)
 class Wanted:
-    """One field's entries, flat: by row, then tick, then offset. An entry outside the episode is not `possible`."""
+    """One field's entries, flat: by row, then tick, then offset. An entry outside the episode is not `possible`.
+
+    With `by_cadence`, the user has set no staleness, and it follows from how often the messages come.
+    """
 
     request: Request
     match: str
@@ -48,6 +65,7 @@ class Wanted:
     times: np.ndarray
     ends: np.ndarray | None
     possible: np.ndarray
+    by_cadence: bool = False
 
     @staticmethod
     def of(field: Field, request: Request) -> Wanted:
@@ -65,7 +83,8 @@ class Wanted:
             possible &= times >= start
         elif field.match != "slot":
             possible &= np.maximum(times, ticks.times) >= start
-        return Wanted(request, field.match, staleness_ns(field), times.reshape(-1), ends, possible.reshape(-1))
+        times, possible = times.reshape(-1), possible.reshape(-1)
+        return Wanted(request, field.match, staleness_ns(field), times, ends, possible, stale_by_cadence(field))
 
     def __len__(self) -> int:
         return len(self.times)
@@ -81,9 +100,26 @@ class Wanted:
         since = 0 if self.match in ("previous", "linear") else episode.start_ns
         return Reach(first, last, back, ahead, since, episode.end_ns)
 
-    def gather(self, stream: Stream, needed: Needed) -> Mapping[Key, Strand]:
-        reach = self.reach()
-        return {} if reach is None else gather(stream, self.request.reader, reach, needed)
+    def gather(self, stream: Stream, needed: Needed) -> Gathered:
+        if (reach := self.reach()) is None:
+            return Gathered({})
+        gathered = gather(stream, self.request.reader, reach, needed)
+        if gathered.lost and not set(needed(gathered.strands)) <= set(gathered.strands):
+            self.note_damage(self._near_loss(np.empty(0, np.int64), gathered.lost))
+        return gathered
+
+    def note_damage(self, entries: np.ndarray) -> None:
+        """`entries` is true for those that a loss may have masked."""
+        by_row = (entries & self.possible).reshape(len(self.request.ticks.times), -1)
+        self.request.damaged.update(np.flatnonzero(by_row.any(1)).tolist())
+
+    def _near_loss(self, times: np.ndarray, lost: Spans) -> np.ndarray:
+        """Whether a loss lies between an entry and the next of `times`, on a side to which it looks."""
+        back, ahead = (min(far, FOREVER // 4) for far in matching.reach(self.match, self.staleness_ns))
+        edges, places = np.r_[-FOREVER, times, FOREVER], np.searchsorted(times, self.times, "right")
+        firsts = np.maximum(edges[places] + 1, self.times - back)
+        lasts = np.minimum(edges[places + 1] - 1, self.times + ahead)
+        return touched(lost, firsts, lasts if self.ends is None else np.minimum(lasts, self.ends - 1))
 
     def among(self, times: np.ndarray) -> Matches:
         if self.match != "linear":
@@ -92,9 +128,37 @@ class Wanted:
         before, after, weights = matching.linear(times, self.times, self.staleness_ns)
         return Matches(np.where(self.possible, before, -1), after, weights)
 
+    def matches(self, stream: Stream, gathered: Gathered, keys: Iterable[Key]) -> dict[Key, Matches]:
+        """As `among`, less what has gone stale or lies across a loss. Keys that are sent together share one result."""
+        found, times = {}, None
+        for key in keys:
+            strand = gathered.strands[key]
+            if times is None or not (times is strand.times or np.array_equal(times, strand.times)):
+                times = strand.times
+                shared = self.among(times)
+                sides = [shared.places] if shared.after is None else [shared.places, shared.after]
+                if gathered.lost:
+                    for side in sides:
+                        shared = shared.without(matching.unsure(self.match, self.times, times[side], gathered.lost))
+                    self.note_damage((shared.places < 0) & self._near_loss(times, gathered.lost))
+                old = self._old(times, sides, shared.places >= 0) if self.by_cadence else []
+            found[key] = shared
+            for entries, places in old:
+                staleness = Staleness(stream, self.request.reader, self.request.stale_after, self.match)
+                stale = staleness.stale(key, strand, places, self.times[entries] - times[places])
+                found[key] = found[key].without(entries[stale])
+        return found
+
+    def _old(self, times: np.ndarray, sides: list[np.ndarray], real: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The entries that would be stale at the highest rate, with their places. Mostly there are none."""
+        least = self.request.stale_after(0, self.match)
+        old = [np.flatnonzero(real & (np.abs(self.times - times[side]) > least)) for side in sides]
+        return [(entries, side[entries]) for entries, side in zip(old, sides, strict=True) if len(entries)]
+
     def find(self, stream: Stream, shape: tuple[int, ...], dtype: object) -> Found:
         """For a stream of one key, whose values are not interpolated."""
-        if (strand := self.gather(stream, lambda _: [None]).get(None)) is None:
+        gathered = self.gather(stream, lambda _: [None])
+        if (strand := gathered.strands.get(None)) is None:
             return Found.nothing(len(self), shape, dtype)
-        places = self.among(strand.times).places
+        places = self.matches(stream, gathered, [None])[None].places
         return Found(strand.values[places], places >= 0, strand.times[places])

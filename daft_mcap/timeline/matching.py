@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from daft_mcap.timeline.spans import Spans, touched
 from daft_mcap.timeline.units import FOREVER
 
 
@@ -65,6 +66,14 @@ def pick(
 def reach(match: str, staleness_ns: int) -> tuple[int, int]:
     """How far before and after a wanted time its match may lie, inclusive."""
     return (0 if match == "slot" else staleness_ns), (0 if match == "previous" else staleness_ns)
+
+
+def unsure(match: str, wanted: np.ndarray, matched: np.ndarray, lost: Spans) -> np.ndarray:
+    """Whether a lost message could have been closer than the one at the time `matched`. With `linear`, on its side."""
+    distances = np.abs(matched - wanted)
+    both_sides = match in ("nearest", "dejitter")
+    firsts = np.where(both_sides | (matched <= wanted), wanted - distances + 1, wanted)
+    return touched(lost, firsts, np.where(both_sides | (matched >= wanted), wanted + distances - 1, wanted))
 
 
 def hold(real: np.ndarray) -> np.ndarray:

@@ -148,13 +148,18 @@ class Case:
             return None
         return start, min([start + self.gap, *self.index[number + offset + 1 :]])
 
+    def staleness(self, key, field):
+        if field.max_staleness_s is not None:
+            return field.max_staleness_s * SECOND
+        if key == "frame":
+            return SECOND // 2
+        return oracle.DefaultStaleness(*([one.log for one in self.sent(which, "log")] for which in (key, None)))
+
     def entries(self, name, ticks):
         """`(values, time, wanted time)` or None."""
         field, found = self.fields[name], []
-        staleness = {None: 0.5 if name == "frame" else math.inf}.get(
-            field.max_staleness_s, field.max_staleness_s
-        ) * SECOND
-        strands = [self.sent(key, field.clock or self.clock) for key in (JOINTS if name == "joints" else [name])]
+        keys = JOINTS if name == "joints" else [name]
+        strands = [(self.sent(key, field.clock or self.clock), self.staleness(key, field)) for key in keys]
         for number, time in ticks:
             bounds = self.episode if self.rate else (min(self.episode[0], time), max(self.episode[1], time + 1))
             for offset in field.offsets or field.offsets_s or [0]:
@@ -163,7 +168,7 @@ class Case:
                     slot = [edge + round(offset * SECOND) for edge in slot]
                 parts = [
                     slot and oracle.matched(sent, field.match, *slot, staleness, time, self.episode, bounds)
-                    for sent in strands
+                    for sent, staleness in strands
                 ]
                 found.append(
                     ([part[0] for part in parts], max(part[1] for part in parts), slot[0]) if all(parts) else None

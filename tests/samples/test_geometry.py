@@ -49,7 +49,8 @@ def test_a_pose_follows_the_tree_as_it_stands_at_each_tick(tmp_path, task_bytes)
     def in_world(frame, time):
         if frame == "world":
             return np.eye(4)
-        sent = [one for at, links in static + moving if at <= time for one in links if one[1] == frame]
+        known = static + [message for message in moving if message[0] <= time]
+        sent = [one for _, links in known for one in links if one[1] == frame]
         return in_world(sent[-1][0].lstrip("/"), time) @ matrix(sent[-1][2]) if sent else np.full((4, 4), np.nan)
 
     for target, source in [("camera", "cube"), ("base", "camera"), ("camera", "/world")]:

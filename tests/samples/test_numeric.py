@@ -84,10 +84,10 @@ def test_values_that_do_not_fit_their_names_are_left_out_with_a_warning(tmp_path
         assert values(path, position()) == [[1, 2], [1, 2]]
 
 
-def test_joints_that_only_a_later_recording_has_or_lacks_are_reported(tmp_path):
+def test_joints_that_a_later_recording_lacks_are_null_and_reported(tmp_path):
     first = write(tmp_path / "a.mcap", joints("/joints", each_second({"a": 1, "b": 2})))
-    second = write(tmp_path / "b.mcap", joints("/joints", each_second(*[{"a": 3, "c": 4}] * 3)))
-    with pytest.warns(dm.McapWarning, match="joint 'c'"), pytest.warns(dm.McapWarning, match=r"joints \['b'\]"):
+    second = write(tmp_path / "b.mcap", joints("/joints", each_second(*[{"a": 3}] * 3)))
+    with pytest.warns(dm.McapWarning, match=r"joints \['b'\]"):
         assert values([first, second], position()) == [[1, 2], None, None, None]
 
 
@@ -211,7 +211,7 @@ def test_a_bad_message_raises_or_is_skipped(tmp_path):
     with pytest.raises(dm.McapError, match=r"a\.mcap.*/joints.*cannot be decoded"):
         values(path, position())
     with pytest.warns(dm.McapWarning, match="left out"):
-        assert values(path, position(), on_error="skip") == [[1], [1], [3]]
+        assert values(path, position(), on_error="skip") == [[1], None, [3]]
 
 
 def test_a_recording_whose_topic_is_absent_or_empty_has_a_null_field(tmp_path):

@@ -9,22 +9,7 @@ from rosbags.typesys import Stores, get_typestore
 
 import daft_mcap as dm
 from tests.support.recordings import SECOND, T0, Topic, write
-from tests.support.robot_topics import MS, header, joints, ros, ros_topic
-
-
-def trajectory(stamp, names, points):
-    """`points` are `(milliseconds from the start, positions)`."""
-    empty = [np.zeros(0)] * 3
-    made = [
-        ros(
-            "trajectory_msgs/JointTrajectoryPoint",
-            np.array(positions, np.float64),
-            *empty,
-            ros("builtin_interfaces/Duration", *divmod(after * MS, SECOND)),
-        )
-        for after, positions in points
-    ]
-    return ros("trajectory_msgs/JointTrajectory", header(stamp), list(names), made)
+from tests.support.robot_topics import MS, joints, ros_topic, trajectory
 
 
 def recording(folder, sent, seconds=4, **options):

@@ -49,6 +49,21 @@ def joints(name, timed):
     )
 
 
+def trajectory(stamp, names, points):
+    """`points` are `(milliseconds from the start, positions)`."""
+    empty = [np.zeros(0)] * 3
+    made = [
+        ros(
+            "trajectory_msgs/JointTrajectoryPoint",
+            np.array(positions, np.float64),
+            *empty,
+            ros("builtin_interfaces/Duration", *divmod(after * MS, SECOND)),
+        )
+        for after, positions in points
+    ]
+    return ros("trajectory_msgs/JointTrajectory", header(stamp), list(names), made)
+
+
 def texts(name, timed):
     return ros_topic(name, [(time, ros("std_msgs/String", text)) for time, text in timed])
 
