@@ -23,6 +23,7 @@ from daft_mcap.limits import Limits
 from daft_mcap.scan.arguments import TimeRange, scan_options
 from daft_mcap.scan.episodes import Catalog, open_catalog
 from daft_mcap.scan.message_rows import PerMessage
+from daft_mcap.scan.repeats import repeat_times
 from daft_mcap.scan.rows import Batch, Piece
 from daft_mcap.scan.topics import one_topic
 from daft_mcap.timeline.cuts import Cut, between_marks, join_runs
@@ -128,11 +129,20 @@ def _at_marks(
         if kind != DataType.bool():
             raise TypeError(f"{name} must be true or false for each message, but {mark} is {kind}.")
     flags = messages.select(_PLACE, "log_time", *(mark.fill_null(False).alias(name) for name, mark in marks.items()))
-    marked, named = dict(_by_episode(flags.where(reduce(or_, map(col, marks))))), [one_topic(topic, catalog.recordings)]
+    named = [one_topic(topic, catalog.recordings)]
+    repeats = {recording: repeat_times(recording, recording.channel_ids(named)) for recording in catalog.recordings}
+    wanted = reduce(or_, map(col, marks))
+    if times := [time_ns for some in repeats.values() for time_ns in some]:
+        # A repeat is told by its place among all the messages of its time.
+        wanted |= col("log_time").is_in(times)
+    marked = dict(_by_episode(flags.where(wanted)))
     for place, episode in enumerate(catalog.episodes):
         if not episode.recording.channel_ids(named):
             continue
         rows = marked.get(place) or {"log_time": np.empty(0, np.int64), **dict.fromkeys(marks, np.empty(0, np.bool_))}
+        for time_ns, sent in repeats[episode.recording].items():
+            repeated = np.flatnonzero(rows["log_time"] == time_ns)[sent:]
+            rows = {name: np.delete(values, repeated) for name, values in rows.items()}
         whole = Cut(episode.start_ns, episode.end_ns)
         yield from ((place, cut) for cut in between_marks(rows["log_time"], rows.get("start"), rows.get("end"), whole))
 

@@ -2,6 +2,7 @@ import shutil
 
 import pyarrow as pa
 import pytest
+from daft import col
 
 import daft_mcap as dm
 from daft_mcap.io_config import storage_options
@@ -9,7 +10,7 @@ from daft_mcap.scan.arguments import scan_options
 from daft_mcap.scan.episodes import open_catalog, split_episodes
 from tests.support.bags import classic, compress, lyrical, write_bag, write_metadata, write_split
 from tests.support.pictures import numbers_of
-from tests.support.recordings import CAMERA, SECOND, T0, time_of
+from tests.support.recordings import CAMERA, SECOND, T0, Topic, blobs, time_of, write
 
 pytestmark = pytest.mark.filterwarnings("error::daft_mcap.McapWarning")
 both_namings = pytest.mark.parametrize("name", [classic, lyrical])
@@ -114,12 +115,56 @@ def test_every_metadata_version_lists_the_same_splits(tmp_path, version, form):
 
 
 def test_snapshots_and_the_empty_split_after_them_are_one_recording(tmp_path):
-    splits = write_bag(bag := tmp_path / "bag", 1)
-    write_split(bag / "bag_1.mcap", [])
-    write_metadata(bag, ["bag_0.mcap", "bag_1.mcap"])
-    assert frames(clips(bag / "*.mcap")) == list(range(15))
-    table = pa.table({"path": [str(splits[0]), str(bag / "bag_1.mcap")], "size": [1, 2]})
-    assert frames(clips(table)) == list(range(15))
+    splits = [*write_bag(bag := tmp_path / "bag", 1), bag / "bag_1.mcap", bag / "bag_2.mcap"]
+    shutil.move(write_bag(tmp_path / "later", 1, start=T0 + 3600 * SECOND)[0], splits[1])
+    write_split(splits[2], [])
+    write_metadata(bag, [split.name for split in splits])
+    expected = clips(bag)
+    assert clips(bag / "*.mcap") == expected
+    assert frames(expected) == [*range(15), *range(15)]
+    assert frames(clips(pa.table({"path": list(map(str, splits)), "size": [1, 2, 3]}))) == frames(expected)
+
+
+def test_old_compressed_splits_that_the_recorder_unlisted_and_failed_to_delete_are_read(tmp_path):
+    splits = list(map(compress, write_bag(bag := tmp_path / "bag", 4, name=lyrical)))
+    write_metadata(bag, [split.name for split in splits[2:]])
+    assert sorted(files_by_path(bag).values()) == [list(map(str, splits[:2])), list(map(str, splits[2:]))]
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_latched_marks_that_each_split_repeats_cut_no_episodes(tmp_path, depth):
+    marks, cached = {0: [(2, "start"), (9, "end")], 1: [(14, "start")], 3: [(33, "end")]}, []
+    for split in range(4):
+        start = T0 + 10 * split * SECOND
+        sent = [(T0 + second * SECOND, b'{"mark": "%s"}' % mark.encode()) for second, mark in marks.get(split, [])]
+        repeats = [(start - SECOND, data) for _, data in cached[-depth:]]
+        cached += sent
+        topics = Topic("/mark", repeats + sent, None, "json"), blobs("/a", 10, SECOND, start)
+        write(tmp_path / f"bag_{split}.mcap", *topics)
+    write_metadata(tmp_path, [f"bag_{split}.mcap" for split in range(4)])
+
+    def seconds(**marks):
+        rows = dm.find_episodes(tmp_path, "/mark", **marks).to_pylist()
+        return [((row["start_time"] - T0) // SECOND, (row["end_time"] - T0) // SECOND) for row in rows]
+
+    assert seconds(start=col("mark") == "start") == [(2, 14), (14, 39)]
+    assert seconds(start=col("mark") == "start", end=col("mark") == "end") == [(2, 9), (14, 33)]
+
+
+@pytest.mark.parametrize(
+    "preset",
+    [
+        {"compression": "NONE", "enable_crcs": False},
+        {"use_chunking": False, "enable_crcs": False},
+        {"chunk_size": 1 << 22},
+    ],
+    ids=["none", "fastwrite", "zstd_small"],
+)
+def test_each_storage_preset_gives_every_message_of_a_split_bag(tmp_path, preset):
+    for split in range(2):
+        write(tmp_path / f"bag_{split}.mcap", blobs("/a", 100, start=T0 + split * SECOND), **preset)
+    write_metadata(tmp_path, ["bag_0.mcap", "bag_1.mcap"])
+    assert dm.read(tmp_path / "*.mcap").to_pydict()["log_time"] == list(range(T0, T0 + 2 * SECOND, SECOND // 100))
 
 
 def test_rows_that_list_splits_with_labels_of_their_own_lose_no_frame(tmp_path):
@@ -164,6 +209,8 @@ def test_a_bags_path_in_a_row_means_the_bag_and_not_its_neighbours(tmp_path):
     shutil.copy(splits[0], bag / "annotation.mcap")
     episodes = dm.find_episodes(tmp_path, CAMERA, gap_s=1)
     assert frames(clips(episodes)) == [*range(45), *range(15)]
+    pictures = episodes.select(dm.decode_frame(col("path"), col("end_time"), CAMERA).alias("last")).to_pydict()
+    assert numbers_of(pictures["last"]) == [44, 14]
 
 
 def test_a_missing_split_is_noticed_through_a_glob(tmp_path):
