@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
-from contextlib import closing
+from collections.abc import Collection, Sequence
+from contextlib import closing, suppress
 
 import numpy as np
 
@@ -13,32 +13,40 @@ from daft_mcap.container.recording import Recording
 from daft_mcap.container.records import Malformed
 
 
-def log_times(recording: Recording, numbers: np.ndarray, channel_ids: Collection[int]) -> np.ndarray:
+def log_times(recording: Recording, numbers: Sequence[int], channel_ids: Collection[int]) -> np.ndarray:
     """Distinct and ascending. Only a chunk without sound indexes is fetched, so damage in the others goes unseen."""
-    parts = recording.chunks["part"][numbers]
-    found: dict[int, np.ndarray] = {}
-    for part in np.unique(parts).tolist():
-        found.update(_from_indexes(recording, part, numbers[parts == part], channel_ids))
-    for number, messages in fetch_chunks(recording, [number for number in numbers.tolist() if number not in found]):
+    indexed = indexed_times(recording, numbers, channel_ids)
+    found = [times for by_channel in indexed.values() for times in by_channel.values()]
+    for _, messages in fetch_chunks(recording, [number for number in numbers if number not in indexed]):
         if messages is not None:
-            found[number] = messages.log_time[messages.mask(channel_ids)]
-    return np.unique(np.concatenate([np.empty(0, np.int64), *found.values()]))
+            found.append(messages.log_time[messages.mask(channel_ids)])
+    return np.unique(np.concatenate([np.empty(0, np.int64), *found]))
 
 
-def _from_indexes(
-    recording: Recording, part_number: int, numbers: np.ndarray, channel_ids: Collection[int]
-) -> Iterator[tuple[int, np.ndarray]]:
-    part, chunks = recording.parts[part_number], recording.chunks
-    own_ids = [own for own, shared in part.channel_ids.items() if shared in channel_ids]
-    lengths = part.index_lengths[numbers - np.searchsorted(chunks["part"], part_number)]
-    numbers, lengths = numbers[lengths > 0], lengths[lengths > 0]
-    offsets = chunks["offset"][numbers] + chunks["length"][numbers] - lengths
-    with closing(part.index.file.read_ranges(list(zip(offsets.tolist(), lengths.tolist(), strict=True)))) as fetched:
-        for number, data in zip(numbers.tolist(), fetched, strict=True):
-            try:
-                entries = [pairs[:, 0] for own, pairs in index_entries(memoryview(data)) if own in own_ids]
-            except Malformed:
-                continue
-            times = np.concatenate([np.empty(0, np.uint64), *entries]).view(np.int64)
-            if len(times) and chunks["start"][number] <= times.min() <= times.max() <= chunks["last"][number]:
-                yield number, times
+def indexed_times(
+    recording: Recording, numbers: Sequence[int], channel_ids: Collection[int] | None = None
+) -> dict[int, dict[int, np.ndarray]]:
+    """By chunk and then by channel, for those of some chunks that have sound indexes. No chunk is fetched."""
+    chunks, found = recording.chunks, {}
+    for place in np.unique(chunks["part"][list(numbers)]).tolist():
+        part, first = recording.parts[place], int(np.searchsorted(chunks["part"], place))
+        own = (number for number in numbers if first <= number < first + len(part.index_lengths))
+        lengths = {number: length for number in own if (length := int(part.index_lengths[number - first]))}
+        ranges = [(int(chunks["offset"][n] + chunks["length"][n]) - length, length) for n, length in lengths.items()]
+        with closing(part.index.file.read_ranges(ranges)) as fetched:
+            for number, data in zip(lengths, fetched, strict=True):
+                with suppress(Malformed):
+                    times = _times_in(recording, number, memoryview(data))
+                    found[number] = {one: times[one] for one in times if channel_ids is None or one in channel_ids}
+    return found
+
+
+def _times_in(recording: Recording, number: int, indexes: memoryview) -> dict[int, np.ndarray]:
+    """Message indexes have no CRC, so they are believed only where they agree with the summary."""
+    chunk = recording.chunks[number]
+    ids = recording.parts[chunk["part"]].channel_ids
+    times = {ids.get(own, -1): pairs[:, 0].astype(np.int64) for own, pairs in index_entries(indexes)}
+    within = all(((own >= chunk["start"]) & (own <= chunk["last"])).all() for own in times.values())
+    if not within or times.keys() != recording.channel_sets[chunk["channel_set"]]:
+        raise Malformed
+    return times

@@ -35,7 +35,7 @@ def topic_cadence(recording: Recording, topic: str) -> Cadence:
 
     def load() -> dict[Key, Cadence]:
         ids = recording.channel_ids([topic])
-        numbers = recording.chunks_with(ids, recording.start_ns, recording.end_ns)
+        numbers = recording.chunks_with(ids, recording.start_ns, recording.end_ns).tolist()
         return {None: Cadence.of(log_times(recording, numbers, ids), _latched(recording, ids))}
 
     return _cadences.get((recording.key, recording.settings.limits, recording.settings.skip_errors, topic), load)[None]
