@@ -11,10 +11,12 @@ import pyarrow.compute as pc
 from daft_mcap.container import Messages, Reader, Recording
 from daft_mcap.errors import McapError, format_bytes
 from daft_mcap.scan.episodes import Episode
-from daft_mcap.scan.ids import content_hash, id_suffix
+from daft_mcap.scan.ids import content_hash, id_suffix, mark_incomplete
 from daft_mcap.scan.rows import Batch, Piece, RowSource
 
 _GUESSED_MESSAGE_BYTES = 1024
+_REORDER_NS = 10**9
+"""A frame this near the end of a cut file may wait for a later packet."""
 
 
 class PerMessage(RowSource):
@@ -88,9 +90,24 @@ class MessageRows(PerMessage):
 
     def read(self, piece: Piece, reader: Reader, columns: Collection[str]) -> Iterator[Batch]:
         if len(messages := self.messages(piece, reader)):
-            yield Batch(len(messages), self.arrays(messages, piece.episode, columns))
+            yield Batch(len(messages), self.arrays(messages, piece.episode, columns, self.incomplete(messages, reader)))
 
-    def arrays(self, messages: Messages, episode: Episode, columns: Collection[str]) -> dict[str, pa.Array]:
+    def incomplete(self, messages: Messages, reader: Reader, blank: np.ndarray | None = None) -> np.ndarray:
+        """The rows to make again after a repair: those that are `blank` after a skipped chunk, and one beside each.
+
+        That one is whole, but it is all that tells a writer of the rows which are missing.
+        """
+        recording, times = reader.recording, messages.log_time
+        marks = np.zeros(len(messages), bool)
+        since = recording.end_ns - _REORDER_NS if recording.ends_early else recording.end_ns
+        for first, _ in reader.lost(self.channel_ids(recording), recording.start_ns, recording.end_ns):
+            since = min(since, first)
+            marks[np.searchsorted(times, first) :][:1] = True
+        return marks if blank is None else marks | (blank & (times >= since))
+
+    def arrays(
+        self, messages: Messages, episode: Episode, columns: Collection[str], incomplete: np.ndarray | None = None
+    ) -> dict[str, pa.Array]:
         recording = episode.recording
         if "data" in columns and (largest := int(messages.length.max(initial=0))) > self.max_row_bytes:
             raise McapError(
@@ -109,4 +126,8 @@ class MessageRows(PerMessage):
             name, digest, nothing = (pa.scalar(text, pa.large_string()) for text in (f"{recording.name}#", ending, ""))
             positions = pa.array(np.ascontiguousarray(messages.position)).cast(pa.large_string())
             arrays["row_id"] = pc.binary_join_element_wise(name, positions, digest, nothing)
+            if incomplete is not None and incomplete.any():
+                arrays["row_id"] = pa.array(
+                    mark_incomplete(arrays["row_id"].to_pylist(), incomplete), pa.large_string()
+                )
         return arrays

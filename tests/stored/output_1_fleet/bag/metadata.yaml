@@ -1,0 +1,7 @@
+rosbag2_bagfile_information:
+  relative_file_paths:
+  - bag_0.mcap
+  - bag_1.mcap
+  - bag_2.mcap
+  storage_identifier: mcap
+  version: 9
