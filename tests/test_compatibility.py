@@ -38,6 +38,10 @@ def row_ids():
     return {name: df.select("row_id").limit(2).to_pydict()["row_id"] for name, df in reads.items()}
 
 
+def test_row_ids_of_version_2_have_not_changed():
+    assert row_ids() == json.loads((STORED / "reading_2.json").read_text("utf-8"))
+
+
 def test_a_row_id_of_version_1_is_what_precedes_the_last_tilde():
     version_1 = {name: [one.rpartition("~")[0] for one in ids] for name, ids in row_ids().items()}
     assert version_1 == json.loads((STORED / "reading_1.json").read_text("utf-8"))

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 import daft
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -20,7 +19,7 @@ from daft_mcap.errors import McapError, Warner
 from daft_mcap.export.counts import Counts, count_input
 from daft_mcap.export.history import History, path_column
 from daft_mcap.export.job import FORMAT, RECORD, Job, changed_options, read_job, refuse_changes, write_job
-from daft_mcap.export.keys import KeySet, row_key, row_keys
+from daft_mcap.export.keys import KeySet, row_keys
 from daft_mcap.export.layout import Layout
 from daft_mcap.export.ledger import TRIES, Ledger
 from daft_mcap.export.lock import exclusive
@@ -30,7 +29,8 @@ from daft_mcap.export.settled import Settled
 from daft_mcap.export.skip import check_rows, open_output
 from daft_mcap.export.skipped import EARLY, forget_skipped, read_skipped, without
 from daft_mcap.export.sources import hide_paths, hide_quoted_paths, path_digest
-from daft_mcap.export.staging import ENTRY, new_segment, write_segment
+from daft_mcap.export.stager import ENTRY_TYPE, Stager
+from daft_mcap.export.staging import ENTRY
 from daft_mcap.export.stored import Origin, each_row, extents, first_of_each, unsealed
 from daft_mcap.export.successors import Successors
 from daft_mcap.export.superseded import superseded_rows
@@ -40,7 +40,6 @@ from daft_mcap.storage import Folder, StorageOptions
 if TYPE_CHECKING:
     from daft.io import IOConfig
 
-_ENTRY_TYPE = pa.struct(ENTRY)
 _BATCHES_HELD_APART = 4096
 # Daft numbers each use of a UDF anew in each process.
 _UDF_NUMBER = re.compile(r"-\d+-\d+(?=\()")
@@ -128,9 +127,9 @@ class Output:
         no_text = daft.lit(None).cast(daft.DataType.string())
         self._counts_tries = rules.tries is not None
         last_try = KeySet(row_keys([])) if rules.tries is None else self.ledger.on_last_try(rules.tries)
-        stager = _Stager(self.folder, layout, last_try)
+        stager = Stager(self.folder, layout, last_try)
 
-        @daft.func.batch(return_dtype=daft.DataType.from_arrow_type(_ENTRY_TYPE), use_process=False)
+        @daft.func.batch(return_dtype=daft.DataType.from_arrow_type(ENTRY_TYPE), use_process=False)
         def stage_rows(*columns: daft.Series) -> pa.Array:
             return stager(*columns)
 
@@ -199,18 +198,7 @@ class Output:
 
     def counts(self) -> tuple[Counts, Counts]:
         """Of the recordings and of the rows that `stage` was given. It comes after `seal`."""
-        made = self._made.append_column("number", pa.array(np.arange(len(self._made))))
-        tries = made.filter(made["segment"].is_null())
-        done = first_of_each(made.filter(made["segment"].is_valid()))
-        failed = first_of_each(unsealed(done, tries))
-        counted = np.isin(made["number"], [*done["number"].to_numpy(), *failed["number"].to_numpy()])
-        repeats = hide_paths(made.filter(~counted)).select(self._skipped.column_names)
-        return count_input(
-            failed=hide_paths(failed),
-            written=hide_paths(done.filter(done["kept"])),
-            dropped=hide_paths(done.filter(pc.invert(done["kept"]))),
-            skipped=pa.concat_tables([self._skipped, repeats]),
-        )
+        return count_input(self._made, self._skipped)
 
     def files(self) -> daft.DataFrame:
         names = self.ledger.files
@@ -266,42 +254,3 @@ def write_resumably(
             message = f"{len(output.failed):,} rows are left for another try, of {total:,}. Run the job again."
             Warner().warn(folder.path, "retry", message)
         return output.files()
-
-
-@dataclass(frozen=True)
-class _Stager:
-    """Runs on the workers. Writes a batch as a segment, and gives its entries. A row to try again has no segment."""
-
-    folder: Folder
-    layout: Layout
-    last_try: KeySet
-
-    def __call__(self, facts: daft.Series, *series: daft.Series) -> pa.Array:
-        if not len(facts):
-            return pa.array([], _ENTRY_TYPE)
-        if not self.folder.remote and self.folder.get(RECORD) is None:
-            raise McapError("a worker cannot see this folder. Use a bucket or a shared disk.", path=self.folder.path)
-        columns = dict(zip(self.layout.columns, series, strict=True))
-        row_ids = columns["row_id"].to_pylist()
-        keep, retry, path, note = facts.to_arrow().flatten()
-        settles = ~retry.to_numpy(zero_copy_only=False) | self.last_try.has(row_ids)
-        kept = settles & keep.to_numpy(zero_copy_only=False)
-        if not kept.all():
-            mask = daft.Series.from_arrow(pa.array(kept))
-            columns = {name: column.filter(mask) for name, column in columns.items()}
-
-        blocks = list(self.layout.encode(columns)) if kept.any() else []
-        lengths = np.array([len(block) for block, _ in blocks], np.int64)
-        counts = np.array([rows for _, rows in blocks], np.int64)
-        offset, length, item = np.zeros((3, len(row_ids)), np.int64)
-        offset[kept] = np.repeat(lengths.cumsum() - lengths, counts)
-        length[kept] = np.repeat(lengths, counts)
-        item[kept] = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
-
-        segment = new_segment()
-        segments = pa.array([segment] * len(row_ids), pa.large_string(), mask=~settles)
-        keys = [row_key(row_id) for row_id in row_ids]
-        entries = pa.table([row_ids, keys, path, note, kept, segments, offset, length, item], schema=ENTRY)
-        if settles.any():
-            write_segment(self.folder, segment, [block for block, _ in blocks], entries.filter(settles))
-        return entries.to_struct_array().combine_chunks()

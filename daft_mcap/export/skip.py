@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import daft
 
+from daft_mcap.errors import McapError
 from daft_mcap.export.history import History
 from daft_mcap.export.job import read_job
 from daft_mcap.export.skipped import EARLY, without
@@ -38,8 +40,10 @@ def skip_written(df: daft.DataFrame, out: str | os.PathLike[str], io_config: IOC
         return df
     history = History(folder)
     settled = history.settled(history.examples_of(df), storage_options(io_config))
-    # The writer will not see the rows that are left out here, so it could not tell whose they are.
-    history.successors.save()
+    # The writer will not see the rows that are left out here, so it could not tell whose they are. A folder that
+    # cannot be written has no writer.
+    with suppress(McapError):
+        history.successors.save()
     return without(df, settled, folder, EARLY)
 
 

@@ -5,12 +5,14 @@ Daft runs the filter below the UDFs, perhaps on other machines, so the list come
 
 from __future__ import annotations
 
+from contextlib import nullcontext, suppress
 from uuid import uuid4
 
 import daft
 import numpy as np
 import pyarrow as pa
 
+from daft_mcap.errors import McapError
 from daft_mcap.export.history import path_column
 from daft_mcap.export.lock import STATE
 from daft_mcap.export.row_ids import episode_key
@@ -40,7 +42,9 @@ def without(df: daft.DataFrame, settled: Settled, folder: Folder, name: str) -> 
             rows = rows.take(pa.array(new, pa.int64()))
             listed.update(episodes)
         if len(rows):
-            folder.put(f"{_SKIPPED}/{name}/{uuid4().hex}", table_bytes(hide_paths(rows)))
+            # `skip_written` also serves those who may only read the folder.
+            with suppress(McapError) if name == EARLY else nullcontext():
+                folder.put(f"{_SKIPPED}/{name}/{uuid4().hex}", table_bytes(hide_paths(rows)))
         return ~skipped
 
     return df.where(unwritten(df["row_id"], path_column(df))) if len(settled) else df

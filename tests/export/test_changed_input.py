@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import daft
+import pyarrow as pa
 import pytest
 from daft import DataType, Series, col
 from mcap.reader import make_reader
@@ -119,7 +120,7 @@ def test_frames_that_lost_their_keyframe_are_labelled_after_the_repair(path, out
     label()
     path.write_bytes(sound)
     label()
-    assert sorted(sum(dm.read_annotations(out).to_pydict()["numbers"], [])) == list(range(150))
+    assert sorted(n for row in dm.read_annotations(out).to_pydict()["numbers"] for n in row) == list(range(150))
     assert len(superseded(out)) <= 5
 
 
@@ -255,8 +256,6 @@ def test_neither_a_signed_url_nor_a_path_in_keep_reaches_the_folders_state(out):
 
 def state(out):
     """The bytes of everything under `_job/`, with its tables unpacked."""
-    import pyarrow as pa
-
     for name, data in contents(Path(out, "_job")).items():
         is_table = name.endswith(".rows") or name.startswith("journal")
         yield str(pa.ipc.open_stream(data).read_all().to_pydict()).encode() if is_table else data
