@@ -46,7 +46,8 @@ class Joints:
         filled = values.valid & (values.counts > 0)
         by_name = filled & (names.counts == values.counts)
         by_place = filled & (names.counts == 0) & (values.counts == len(self.order))
-        if self.names is not None and (odd := np.flatnonzero(filled & ~by_name & ~by_place)).size:
+        told = values.counts > 0 if layout and layout.nested else filled
+        if self.names is not None and (odd := np.flatnonzero(told & ~by_name & ~by_place)).size:
             decoded.warn(
                 f"count of {self.select.text}",
                 f"a message on {decoded.channel.topic} has {values.counts[odd[0]]} values for {self.select.text!r} and "

@@ -10,12 +10,12 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from daft_mcap.container import Reader, Recording
-from daft_mcap.samples.search import Reach, gather
+from daft_mcap.samples.search import Gathered, Reach, gather
 from daft_mcap.samples.streams import Stream
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.timeline.silences import heard, surely_heard, without
 from daft_mcap.timeline.slots import Rate
-from daft_mcap.timeline.spans import Spans, intersection, union
+from daft_mcap.timeline.spans import Spans, intersection, touched, union
 from daft_mcap.timeline.tasks import cut_points
 from daft_mcap.timeline.ticks import Runs, tick_numbers, tick_times
 from daft_mcap.timeline.windows import Grid, WindowSpec
@@ -149,7 +149,7 @@ class IndexTimetable:
 
 @dataclass(frozen=True)
 class _IndexTicks:
-    """Offsets count distinct times, and reach at most `max_gap_ns` for each tick that they pass."""
+    """Offsets count distinct times, and reach at most `max_gap_ns` for each tick that they pass, and across no loss."""
 
     timetable: IndexTimetable
     times: np.ndarray
@@ -159,18 +159,23 @@ class _IndexTicks:
     rate = None
 
     @cached_property
-    def _neighbours(self) -> np.ndarray:
+    def _gathered(self) -> Gathered:
         depth, first, last = self.timetable.depth, int(self.times.min()), int(self.times.max())
         far = depth * self.timetable.max_gap_ns
-        found = gather(
-            self.timetable.stream, self.reader, Reach(first, last, far, far, 0, self.episode.end_ns, depth + 1)
-        )
-        return np.unique(np.concatenate([self.times.reshape(-1), *(strand.times for strand in found.strands.values())]))
+        reach = Reach(first, last, far, far, 0, self.episode.end_ns, depth + 1)
+        return gather(self.timetable.stream, self.reader, reach)
+
+    @cached_property
+    def _neighbours(self) -> np.ndarray:
+        found = (strand.times for strand in self._gathered.strands.values())
+        return np.unique(np.concatenate([self.times.reshape(-1), *found]))
 
     def shifted(self, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         places = np.searchsorted(self._neighbours, self.times) + offsets
         times = self._neighbours.take(places, mode="clip")
         near = -(-np.abs(times - self.times) // np.maximum(np.abs(offsets), 1)) <= self.timetable.max_gap_ns
+        if lost := self._gathered.lost:
+            near &= ~touched(lost, np.minimum(times, self.times) + 1, np.maximum(times, self.times) - 1)
         return times, near & (places >= 0) & (places < len(self._neighbours))
 
     def slot_ends(self, offsets: np.ndarray) -> np.ndarray:

@@ -14,18 +14,20 @@ from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Found
 from daft_mcap.samples.fields import TransformField
 from daft_mcap.samples.links import Links
+from daft_mcap.samples.search import Gathered
 from daft_mcap.samples.streams import Key, Strand
 from daft_mcap.samples.survey import Survey
 from daft_mcap.samples.timetable import stretches
 from daft_mcap.samples.vectors import Vector
 from daft_mcap.samples.wanted import Matches, Request, Wanted
 from daft_mcap.timeline import matching
+from daft_mcap.timeline.spans import touched
 from daft_mcap.timeline.units import FOREVER, SECOND
 
 Tree = Mapping[Key, Strand]
 """By child frame."""
 
-_static_trees: Recent[Tree] = Recent(100_000)
+_static_trees: Recent[Gathered] = Recent(100_000)
 
 
 @dataclass(frozen=True)
@@ -68,13 +70,14 @@ class Transform(Vector):
 
     def find(self, request: Request) -> Found:
         wanted, recording = Wanted.of(self.field, request), request.episode.recording
-        static = self._static_tree(recording)
+        fixed = self._static_tree(recording)
+        static = fixed.strands
         gathered = wanted.gather(self._moving, lambda seen: self._links_between({**seen, **static}) - set(static))
         moving = gathered.strands
         on_the_way = self._links_between({**moving, **static}) - set(static)
         matches = wanted.matches(self._moving, gathered, [child for child in moving if child in on_the_way])
         found = Found.nothing(len(wanted), (7,), np.float64)
-        targets, sources = (self._climb(end, wanted, {**moving, **static}, matches, static) for end in self._ends)
+        targets, sources = (self._climb(end, wanted, {**moving, **static}, matches, fixed) for end in self._ends)
         # Climbs come nearest first, so each entry goes by way of the lowest ancestor that its two frames share.
         for source in sources:
             for target in (one for one in targets if one.frame == source.frame):
@@ -86,6 +89,8 @@ class Transform(Vector):
                 newest = np.maximum(source.newest[up], target.newest[down])
                 found.times[entries] = np.where(oldest < FOREVER, oldest, newest)
                 found.real[entries] = True
+        if fixed.lost:
+            wanted.note_damage(~found.real)
         if moving and wanted.possible.any() and not {one.frame for one in targets} & {one.frame for one in sources}:
             self._report_apart(wanted, {**moving, **static})
         return replace(found, values=found.values.astype(self.dtype))
@@ -100,16 +105,19 @@ class Transform(Vector):
             recording.settings.warner.warn(recording.path, f"frames {target} and {source}", message)
 
     def _climb(
-        self, frame: str, wanted: Wanted, tree: Tree, moving: Mapping[Key, Matches], static: Tree
+        self, frame: str, wanted: Wanted, tree: Tree, moving: Mapping[Key, Matches], static: Gathered
     ) -> list[_Climb]:
         """Level by level. Entries part ways where a frame's parent changes in time."""
         entries = np.flatnonzero(wanted.possible)
         never = np.full(len(entries), FOREVER)
         climbs = [(_Climb(frame, entries, poses.identities(len(entries)), never, -never), {frame})]
         for climb, passed in climbs:
-            if climb.frame not in static and climb.frame not in moving:
+            if climb.frame not in static.strands and climb.frame not in moving:
                 continue
             links, times, real = _links_at(tree[climb.frame], wanted, climb.entries, moving.get(climb.frame))
+            if static.lost and climb.frame not in moving:
+                at = wanted.times[climb.entries]
+                real &= ~touched(static.lost, np.where(times > at, 0, times + 1), np.maximum(at, times - 1))
             oldest = np.minimum(times, climb.oldest) if climb.frame in moving else climb.oldest
             for parent in sorted(set(links["parent"][real]) - passed):
                 own = real & (links["parent"] == parent)
@@ -135,18 +143,27 @@ class Transform(Vector):
             lines.append(set(line))
         return lines, forked
 
-    def _static_tree(self, recording: Recording) -> Tree:
-        """All of the recording's static links, read once in each process. Repeats of a link are dropped."""
+    def _static_tree(self, recording: Recording) -> Gathered:
+        """All of the recording's static links, read once in each process. Repeats are dropped, unless after a loss.
+
+        A static link is meant never to change, so a loss counts only where it is known to have held one.
+        """
         key = recording.key, self._static.token
         if (known := _static_trees.get(key)) is not None:
             return known
         tree: dict[Key, Strand] = {}
-        ids = recording.channel_ids([self._static.topic])
+        ids, lost = recording.channel_ids([self._static.topic]), set[tuple[int, int]]()
+        listed = np.array([bool(held and held & ids) for held in recording.channel_sets], bool)
+        holders = set(recording.chunks[["start", "last"]][listed[recording.chunks["channel_set"]]].tolist())
         for start, end, reader in stretches(recording, ids, recording.start_ns, recording.end_ns, None):
-            for child, strand in self._static.read(reader.between(ids, start, end), recording).items():
+            skipped: list[int] = []
+            strands = self._static.read(reader.between(ids, start, end), recording, skipped)
+            lost |= holders.intersection(reader.lost(ids, start, end)) | {(time, time) for time in skipped}
+            for child, strand in strands.items():
                 strand = Strand.join([tree[child], strand]) if child in tree else strand
-                tree[child] = strand[np.r_[True, strand.values[1:] != strand.values[:-1]]]
-        return _static_trees.put(key, tree, 16 + sum(map(len, tree.values())))
+                after_loss = touched(Clock().widened(lost), strand.times[:-1], strand.times[1:])
+                tree[child] = strand[np.r_[True, (strand.values[1:] != strand.values[:-1]) | after_loss]]
+        return _static_trees.put(key, Gathered(tree, Clock().widened(lost)), 16 + sum(map(len, tree.values())))
 
     def _check_frames(self, survey: Survey) -> None:
         frames: set[Key] = set()

@@ -1,6 +1,5 @@
 """Values go by name wherever a message names them."""
 
-import numpy as np
 import pytest
 
 import daft_mcap as dm
@@ -115,5 +114,6 @@ def test_names_that_cannot_be_honoured_are_an_error(tmp_path, topic, select, nam
 def test_nested_values_that_do_not_fit_their_names_are_never_taken_by_place(tmp_path):
     good = dynamic(a={"position": 1}, b={"position": 2})
     sent = [(T0, good), (T0 + SECOND, {**dynamic(b={"position": 7}, a={"position": 8}), "joint_names": ["b"]})]
-    found = values(write(tmp_path / "a.mcap", json_topic("/joints", sent)), "interface_values.values")
-    assert not np.isin([7, 8], found).any()
+    with pytest.warns(dm.McapWarning, match="left out"):
+        found = values(write(tmp_path / "a.mcap", json_topic("/joints", sent)), "interface_values.values")
+    assert found == [[1, 2]] * 2

@@ -98,3 +98,16 @@ def test_nothing_is_held_across_a_lost_split(tmp_path, middle):
     for match in ("previous", "linear"):
         field = dm.NumericField("/joints", "position", match=match)
         assert masked(tmp_path, field, merge_splits=True, task_bytes=1) == list(range(9, 24))
+
+
+def test_offsets_on_an_index_do_not_count_across_a_lost_chunk(tmp_path):
+    path = damage(write(tmp_path / "a.mcap", each_second()[0], chunk_size=1), T0 + 4 * SECOND)
+    fields = {"x": dm.NumericField("/joints", "position", offsets=[1])}
+    rows = dm.read_samples(path, fields, index="/joints", on_error="skip").to_pydict()
+    assert [value if value is None else value.item() for value in rows["x"]] == [1, 2, 3, None, 6, 7, 8, None]
+
+
+def test_a_static_link_is_masked_from_a_lost_static_message_until_it_is_sent_again(tmp_path):
+    sent = [(T0 + time * MS, [("hand", "lens", [1, 0, 0, 0, 0, 0, 1])]) for time in (500, 2500, 4500)]
+    path = write(tmp_path / "a.mcap", each_second()[1], transforms("/tf_static", sent), chunk_size=1)
+    assert masked(damage(path, T0 + 2500 * MS), dm.TransformField("world", "lens")) == list(range(10, 18))
