@@ -11,7 +11,15 @@ from PIL import Image
 BITS = 12
 STILLS = ("jpeg", "png")
 CODECS = (*STILLS, "h264", "h265", "vp9", "av1")
-DECODERS = {"jpeg": "mjpeg", "png": "png", "h264": "h264", "h265": "hevc", "vp9": "vp9", "av1": "libdav1d"}
+DECODERS = {
+    "jpeg": "mjpeg",
+    "png": "png",
+    "h264": "h264",
+    "h265": "hevc",
+    "vp8": "vp8",
+    "vp9": "vp9",
+    "av1": "libdav1d",
+}
 
 
 def picture(number, size=(64, 96)):
@@ -46,6 +54,7 @@ def encode_frames(codec, frames, gop=10, bframes=0, params="", pixel_format="yuv
             "libx265",
             {"preset": "ultrafast", "x265-params": f"{fixed}:log-level=none:pools=none:info=0:{params}"},
         ),
+        "vp8": ("libvpx", {"deadline": "realtime", "keyint_min": str(gop)}),
         "vp9": ("libvpx-vp9", {"deadline": "realtime", "cpu-used": "8", "keyint_min": str(gop), "crf": "30"}),
         "av1": ("libsvtav1", {"preset": "11", "svtav1-params": f"keyint={gop}:lp=1:pred-struct={2 if bframes else 1}"}),
     }[codec]

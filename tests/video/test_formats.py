@@ -12,6 +12,7 @@ from tests.support.cameras import FIELDS, ffmpeg_packet, foxglove, ros_compresse
 from tests.support.pictures import encode_frames, numbered, picture, plain_decode, still
 from tests.support.reading import assert_frames, frames_of
 from tests.support.recordings import CAMERA, T0, Topic, camera, cdr, proto, time_of, write
+from tests.support.transports import mosaic
 
 pytestmark = pytest.mark.filterwarnings("error::daft_mcap.McapWarning")
 PATCHES = np.array([[(200, 30, 40), (30, 190, 50)], [(40, 50, 210), (230, 220, 60)]], np.uint8)
@@ -95,16 +96,10 @@ def _yuv(rgb):
     return np.moveaxis((rgb / 255 @ matrix.T + [16, 128, 128]).round().astype(np.uint8), -1, 0)
 
 
-def _mosaic(rgb, pattern):
-    planes = np.array(["rgb".index(letter) for letter in pattern]).reshape(2, 2)
-    rows, columns = np.indices(rgb.shape[:2])
-    return rgb[rows, columns, planes[rows % 2, columns % 2]]
-
-
 def _raw_rows(name, rgb):
     (y, u, v), alpha = _yuv(rgb), np.full((*rgb.shape[:2], 1), 9, np.uint8)
     if name.startswith("bayer"):
-        values = _mosaic(rgb, name[6:10])
+        values = mosaic(rgb, name[6:10])
         return values if name.endswith("8") else values.astype(np.uint16) * 257
     return {
         "rgb8": rgb,
@@ -148,7 +143,7 @@ def test_grey_pictures_keep_their_levels(tmp_path, name):
 
 
 def test_bayer_inside_a_jpeg_gives_true_rgb(tmp_path):
-    data = still(_mosaic(patches(63, 95), "gbrg"), "jpeg", quality=100)
+    data = still(mosaic(patches(63, 95), "gbrg"), "jpeg", quality=100)
     message = ros_compressed("cdr", data, "bayer_gbrg8; jpeg compressed bayer_gbrg8", big=True)
     assert_patches(only_frame(tmp_path, message), 3)
     assert_patches(only_frame(tmp_path, message, resize=(8, 8)), 4)
