@@ -87,7 +87,7 @@ def _lines(report: RecordingReport) -> Iterator[str]:
 
 
 def _camera_row(camera: CameraReport) -> Sequence[object]:
-    codecs = ", ".join(camera.codecs) + ("" if camera.dtype in (None, "uint8") else f" ({camera.dtype} depth)")
+    codecs = ", ".join(camera.codecs) + ("" if camera.dtype in (None, "uint8") else f" ({camera.dtype})")
     sizes = ", ".join(f"{height}×{width}" for height, width in camera.sizes)
     b_frames = "yes" if camera.b_frames else "no"
     return camera.topic, codecs, sizes, camera.rate_hz, camera.gop, b_frames, len(camera.gaps), len(camera.damaged)

@@ -8,10 +8,11 @@ from statistics import median_low
 
 import numpy as np
 
-from daft_mcap.doctor.report import CameraReport, Finding, Span
+from daft_mcap.doctor.report import CameraReport, Finding, Span, spans_in_words
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.video.bitstream import CODEC_NAMES
 from daft_mcap.video.decoder import decode
+from daft_mcap.video.draw import role_in
 from daft_mcap.video.options import Framing
 from daft_mcap.video.track import Fault, Track
 
@@ -28,7 +29,7 @@ class CameraTally:
         self._codecs: dict[str, None] = {}
         self._sizes: dict[tuple[int, int], None] = {}
         self._dtype: str | None = None
-        self._b_frames = False
+        self._b_frames = self._lost_depth = False
         self._cause = ""
 
     def add(self, track: Track, decode_all: bool) -> None:
@@ -40,7 +41,8 @@ class CameraTally:
             self._cause = self._cause or (picture.detail if damaged else "")
             if header := picture.header:
                 self._codecs[CODEC_NAMES[picture.decoder]] = self._sizes[header.size] = None
-                self._dtype = self._dtype or header.dtype
+                if self._dtype is None:
+                    self._dtype, self._lost_depth = header.dtype, role_in(track, frame) == "lost depth"
                 self._keys += [len(self._times)] if header.key else []
             self._times.append(picture.packet.log_time)
             self._damaged.append(damaged)
@@ -73,24 +75,25 @@ class CameraTally:
         )
 
     def findings(self, report: CameraReport, origin_ns: int) -> Iterator[Finding]:
-        def where(spans: list[Span]) -> str:
-            shown = [
-                f"{(span.start - origin_ns) / SECOND:.2f}–{(span.end - origin_ns) / SECOND:.2f} s" for span in spans
-            ]
-            return ", ".join(shown[:5]) + (f" and {len(spans) - 5} more" if len(spans) > 5 else "")
-
+        if self._lost_depth:
+            yield Finding(
+                "lost_depth",
+                f"{self._topic} was depth, and its depth was lost in recording: the pictures have only 8 bits. It is "
+                "not proposed as a camera. Record the raw topic, or its /compressedDepth or /zstd.",
+                self._topic,
+            )
         if report.damaged:
             yield Finding(
                 "damaged_frames",
                 f"{self._topic} has damaged spans ({self._cause or 'a packet is lost, repeated or undecodable'}): "
-                f"{where(report.damaged)}. Readers leave those {sum(self._damaged)} frames out. "
+                f"{spans_in_words(report.damaged, origin_ns)}. Readers leave those {sum(self._damaged)} frames out. "
                 "Check the link and the recorder's queue; a shorter GOP loses less each time.",
                 self._topic,
             )
         if report.gaps:
             yield Finding(
                 "gaps",
-                f"{self._topic} has gaps: {where(report.gaps)}. `read_samples` masks the missing frames. "
+                f"{self._topic} has gaps: {spans_in_words(report.gaps, origin_ns)}. `read_samples` masks the missing frames. "
                 "Check the camera's load and connection.",
                 self._topic,
             )

@@ -13,6 +13,7 @@ import numpy as np
 from daft_mcap.container import Location, Reader, Recording, Settings, attachments, metadata_records, open_recording
 from daft_mcap.doctor.cameras import CameraTally
 from daft_mcap.doctor.report import CameraReport, Finding, RecordingReport, Span, TopicReport
+from daft_mcap.doctor.signals import SignalCheck
 from daft_mcap.errors import McapError, Warner
 from daft_mcap.scan.inventory import topics_of
 from daft_mcap.scan.rows import MAX_TASK_BYTES
@@ -23,7 +24,7 @@ from daft_mcap.video.options import VideoOptions, VideoPlan
 
 _SAMPLE_NS = 12 * SECOND
 _SAMPLE_BYTES = 16 << 20
-_KINDS = {"cut": "truncated", "lead-in": "far_keyframes", "large": "over_limit"}
+_KINDS = {"cut": "truncated", "lead-in": "far_keyframes", "large": "over_limit", "step": "unknown_step"}
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Notes(Warner):
         # Damaged frames are reported whole, from the tallies.
         if word != "damage":
             advice = "" if word in _KINDS else ' Copy the file again, or read it with on_error="skip".'
-            topic = subject if word in ("lead-in", "large") else None
+            topic = subject if word in ("lead-in", "large", "step") else None
             self.by_path.append((path, Finding(_KINDS.get(word, "damaged_file"), message + advice, topic)))
 
 
@@ -89,6 +90,7 @@ def _read(report: RecordingReport, recording: Recording, deep: bool, advance: Ca
     tallies = {
         topic.topic: CameraTally(topic.topic) for topic in report.topics if topic.is_video and topic.message_count
     }
+    checks = [SignalCheck(recording, one.topic, one.is_video) for one in report.topics if deep and one.message_count]
     lead_in_ns = VideoPlan.of(VideoOptions()).max_lead_in_ns
     budget = MAX_TASK_BYTES if deep else _SAMPLE_BYTES
     ends = [end for end, _ in cut_points(chunks["start"], chunks["last"], chunks["size"], budget)]
@@ -103,6 +105,8 @@ def _read(report: RecordingReport, recording: Recording, deep: bool, advance: Ca
         step_back = max(step_back, -int(steps.min(initial=0)))
         for topic, tally in tallies.items():
             tally.add(Camera(recording, topic, lead_in_ns).track(start, end, reader), decode_all=deep)
+        for check in checks:
+            check.add(messages)
         advance(int(chunks["length"][(chunks["last"] >= start) & (chunks["last"] < end)].sum()))
         start = end
     report.examined = Span(recording.start_ns, min(start, recording.end_ns))
@@ -113,6 +117,7 @@ def _read(report: RecordingReport, recording: Recording, deep: bool, advance: Ca
             camera = _late_camera(tally, Camera(recording, topic, lead_in_ns), start)
         report.cameras.append(camera)
         report.findings += tally.findings(camera, recording.start_ns)
+    report.findings += (finding for check in checks for finding in check.findings())
     # B-frames that are stamped in display order step back by design.
     report.time_ordered = step_back <= (SECOND if any(camera.b_frames for camera in report.cameras) else 0)
     if not report.time_ordered:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from daft_mcap.timeline.units import SECOND
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -18,6 +20,11 @@ class Finding:
 class Span:
     start: int
     end: int
+
+
+def spans_in_words(spans: list[Span], origin_ns: int) -> str:
+    shown = [f"{(span.start - origin_ns) / SECOND:.2f}–{(span.end - origin_ns) / SECOND:.2f} s" for span in spans[:5]]
+    return ", ".join(shown) + (f" and {len(spans) - 5} more" if len(spans) > 5 else "")
 
 
 @dataclass(frozen=True)

@@ -130,10 +130,11 @@ class Camera:
     def _refuse_large(self, pictures: Sequence[Picture]) -> None:
         settings = self.recording.settings
         for size in {picture.header.size for picture in pictures if picture.header}:
-            what = f"{self.path}: the number of pixels in a {size[0]}×{size[1]} picture of {self.topic}"
+            what = f"the number of pixels in a {size[0]}×{size[1]} picture of {self.topic}"
             try:
                 enforce(settings.limits, "max_picture_pixels", size[0] * size[1], what)
-            except LimitError as error:
+            except LimitError as cause:
+                error = LimitError(str(cause), path=self.path)
                 settings.skip_or_raise(self.path, f"large {self.topic}", error, "Such pictures are left out")
                 for picture in pictures:
                     if picture.header and picture.header.size == size:
