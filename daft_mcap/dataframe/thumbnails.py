@@ -18,7 +18,7 @@ def thumbnail(frames: Expression, count: int = 4) -> Expression:
     """A strip of each clip's frames, which `df.show()` draws as a picture.
 
     Args:
-        frames: A column of clips, images or mp4 bytes. Depth is drawn in grey.
+        frames: A column of clips, images or mp4 bytes. Depth and infrared are drawn in grey.
         count: How many frames, spread evenly from the first to the last. A shorter clip gives all that it has.
 
     Returns:

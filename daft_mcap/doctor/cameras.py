@@ -93,8 +93,8 @@ class CameraTally:
         if report.gaps:
             yield Finding(
                 "gaps",
-                f"{self._topic} has gaps: {spans_in_words(report.gaps, origin_ns)}. `read_samples` masks the missing frames. "
-                "Check the camera's load and connection.",
+                f"{self._topic} has gaps: {spans_in_words(report.gaps, origin_ns)}. `read_samples` masks the "
+                "missing frames. Check the camera's load and connection.",
                 self._topic,
             )
         if len(report.sizes) > 1:

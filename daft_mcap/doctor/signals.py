@@ -90,8 +90,8 @@ class SignalCheck:
             yield from self._silent(f"{name!r} in {topic}", own)
         if spans := _runs(self._not_finite, cadence.times):
             message = (
-                f"{topic} has NaN or infinity in {', '.join(self._fields)}: {spans_in_words(spans, recording.start_ns)}."
-                " `to-lerobot` takes those messages as missing. Check the driver, or select the other joints by names=."
+                f"{topic} has NaN or infinity in {', '.join(self._fields)}: "
+                f"{spans_in_words(spans, recording.start_ns)}. Check the driver, or leave those joints out by names=."
             )
             yield Finding("not_finite", message, topic)
         if spans := _runs(self._malformed, cadence.times):

@@ -30,6 +30,9 @@ class Surroundings(Protocol):
     def is_out_of_step(self, packet: Packet) -> bool:
         """Whether file order and time order disagree on what comes before a packet, with no numbers to settle it."""
 
+    def skips_a_pts(self, previous: Packet, packet: Packet) -> bool:
+        """Where the channel's messages count their frames in `pts`."""
+
     def earlier_setup(self, codec: type[Parser], packet: Packet) -> bytes:
         """The parameter sets in force before a packet."""
 
@@ -67,7 +70,10 @@ class _Assembly:
                 self._lost |= recognise(data) is None
                 return
             self._lost |= self._surroundings.lost_between(previous, packet)
-            self._lost |= not self._parser.has_counter and self._surroundings.is_out_of_step(packet)
+            if not self._parser.has_counter:
+                self._lost |= self._surroundings.is_out_of_step(packet) or self._surroundings.skips_a_pts(
+                    previous, packet
+                )
         try:
             units = self._parse(packet, data)
         except Broken as error:

@@ -35,7 +35,7 @@ _PUBLISHED: dict[str, tuple[Sequence[Field], Sequence[int]]] = {
     "foxglove/RawImage": ((_WIDTH, _HEIGHT, _ENCODING, _STEP, _DATA), (2, 3, 4, 5, 6)),
     "sensor/CompressedImage": ((_FORMAT, _DATA), ()),
     "sensor/Image": ((_HEIGHT, _WIDTH, _ENCODING, _BIG_ENDIAN, _STEP, _DATA), ()),
-    _FFMPEG: ((_WIDTH, _HEIGHT, _ENCODING, Field("", "Q"), Field("", "B"), _BIG_ENDIAN, _DATA), ()),
+    _FFMPEG: ((_WIDTH, _HEIGHT, _ENCODING, Field("pts", "Q"), Field("", "B"), _BIG_ENDIAN, _DATA), ()),
     _THEORA: ((_DATA, Field("", "i"), Field("", "i"), Field("", "q"), Field("packetno", "q")), ()),
 }
 _PACKAGE_AND_TYPE = re.compile(r"(\w+?)(?:_msgs)?(?:/|\.|::)(?:msg(?:/|\.|::))?(\w+)")
@@ -164,6 +164,8 @@ def unwrap(channel: Channel, messages: Messages, limits: Limits) -> list[Packet]
             if "encoding" in values and "width" in values and kind != _FFMPEG and packet.format not in _BARE:
                 height, width, step = (int(values.get(name, 0)) for name in ("height", "width", "step"))
                 packet.raw = height, width, step, bool(values.get("is_bigendian"))
+            if kind == _FFMPEG:
+                packet.pts = int(values.get("pts", 0))
             data = memoryview(values["data"])
             packet.data = framed(data, int(values["packetno"])) if kind == _THEORA else data
         except WIRE_ERRORS:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from google.protobuf.descriptor import Descriptor
 
 _TEXTS = ("data", "format", "encoding")
-_NUMBERS = ("width", "height", "step", "is_bigendian", "packetno")
+_NUMBERS = ("width", "height", "step", "is_bigendian", "packetno", "pts")
 _STRUCT_CODES = {"b1": "?", "f4": "f", "f8": "d"} | dict(zip(("i1", "i2", "i4", "i8"), "bhiq", strict=True))
 _STRUCT_CODES |= dict(zip(("u1", "u2", "u4", "u8"), "BHIQ", strict=True))
 

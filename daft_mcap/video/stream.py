@@ -185,6 +185,15 @@ class Stream:
         others = others[(others.position > previous.position) & (others.position < packet.position)]
         return len(others) != step - 1 or not (np.sort(others.sequence) == previous.sequence + np.arange(1, step)).all()
 
+    def skips_a_pts(self, previous: Packet, packet: Packet) -> bool:
+        if packet.pts is None or previous.pts is None or packet.pts - previous.pts <= 1:
+            return False
+        return self.remember("counts in pts", self._find_counts_in_pts)
+
+    def _find_counts_in_pts(self) -> bool:
+        head = [packet.pts for packet in islice(self.forward(), _HEAD_PACKETS) if packet.pts is not None]
+        return 2 * sum(later == earlier + 1 for earlier, later in pairwise(head)) > len(head)
+
     def is_numbered(self) -> bool:
         return self.remember("numbered", self._find_numbered)
 

@@ -31,6 +31,8 @@ class Packet:
     """As the message names it. It matters only for what bytes cannot say: raw layouts, Bayer patterns and depth."""
     raw: tuple[int, int, int, bool] | None = None
     """The height, width, row length and big-endianness of an uncompressed picture."""
+    pts: int | None = None
+    """Where the message has one. Some writers count their frames in it."""
     unsigned: str | None = None
     """The decoder that the format names, of a still picture whose bytes have no signature."""
 

@@ -77,9 +77,9 @@ def ros_image(encoding, data, name, height, width, step, big_endian=False):
     return _ros_name("sensor_msgs", "Image", encoding), payload
 
 
-def ffmpeg_packet(encoding, data, name):
+def ffmpeg_packet(encoding, data, name, pts=1):
     order = [("B", 0)] if encoding == "cdr" else []
-    payload = _packed(encoding, "cam", 96, 64, name, ("Q", 1), ("B", 0), *order, data, header=True)
+    payload = _packed(encoding, "cam", 96, 64, name, ("Q", pts), ("B", 0), *order, data, header=True)
     return _ros_name("ffmpeg_image_transport_msgs", "FFMPEGPacket", encoding), payload
 
 

@@ -107,6 +107,6 @@ def test_the_files_own_schema_decides_where_the_picture_and_its_stamp_lie(tmp_pa
     one, payload = CASES[case]()
     topic = Topic(CAMERA, [(T0, payload)], one.schema_name, one.message_encoding, one.schema_data, one.schema_encoding)
     path = write(tmp_path / "x.mcap", topic)
-    [row] = dm.read_samples(path, {"x": dm.VideoField(CAMERA, clock="header")}, 10).to_pylist()
+    [row] = dm.read_samples(path, {"x": dm.VideoField(CAMERA, clock="header")}, 10, include_times=True).to_pylist()
     np.testing.assert_array_equal(row["x"], PIXELS)
     assert row["time:x"] == STAMP

@@ -162,6 +162,16 @@ def test_vp8_equals_a_plain_decode(tmp_path):
     assert_frames(frames_of(write(tmp_path / "x.mcap", camera(packets))), plain_decode("vp8", packets))
 
 
+@pytest.mark.parametrize("codec", ["vp8", "vp9"])
+def test_a_gap_in_pts_shows_a_loss_that_the_codec_cannot(tmp_path, codec):
+    packets = numbered(codec, 20)
+    topic = named(CAMERA, [ffmpeg_packet("cdr", data, codec, number) for number, data in packets])
+    del topic.messages[4]
+    with pytest.warns(dm.McapWarning, match="damaged"):
+        found = frames_of(write(tmp_path / "x.mcap", topic))
+    assert_frames(found, plain_decode(codec, packets), [*range(4), *range(10, 20)])
+
+
 def _theora():
     """libtheora's packets, each after its length: three headers, then 40×72 pictures with a keyframe in every eight.
 
