@@ -18,6 +18,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import zstandard
 
 import daft_mcap as dm
 from daft_mcap.container import Settings, locate
@@ -25,6 +26,7 @@ from daft_mcap.doctor.examine import examine
 from tests.support.cameras import ffmpeg_packet, foxglove, ros_compressed, ros_image, topic_of
 from tests.support.pictures import CODECS, numbered, still
 from tests.support.recordings import Topic, blobs, camera, write
+from tests.support.transports import bars, compressed, rvl, theora, zstd
 
 EDGES = [0, 1, 127, 128, 255, 2**15, 2**16 - 1, 2**31, 2**32 - 1, 2**40, 2**63 - 2, 2**63, 2**64 - 1]
 
@@ -80,6 +82,35 @@ def _payload(path, chance):
     write(path, topic_of(encoding, [(schema, mutate(payload, chance, chance.choice([60, 250]))) for _ in range(4)]))
 
 
+@cache
+def _transported():
+    """Each is a run of messages."""
+    depth, colour = np.arange(48, dtype=np.uint16).reshape(6, 8) % 5 * 999, bars(8, 16)
+    messages = [
+        ros_compressed("cdr", bytes(12) + rvl(depth), "32FC1; compressedDepth rvl"),
+        zstd("16UC1", depth),
+        zstd("rgb8", colour, zstandard.compress),
+        compressed("16UC1", depth, "tiff"),
+        compressed("rgb8", colour, "tiff"),
+        compressed("16UC3", colour.astype(np.uint16), "png"),
+        ros_image("cdr", colour.tobytes(), "nv24", 8, 12, 12),
+        ros_image("cdr", colour.tobytes(), "16SC2", 8, 10, 40),
+        *(ros_compressed("cdr", still(colour, codec), codec) for codec in ("avif", "bmp")),
+    ]
+    videos = [
+        [ffmpeg_packet("cdr", data, name, number) for number, data in numbered(codec, 4)]
+        for codec, name in [("vp8", "vp8;yuv420p;mono8;bayer_rggb8"), ("h264", "h264;gray12le;mono16;mono16")]
+    ]
+    return [*([message] * 3 for message in messages), *videos, theora()[:8]]
+
+
+def _transport(path, chance):
+    messages = list(chance.choice(_transported()))
+    for at in {chance.choice([0, chance.randrange(len(messages))]) for _ in range(2)}:
+        messages[at] = messages[at][0], mutate(messages[at][1], chance, chance.choice([90, None]))
+    write(path, topic_of("cdr", messages))
+
+
 def _bitstream(path, chance):
     codec = chance.choice(CODECS)
     shape = chance.choice([(0, ""), (2, ""), (2, "open-gop=1")]) if codec.startswith("h") else (0, "")
@@ -90,7 +121,7 @@ def _bitstream(path, chance):
     write(path, Topic(topic.name, topic.messages, topic.schema, topic.encoding))
 
 
-TARGETS = {"container": _container, "payload": _payload, "bitstream": _bitstream}
+TARGETS = {"container": _container, "payload": _payload, "transport": _transport, "bitstream": _bitstream}
 
 
 def attempt(folder, target, seed):

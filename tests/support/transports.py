@@ -2,13 +2,14 @@
 
 import gzip
 import struct
+from pathlib import Path
 
 import cv2
 import numpy as np
 
 from tests.support.cameras import ros_compressed, ros_image, topic_of
 from tests.support.reading import frames_of
-from tests.support.recordings import CAMERA, write
+from tests.support.recordings import CAMERA, cdr, write
 
 BARS = np.array([(200, 40, 40), (40, 200, 40), (40, 40, 200), (128, 128, 128)], np.uint8)
 
@@ -62,6 +63,21 @@ def rvl(depth):
         digits += "".join(f"{int(digit) + 8:x}" for digit in octal[:-1]) + octal[-1]
     words = [int(digits[at : at + 8].ljust(8, "0"), 16) for at in range(0, len(digits), 8)]
     return struct.pack(f"<II{len(words)}I", *depth.shape[::-1], *words)
+
+
+def theora():
+    """libtheora's packets, each after its length: three headers, then 40×72 pictures with a keyframe in every eight.
+
+    They were converted as the plug-in does. The lower half is the bars, and the upper is grey, at 10 + 15 n. Picture 3
+    is followed by an empty packet, which repeats it.
+    """
+    data, messages = Path(__file__).with_name("bars.theora").read_bytes(), []
+    while data:
+        end = 4 + int.from_bytes(data[:4], "little")
+        numbers = ("i", not messages), ("i", 0), ("q", 0), ("q", len(messages))
+        messages.append(("theora_image_transport/msg/Packet", cdr(("I", 1), ("I", 0), "cam", data[4:end], *numbers)))
+        data = data[end:]
+    return messages
 
 
 def named(name, messages):

@@ -2,7 +2,6 @@ import gzip
 import io
 import struct
 import zlib
-from pathlib import Path
 
 import av
 import cv2
@@ -15,8 +14,8 @@ import daft_mcap as dm
 from tests.support.cameras import ffmpeg_packet, ros_compressed
 from tests.support.pictures import encode_frames, numbered, plain_decode
 from tests.support.reading import assert_frames, frames_of
-from tests.support.recordings import CAMERA, camera, cdr, time_of, write
-from tests.support.transports import BARS, assert_bars, bars, compressed, frames, mosaic, named, rvl, zstd
+from tests.support.recordings import CAMERA, camera, time_of, write
+from tests.support.transports import BARS, assert_bars, bars, compressed, frames, mosaic, named, rvl, theora, zstd
 
 pytestmark = pytest.mark.filterwarnings("error::daft_mcap.McapWarning")
 RANDOM = np.random.default_rng(0)
@@ -172,24 +171,9 @@ def test_a_gap_in_pts_shows_a_loss_that_the_codec_cannot(tmp_path, codec):
     assert_frames(found, plain_decode(codec, packets), [*range(4), *range(10, 20)])
 
 
-def _theora():
-    """libtheora's packets, each after its length: three headers, then 40×72 pictures with a keyframe in every eight.
-
-    They were converted as the plug-in does. The lower half is the bars, and the upper is grey, at 10 + 15 n. Picture 3
-    is followed by an empty packet, which repeats it.
-    """
-    data, messages = Path(__file__).with_name("bars.theora").read_bytes(), []
-    while data:
-        end = 4 + int.from_bytes(data[:4], "little")
-        numbers = ("i", not messages), ("i", 0), ("q", 0), ("q", len(messages))
-        messages.append(("theora_image_transport/msg/Packet", cdr(("I", 1), ("I", 0), "cam", data[4:end], *numbers)))
-        data = data[end:]
-    return messages
-
-
 @pytest.mark.parametrize("task_bytes", [None, 300])
 def test_theora_gives_true_rgb(tmp_path, task_bytes):
-    path = write(tmp_path / "x.mcap", named(CAMERA, _theora()), chunk_size=256)
+    path = write(tmp_path / "x.mcap", named(CAMERA, theora()), chunk_size=256)
     found = frames_of(path, task_bytes=task_bytes)
     assert list(found) == [time_of(number) for number in range(3, 19)]
     for frame, number in zip(found.values(), [0, 1, 2, 3, *range(3, 15)], strict=True):
@@ -200,7 +184,7 @@ def test_theora_gives_true_rgb(tmp_path, task_bytes):
 
 
 def test_a_lost_theora_packet_takes_the_rest_of_its_gop(tmp_path):
-    messages = _theora()
+    messages = theora()
     del messages[5]
     with pytest.warns(dm.McapWarning, match="damaged"):
         found = frames(tmp_path, messages)
