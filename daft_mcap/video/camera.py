@@ -36,6 +36,8 @@ class CameraKind:
     role: Role = "colour"
     decoder: str = ""
     """Of still pictures."""
+    is_guess: bool = False
+    """None of the sampled messages could begin a picture."""
 
     @property
     def stills(self) -> bool:
@@ -64,7 +66,7 @@ def camera_kind(recordings: Sequence[Recording], topic: str) -> CameraKind:
     for recording in islice(having, _SAMPLED_RECORDINGS):
         channels = camera_channels(recording, topic)
         if all(map(is_plain_video, channels)):
-            break
+            return CameraKind()
         for channel in channels:
             stream = Stream(Reader(recording), channel)
             for packet in islice(stream.forward(), _SAMPLED_MESSAGES):
@@ -75,7 +77,7 @@ def camera_kind(recordings: Sequence[Recording], topic: str) -> CameraKind:
                 elif key_of(packet) or packet.format.count(";") == 3:
                     dtype = "uint16" if carried_format(packet.format) == "mono16" else "uint8"
                     return CameraKind(dtype, role=role_of(topic, packet.format, dtype, None))
-    return CameraKind()
+    return CameraKind(is_guess=True)
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ def _ros2(definition, *values):
 
 
 def _padded(described, payload):
-    return described, payload + bytes(8 - len(payload) % 8)
+    return described, payload + bytes(-len(payload) % 8)
 
 
 def _idl(annotation, header):
@@ -87,7 +87,7 @@ CASES = {
     "cdr, no frame_id": lambda: _ros2(_OLD, *TIME, PNG, "png"),
     "cdr, padded": lambda: _padded(*_ros2(_OLD, *TIME, PNG, "png")),
     "cdr, more fields": lambda: _ros2(_LONGER, ("I", 1), ("d", 2.5), bytes(999), PNG, *TIME),
-    "cdr, more fields, padded": lambda: _padded(*_ros2(_LONGER, ("I", 1), ("d", 2.5), bytes(999), PNG, *TIME)),
+    "cdr, more fields, padded": lambda: _padded(*_ros2(_LONGER, ("I", 1), ("d", 2.5), bytes(995), PNG, *TIME)),
     "idl": lambda: _idl("", b"\0\1\0\0"),
     "idl, delimited": lambda: _idl("@appendable", b"\0\x09\0\0"),
     "ros1, other order": lambda: (

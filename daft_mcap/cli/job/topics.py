@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from daft_mcap.cli.job.config import TAKEN_NAMES
 from daft_mcap.container import Recording, message_counts
-from daft_mcap.video.camera import camera_channels, camera_kind
+from daft_mcap.video.camera import CameraKind, camera_channels, camera_kind
 from daft_mcap.video.envelopes import is_camera
 from daft_mcap.video.transports import base_topic
 
@@ -44,9 +44,14 @@ def _best_transport(recordings: Sequence[Recording], topics: Sequence[str]) -> s
     enough = _NEARLY_ALL * max((counts[topic] for topic in usable), default=0) - len(recordings)
     return min(
         (topic for topic in usable if counts[topic] >= enough),
-        key=lambda topic: (kinds[topic].decoder not in _LOSSLESS, not kinds[topic].stills, topic),
+        key=lambda topic: (*_faults(kinds[topic]), topic),
         default=None,
     )
+
+
+def _faults(kind: CameraKind) -> tuple[bool, ...]:
+    """The worst first. A transport that cannot take the camera's encoding sends messages with no picture."""
+    return kind.is_guess, kind.decoder not in _LOSSLESS, not kind.stills
 
 
 def joint_selects(recordings: Sequence[Recording]) -> dict[str, str]:
