@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 INTERRUPTED = 130
-_GRACE_S = 1.0
+_GRACE_S = 0.7
 
 
 @contextmanager
@@ -35,6 +36,7 @@ def exit_on_interrupt() -> Iterator[None]:
     def watch() -> None:
         signal.sigwait({signal.SIGINT})
         interrupted.set()
+        sys.setswitchinterval(1e-5)  # Or each system call on the way out would queue behind the busy threads.
         signal.pthread_kill(main_thread, signal.SIGUSR2)
         time.sleep(_GRACE_S)
         end()
@@ -56,7 +58,12 @@ def exit_on_interrupt() -> Iterator[None]:
 
 
 def _kill_children() -> None:
-    """Such as a model's workers."""
+    """Such as a model's workers. Listing all processes is slow, so the system is first asked whether there are any."""
+    if os.name == "posix":
+        try:
+            os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return
     import psutil
 
     for child in psutil.Process().children(recursive=True):
