@@ -25,7 +25,7 @@ class ChunkEntry(NamedTuple):
     """None where the file does not say."""
     loose: bool = False
     index_length: int = 0
-    """Of the message indexes that end its `length`, where the summary gives it."""
+    """Of the message indexes that end its `length`, where they are known to be whole."""
 
 
 @dataclass(frozen=True)

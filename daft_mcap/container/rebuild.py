@@ -45,6 +45,7 @@ class _Pass:
         self.counts: Counter[int] = Counter()
         self.spans: dict[int, list[Span]] = {records.METADATA: [], records.ATTACHMENT: []}
         self._chunk: tuple[int, ChunkHead] | None = None
+        self._chunk_end = 0
         self._indexed: Counter[int] = Counter()
         self.cut_at: int | None = None
         self.heads = hashlib.sha256()
@@ -76,6 +77,7 @@ class _Pass:
         elif opcode == records.CHUNK:
             self.close_run()
             self._chunk = offset, ChunkHead.parse(self._head(body, length))
+            self._chunk_end = body + length
         elif opcode in self.spans:
             self.spans[opcode].append((offset, PREFIX.size + length))
 
@@ -99,7 +101,7 @@ class _Pass:
             return
         (offset, head), counts = self._chunk, +self._indexed
         self._chunk, self._indexed = None, Counter()
-        start, last = head.start, head.last
+        start, last, index_length = head.start, head.last, end - self._chunk_end
         where = f"{self.file.path}: the chunk at offset {offset}"
         plausible = start <= last and head.size <= self.settings.limits.max_chunk_bytes
         if not (trust_indexes and plausible and counts and all(channel in self.definitions for channel in counts)):
@@ -117,11 +119,13 @@ class _Pass:
                 return
             if not len(rows):
                 return
+            index_length = 0
             channel_ids, numbers = np.unique(rows["channel_id"], return_counts=True)
             counts = Counter(dict(zip(channel_ids.tolist(), numbers.tolist(), strict=True)))
             start, last = int(rows["log_time"].min()), int(rows["log_time"].max())
         records.check_time(self.file.path, last)
-        self.chunks.append(ChunkEntry(offset, end - offset, head.size, start, last, frozenset(counts)))
+        entry = ChunkEntry(offset, end - offset, head.size, start, last, frozenset(counts), index_length=index_length)
+        self.chunks.append(entry)
         self.counts.update(counts)
 
     def find_definitions(self) -> None:

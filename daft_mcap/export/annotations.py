@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
@@ -98,7 +99,9 @@ def read_annotations(folder: str | os.PathLike[str], io_config: IOConfig | None 
     def is_current(row_ids: daft.Series) -> np.ndarray:
         return ~superseded.has(row_ids.to_pylist())
 
-    df = daft.read_parquet([f"{output.path}/{name}" for name in ledger.files], io_config=io_config)
+    # Daft takes every path for a pattern.
+    literal = re.sub(r"[][{}*?]", r"[\g<0>]", output.path)
+    df = daft.read_parquet([f"{literal}/{name}" for name in ledger.files], io_config=io_config)
     return df.where(is_current(df["row_id"])) if len(superseded) else df
 
 

@@ -189,7 +189,9 @@ def _touched(
     """The windows that overlap a skipped chunk, or that lack a frame whose keyframe may have been in one."""
     touched = np.zeros(len(begins), bool)
     for first, last in lost:
-        touched |= (begins <= last) & (ends > first)
+        overlapping = (begins <= last) & (ends > first)
+        # Where whole windows are lost, only a neighbour can tell a writer of them.
+        touched[overlapping if overlapping.any() else min(np.searchsorted(begins, first), len(begins) - 1)] = True
     for own in cuts.values() if lost else ():
         track = cast(Track, own[0].track)
         undecodable = track.times[~track.exact & (track.times >= min(lost)[0])]

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import daft
+import numpy as np
 import pyarrow as pa
 import pytest
 from daft import DataType, Series, col
@@ -85,6 +86,17 @@ def test_a_repaired_chunk_is_done_on_the_next_run_and_nothing_else_again(path, o
     assert current(out) == true_clips(1, seconds=8)
     assert {damaged[row_id][0] for row_id in superseded(out)} == {1}
     assert finished_files(out).items() > before.items()
+
+
+@pytest.mark.parametrize("window", [None, dm.WindowSpec(0.05)], ids=["messages", "windows"])
+def test_rows_that_vanished_with_a_chunk_are_made_after_the_repair(path, out, window):
+    sound = damage(write_twin(path, 1, chunk_size=512), 1.5)
+    for content in (path.read_bytes(), sound):
+        path.write_bytes(content)
+        dm.write_annotations(dm.read(path, window=window, on_error="skip").select("row_id", "path", "log_time"), out)
+    times = np.ravel(dm.read_annotations(out).to_pydict()["log_time"])
+    assert sorted(times) == [T0 + n * SECOND // RATE for n in range(4 * RATE)]
+    assert len(superseded(out)) == 1
 
 
 def test_a_row_that_was_dropped_for_its_masks_is_made_after_the_repair(path, out):
@@ -224,7 +236,7 @@ def test_rows_read_with_other_options_stay_beside_the_old(path, out):
 
 def test_read_annotations_gives_the_current_set(tmp_path, path):
     write_twin(path, 1)
-    out = tmp_path / "labels [v2]"
+    out = tmp_path / "labels [v2] {a,b}"
     with pytest.raises(dm.McapError, match="has finished no file here"):
         dm.read_annotations(out)
     run("annotations", trimmed(path, (0, 4)), out, columns=())

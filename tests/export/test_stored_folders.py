@@ -1,4 +1,4 @@
-"""Folders that the first release left half done, over recordings that lay in /tmp/fleet.
+"""Half-done folders of each format. Those of format 1 were made over recordings that lay in /tmp/fleet.
 
 In `twins_*`, `run_2` is packed and hid its two twins, `first.mcap` is staged, and `last.mcap` is not begun. `bag_*`
 were begun from a glob, split by split: the first is packed, the second staged, and the third not begun.
@@ -11,6 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
+import daft_mcap as dm
 from tests.export.test_changed_input import state, true_clips
 from tests.support.clip_jobs import JOBS, current, finished_files, on_disk, run, superseded, trimmed
 
@@ -86,3 +87,14 @@ def test_a_folder_begun_split_by_split_gets_every_row_of_the_bag_once(fleet, job
     for _ in range(2):
         run(job, fleet / given, out)
         assert sorted(on_disk(out).values()) == current(out) == true_clips(6, seconds=6)
+
+
+def test_a_folder_of_format_2_resumes(fleet):
+    """It is `twins_annotations`, finished, then given `run_1` trimmed, and killed while `run_3` was trimmed too."""
+    out = shutil.copytree(STORED / "output_2/annotations", fleet / "out")
+    assert dm.read_annotations(out).count_rows() == 18
+    before = len(on_disk(out))
+    run("annotations", trimmed(fleet / "recordings/run_3/episode.mcap", (0, 1)), out)
+    run("annotations", fleet / "recordings/run_2", out)
+    assert current(out) == sorted(true_clips(1)[1:3] + true_clips(3)[:1] + true_clips(2, 4, 5))
+    assert len(on_disk(out)) == before + 1
