@@ -30,6 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     from daft_mcap.cli.cluster import join_cluster
     from daft_mcap.io_config import storage_options
     from daft_mcap.lerobot.to_mcap import lerobot_to_mcap
+    from daft_mcap.lerobot.totals import Totals
     from daft_mcap.storage import open_folder
 
     if arguments.ray:
@@ -42,4 +43,5 @@ def run(arguments: argparse.Namespace) -> int:
         f"{open_folder(arguments.out, storage_options(None)).path}: recordings: {len(summary['length']):,}; "
         f"frames: {sum(summary['length']):,}; videos encoded again, not copied: {sum(map(len, summary['reencoded'])):,}"
     )
+    print(Totals(**summary["totals"][0]) if summary["totals"] else Totals())
     return 0

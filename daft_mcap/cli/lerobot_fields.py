@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from daft_mcap.cli.job.config import Reader, check_keys
-from daft_mcap.cli.job.topics import IS_COMMAND, JOINT_SELECTS, find_cameras
-from daft_mcap.container import Recording, metadata_records
+from daft_mcap.cli.job.topics import IS_COMMAND, JOINT_SELECTS, find_cameras, trajectory_topics
+from daft_mcap.cli.lerobot_joints import NAMES_JOINTS, numeric_topics
 from daft_mcap.errors import McapError
-from daft_mcap.lerobot.topics import METADATA, METADATA_FORMAT
-from daft_mcap.samples.fields import CustomField, Field
+from daft_mcap.lerobot.language_types import LANGUAGE_TYPES
+from daft_mcap.lerobot.origin import Origin
+from daft_mcap.samples.fields import CustomField, Field, VideoField
+from daft_mcap.samples.frame_times import runs_at
 from daft_mcap.scan.episodes import Catalog
+from daft_mcap.scan.topics import one_topic
 
 Document = dict[str, dict[str, Any]]
 
@@ -21,10 +26,10 @@ _TABLES = ("cameras", "signals", "texts")
 _CAMERA = {"fit": "stretch", "match": "previous", "max_staleness_s": None, "max_lead_in_s": 10, "clock": None}
 _COMMANDS = {
     **JOINT_SELECTS,
-    "trajectory_msgs/JointTrajectory": "points[0].positions",
     "std_msgs/Float64MultiArray": "data",
     "std_msgs/Float32MultiArray": "data",
 }
+_LISTED_FIELDS = 8
 _TEXT_KEYS = ("task", "instruction", "text", "data", "message", "value", "values")
 
 
@@ -36,27 +41,60 @@ def text_of(message: Any) -> str | None:
     return None
 
 
-def origin_of(recording: Recording) -> Mapping[str, str]:
-    """What `from-lerobot` noted in a recording; nothing for any other."""
-    noted = next((dict(record.entries) for record in metadata_records(recording) if record.name == METADATA), {})
-    if noted.get("format", "").isdigit() and int(noted["format"]) > METADATA_FORMAT:
-        raise McapError("a newer daft-mcap wrote this recording. Upgrade, or pass --config.", path=recording.path)
-    return noted if {"format", "features", "fps"} <= set(noted) else {}
-
-
-def propose(catalog: Catalog, origin: Mapping[str, str]) -> Document:
+def propose(catalog: Catalog, origin: Origin | None) -> Document:
     if origin:
-        return _as_before(json.loads(origin["features"]))
+        return _as_before({key: about for key, about in origin.features.items() if key not in LANGUAGE_TYPES})
     channels = {one.topic: one for recording in catalog.recordings for one in recording.channels.values()}
     signals: dict[str, list[dict[str, str]]] = {"state": [], "action": []}
+    trajectories = trajectory_topics(catalog.recordings)
     for topic, channel in sorted(channels.items()):
         name, selects = ("action", _COMMANDS) if IS_COMMAND.search(topic.lower()) else ("state", JOINT_SELECTS)
-        if select := selects.get(channel.schema_name.replace("/msg/", "/")):
+        if topic in trajectories:
+            signals["action"].append({"trajectory": topic})
+        elif select := selects.get(channel.schema_name.replace("/msg/", "/")):
             signals[name].append({"topic": topic, "select": select})
     return {
         "cameras": find_cameras(catalog.recordings, signals),
         "signals": {name: parts[0] if len(parts) == 1 else parts for name, parts in signals.items() if parts},
     }
+
+
+def check_joints(catalog: Catalog, proposal: Document) -> None:
+    """Refuses a proposal that lacks the state or the action, where some topic may well hold it."""
+    signals = proposal["signals"]
+    if not (lacking := [name for name in ("state", "action") if name not in signals]):
+        return
+    parts = [part for own in signals.values() for part in (own if isinstance(own, list) else [own])]
+    candidates = numeric_topics(catalog, [part.get("topic") or part["trajectory"] for part in parts])
+    if lacking == ["action"]:
+        candidates = {
+            topic: selects
+            for topic, selects in candidates.items()
+            if IS_COMMAND.search(topic.lower()) and NAMES_JOINTS.search(" ".join([topic, *selects]).lower())
+        }
+    if candidates:
+        lines = [f"  {topic}: {', '.join(own[:_LISTED_FIELDS])}" for topic, own in candidates.items()]
+        topic, selects = next(iter(candidates.items()))
+        example = as_toml({"signals": {lacking[0]: {"topic": topic, "select": selects[0]}}})
+        raise McapError(
+            f"no topic is known to hold the {' or the '.join(lacking)}. These have numbers, in these fields:\n"
+            + "\n".join(lines)
+            + "\nSave the proposal with --dry-run, add those that you want, and pass it as --config. For example:\n"
+            + example,
+            path=catalog.episodes[0].recording.path,
+        )
+
+
+def dejittered(fields: Mapping[str, Field], document: Document, catalog: Catalog, fps: float) -> dict[str, Field]:
+    """A camera that runs at `fps` gets a tick for each frame, unless the config says how to match it."""
+    matched = dict(fields)
+    for name, given in _undotted(document.get("cameras", {})):
+        field = fields[name]
+        assert isinstance(field, VideoField)
+        is_free = isinstance(given, str) or "match" not in given
+        if is_free and runs_at(catalog.recordings, one_topic(field.topic, catalog.recordings), fps):
+            matched[name] = replace(field, match="dejitter")
+    return matched
 
 
 def _as_before(features: Mapping[str, Mapping[str, Any]]) -> Document:
@@ -103,7 +141,7 @@ def to_fields(path: str, document: Document, resize: list[int] | None) -> dict[s
                 fields[name] = reader.signal(where, given)
             else:
                 with reader.checking(where):
-                    fields[name] = CustomField(given, text_of, str)
+                    fields[name] = CustomField(given, text_of, str, max_staleness_s=math.inf)
     if not fields:
         raise McapError(
             "there is no camera and no joint topic to take. Name topics under [cameras] or [signals] in a "
@@ -116,7 +154,9 @@ def to_fields(path: str, document: Document, resize: list[int] | None) -> dict[s
 def _undotted(entries: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """TOML reads an unquoted `observation.state` as a table inside a table."""
     for name, given in entries.items():
-        nests = isinstance(given, dict) and given.keys().isdisjoint(("topic", "target_frame", "source_frame"))
+        nests = isinstance(given, dict) and given.keys().isdisjoint(
+            ("topic", "trajectory", "target_frame", "source_frame")
+        )
         if nests and (prefix or name in ("observation", "action", "next")):
             yield from _undotted(given, f"{prefix}{name}.")
         else:

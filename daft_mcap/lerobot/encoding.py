@@ -15,6 +15,7 @@ from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from daft_mcap.limits import check_count
 from daft_mcap.samples.fields import check_choice
 from daft_mcap.video.decoder import decode
+from daft_mcap.video.levels import as_frame
 from daft_mcap.video.options import Framing, Placement
 from daft_mcap.video.scaler import RESIZING, Scaler
 from daft_mcap.video.track import Track
@@ -22,6 +23,7 @@ from daft_mcap.video.track import Track
 _CODECS = {"av1": ("libsvtav1", "av1", 63), "h264": ("libx264", "h264", 51), "h265": ("libx265", "hevc", 51)}
 """The encoder, the codec's name in `info.json`, and the greatest `crf`."""
 _SVT_PRESET = 12
+_SVT_MOST_PARALLEL = 6
 _SMPTE170M = 6
 _AS_BT601 = (0, 2, 5, _SMPTE170M)
 """FFmpeg's numbers for RGB, for no stated matrix, and for the two names of BT.601."""
@@ -57,7 +59,7 @@ class Encoding:
         }
 
     def set_up(self, context: av.VideoCodecContext, size: tuple[int, int], fps: Fraction, threads: int) -> None:
-        """With `threads` of 0 the encoder takes every core. There are no B-frames, so packets can be copied out."""
+        """There are no B-frames, and a forced keyframe is a clean start, so an episode's packets can be copied out."""
         # SVT-AV1 otherwise prints its settings for each episode, and has no other switch.
         os.environ.setdefault("SVT_LOG", "1")
         context.height, context.width = size
@@ -66,9 +68,9 @@ class Encoding:
         context.thread_type = "FRAME"
         context.colorspace, context.color_range = _SMPTE170M, ColorRange.MPEG
         own = {
-            "av1": {"preset": str(_SVT_PRESET), "svtav1-params": f"lp={threads}"},
-            "h264": {"bf": "0"},
-            "h265": {"x265-params": f"bframes=0:open-gop=0:log-level=error{':pools=1' if threads else ''}"},
+            "av1": {"preset": str(_SVT_PRESET), "svtav1-params": f"lp={min(threads, _SVT_MOST_PARALLEL)}"},
+            "h264": {"bf": "0", "forced-idr": "1"},
+            "h265": {"x265-params": f"bframes=0:open-gop=0:log-level=error:pools={threads}", "forced-idr": "1"},
         }
         context.options = {"g": str(self.gop), "crf": str(self.crf), **own[self.codec]}
 
@@ -111,12 +113,11 @@ def in_order(track: Track, frames: Sequence[int], framing: Framing) -> Iterator[
     """The picture of each of `frames`, which mostly ascend. None for -1, and where the decoder refuses one."""
     last_use = {frame: place for place, frame in enumerate(frames)}
     decoded = decode(track, list(last_use), framing)
-    ready: dict[int, object] = {}
+    ready: dict[int, av.VideoFrame] = {}
     for place, frame in enumerate(frames):
         while frame >= 0 and frame not in ready and len(ready) < _MOST_EARLY_FRAMES:
             if (found := next(decoded, None)) is None:
                 break
             if last_use[found[0]] >= place:
-                ready[found[0]] = found[1]
-        picture = ready.pop(frame, None) if last_use[frame] == place else ready.get(frame)
-        yield picture if isinstance(picture, av.VideoFrame) else None
+                ready[found[0]] = as_frame(found[1])
+        yield ready.pop(frame, None) if last_use[frame] == place else ready.get(frame)

@@ -1,212 +1,271 @@
-"""Converts one episode: its cameras stream into MP4 files, and its other fields into rows."""
+"""Converts one recording, or one row of a table: its cameras stream into MP4 files, and its other fields into rows."""
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
-from fractions import Fraction
+from functools import cache, partial
+from itertools import chain, pairwise, repeat
 
-import av
 import numpy as np
 import pyarrow as pa
-from av.video.reformatter import Interpolation, VideoReformatter
 
-from daft_mcap.errors import McapError
-from daft_mcap.lerobot.encoding import Encoding, Feeder, in_order
-from daft_mcap.lerobot.features import TASK, Column
-from daft_mcap.lerobot.outputs import upload
-from daft_mcap.lerobot.staging import Staged, stage, video_name
-from daft_mcap.lerobot.statistics import picture_stats, vector_stats
+from daft_mcap.lerobot.features import TASK, Column, Schema
+from daft_mcap.lerobot.holes import Freshness, Tick, filled_offsets, kept_ticks
+from daft_mcap.lerobot.outputs import UnfitError
+from daft_mcap.lerobot.rates import period_ns
+from daft_mcap.lerobot.staging import Span, Staged, video_name
+from daft_mcap.lerobot.statistics import vector_stats
+from daft_mcap.lerobot.videos import Decoded, EncodedVideo, decoded
 from daft_mcap.samples.entries import Entries
+from daft_mcap.samples.fields import offsets_ns
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.samples.video import Shots, Video
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.storage import Folder
 from daft_mcap.timeline.matching import hold
+from daft_mcap.timeline.slots import Rate
+from daft_mcap.timeline.ticks import tick_numbers, tick_times
 from daft_mcap.timeline.units import SECOND
 
-_MEASURED_FRAMES = 100
-_MEASURED_SIDE = 150
-"""A camera's statistics come from a sample of its frames and pixels, about as large as LeRobot's."""
-
-
-class EpisodeError(McapError):
-    """An episode has nothing that fits the dataset. `on_error="skip"` leaves it out."""
+_TEXT = Column("string", (1,))
 
 
 @dataclass(frozen=True)
 class Conversion:
-    """All that a worker needs."""
+    """All that a worker needs to put a recording's fields on the dataset's ticks."""
 
-    folder: Folder
+    schema: Schema
     sampler: Sampler
-    columns: dict[str, Column]
-    fps: Fraction
-    encoding: Encoding
-    threads: int
+    max_gap_s: float | None
 
-    def convert(self, numbered: tuple[int, Episode]) -> None:
-        """The staged file comes last, so an episode that has one is whole."""
-        number, episode = numbered
-        ticks = len(self.sampler.rows(episode))
+    @property
+    def settings(self) -> dict[str, object]:
+        return {
+            **{f"field {key}": bound.identity for key, bound in self.sampler.fields.items()},
+            **{f"shape of {key}": column.shape for key, column in self.schema.columns.items()},
+            "fps": float(self.schema.fps),
+            "max_gap_s": None if self.max_gap_s is None else str(float(self.max_gap_s)),
+            **vars(self.schema.encoding),
+        }
+
+    def ticks_in(self, episode: Episode) -> int:
+        return len(self._grid(episode))
+
+    def convert(self, episode: Episode, folder: Folder, number: int, threads: int) -> Staged:
+        schema, reading = self.schema, _Reading(self, episode, decodes=True)
         with ExitStack() as stack:
-            cameras = {
-                key: _Camera(stack, bound, self, ticks)
-                for key, bound in self.sampler.fields.items()
-                if isinstance(bound, Video)
+            settings = schema, threads, len(self.sampler.rows(episode))
+            videos = {
+                key: EncodedVideo(stack, reading.topic(key), schema.columns[key].shape, *settings)
+                for key in schema.videos
             }
-            parts: dict[str, list[Entries]] = {key: [] for key in self.sampler.fields if key not in cameras}
-            times, real = [], []
-            for own_times, entries in self._once_begun(episode):
-                times.append(own_times)
-                real.append([entries[key].present for key in self.columns])
-                for key, found in entries.items():
-                    if isinstance(found, Shots):
-                        cameras[key].add(found)
-                    else:
-                        parts[key].append(found)
-            all_times = np.concatenate(times)
-            values = {key: self._values(episode, key, own) for key, own in parts.items()}
-            self._warn_of_holes(episode, all_times, np.concatenate(real, axis=1))
-            for key, camera in cameras.items():
-                camera.finish(episode, video_name(key, number))
+            kept: list[list[int]] = []
+            for tick, begins in kept_ticks(reading.ticks()):
+                _note(kept, tick, begins)
+                for video, shown in zip(videos.values(), tick.pictures, strict=True):
+                    video.write(shown, begins)
+            repeats = [sum(video.repeats[place] for video in videos.values()) for place in range(len(kept))]
+            staged = self._staged(episode, reading, kept, repeats)
+            for key, video in videos.items():
+                video.finish(folder, video_name(key, number))
+                for stats, levels in zip(staged.stats, video.levels, strict=True):
+                    stats[key] = levels.stats()
+        return staged
 
-        values["timestamp"] = (np.arange(len(all_times)) / float(self.fps)).astype(np.float32)
-        stats = {key: picture_stats(camera.histograms, len(all_times)) for key, camera in cameras.items()}
-        stats |= {key: vector_stats(own) for key, own in values.items() if own.dtype != object}
-        columns = {**self.columns, "timestamp": Column("float32", (1,)), TASK: Column("string", (1,))}
-        rows = pa.table({key: columns[key].to_arrow(own) for key, own in values.items()})
-        repeated = sum(camera.repeated for camera in cameras.values())
-        stage(self.folder, number, Staged(rows, stats, int(all_times[0]), ticks - len(all_times), repeated))
+    def foresee(self, episode: Episode) -> Staged:
+        """What `convert` gives if every picture decodes, without the cameras' statistics. It decodes nothing."""
+        reading, repeats, last = _Reading(self, episode, decodes=False), list[int](), list[object]()
+        kept: list[list[int]] = []
+        for tick, begins in kept_ticks(reading.ticks()):
+            _note(kept, tick, begins)
+            if begins:
+                repeats.append(0)
+            else:
+                repeats[-1] += sum(now == before for now, before in zip(tick.pictures, last, strict=True))
+            last = tick.pictures
+        return self._staged(episode, reading, kept, repeats)
 
-    def _once_begun(self, episode: Episode) -> Iterator[tuple[np.ndarray, dict[str, Entries]]]:
-        """The ticks from the first at which every feature has a value."""
-        begun, silent = False, list(self.columns)
-        for times, entries in self.sampler.stream(episode):
-            first = 0
-            if not begun:
-                silent = [key for key in silent if not entries[key].present.any()]
-                whole = np.all([entries[key].present for key in self.columns], axis=0)
-                begun, first = bool(whole.any()), int(whole.argmax())
-            if begun:
-                yield times[first:], {key: found[first:] for key, found in entries.items()}
-        if not begun:
-            raise self._unfit(
-                episode, f"{self._named(silent[0])} has no value" if silent else "no tick has every field"
+    @property
+    def rate(self) -> Rate:
+        return Rate.of("fps", float(self.schema.fps))
+
+    def _grid(self, episode: Episode) -> range:
+        return range(*tick_numbers(self.rate, np.array([episode.start_ns, episode.end_ns])).tolist())
+
+    def _staged(self, episode: Episode, reading: _Reading, kept: list[list[int]], repeats: list[int]) -> Staged:
+        """`kept` has each episode's first row and length."""
+        if not kept:
+            raise reading.nothing_kept()
+        rows = np.concatenate([np.arange(first, first + length) for first, length in kept])
+        values = {key: reading.values(key)[rows] for key in reading.numbers}
+        frames = np.concatenate([np.arange(length) for _, length in kept])
+        values["timestamp"] = (frames / float(self.schema.fps)).astype(np.float32)
+        columns = {**self.schema.columns, "timestamp": Column("float32", (1,)), TASK: _TEXT}
+
+        grid, numbers, spans, stats, at = self._grid(episode), np.concatenate(reading.tick_numbers), [], [], 0
+        held, starts = np.concatenate(reading.held), [int(numbers[first]) for first, _ in kept]
+        for (first, length), start, following, repeated in zip(
+            kept, starts, [*starts[1:], grid.stop], repeats, strict=True
+        ):
+            spans.append(
+                Span(
+                    start_time=int(tick_times(self.rate, numbers[[first]])[0]),
+                    length=length,
+                    trimmed_ticks=0 if spans else start - grid.start,
+                    repeated_frames=repeated,
+                    held_ticks=int(held[first : first + length].sum()),
+                    dropped_ticks=following - start - length,
+                )
             )
+            own = {key: one[at : at + length] for key, one in values.items() if one.dtype != object}
+            stats.append({key: vector_stats(one) for key, one in own.items()})
+            at += length
+        dropped = np.setdiff1d(np.arange(rows[0], len(numbers)), rows)
+        causes = [
+            f"{reading.named(key)} has no value" for key, own in reading.holes.items() if np.isin(own, dropped).any()
+        ]
+        if sum(span.dropped_ticks for span in spans) > len(dropped):
+            causes.append("every field is silent")
+        table = pa.table({key: columns[key].to_arrow(own) for key, own in values.items()})
+        return Staged(table, stats, spans, causes)
 
-    def _values(self, episode: Episode, key: str, parts: list[Entries]) -> np.ndarray:
-        """A tick with no value repeats the last. Only the task can lack one at the start, and takes its first."""
-        column = self.columns.get(key, Column("string", (1,)))
-        real = np.concatenate([part.present for part in parts])
-        if not real.any():
-            raise self._unfit(episode, f"{self._named(key)} has no value")
-        found = [part.values[part.present] for part in parts if part.present.any()]
+
+def _note(kept: list[list[int]], tick: Tick, begins: bool) -> None:
+    if begins:
+        kept.append([tick.row, 0])
+    kept[-1][1] += 1
+
+
+class _Reading:
+    """One pass over a recording. It hands on each tick's pictures, and keeps the other values.
+
+    Where it `decodes` nothing, a picture's time stands for it.
+    """
+
+    def __init__(self, conversion: Conversion, episode: Episode, decodes: bool) -> None:
+        self._conversion, self._episode, self._decodes = conversion, episode, decodes
+        self._fields, self._columns = conversion.sampler.fields, conversion.schema.columns
+        self._tick_ns = float(SECOND / conversion.schema.fps)
+        cameras = conversion.schema.videos
+        self.numbers: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {k: [] for k in self._fields if k not in cameras}
+        """For each slab, the ticks that have a value, and those values."""
+        self.holes: dict[str, list[int]] = {key: [] for key in self._columns}
+        self.tick_numbers: list[np.ndarray] = []
+        self.held: list[np.ndarray] = []
+        self._shown: dict[str, Decoded | int | None] = dict.fromkeys(cameras)
+        self._not_finite: set[str] = set()
+        self._rows = 0
+        # Other fields need none: they go stale as soon as a message is overdue, and their masks say all.
+        self._freshness = {
+            key: Freshness(self._tick_ns, cache(partial(period_ns, episode.recording, self.topic(key))))
+            for key in self._columns
+            if (field := self._fields[key].field).match == "slot" or (key in cameras and field.max_staleness_s is None)
+        }
+
+    def ticks(self) -> Iterator[Tick]:
+        slabs = chain(self._conversion.sampler.stream(self._episode), [(np.empty(0), {})])
+        for (times, entries), (_, following) in pairwise(slabs):
+            held = np.zeros(len(times), bool)
+            self.held.append(held)
+            self.tick_numbers.append(tick_numbers(self._conversion.rate, times))
+            sources: dict[str, Iterator[bool]] = {}
+            for key, found in entries.items():
+                matches = self._pictures(key, found) if isinstance(found, Shots) else self._numbers(key, found, held)
+                if key in self._columns:
+                    sources[key] = self._holes(key, times, matches, found, following.get(key))
+            for place, number in enumerate(self.tick_numbers[-1].tolist()):
+                missing = [key for key, holes in sources.items() if next(holes)]
+                for key in missing:
+                    self.holes[key].append(self._rows)
+                    held[place] = True
+                yield Tick(self._rows, number, missing, list(self._shown.values()))
+                self._rows += 1
+
+    def _holes(
+        self, key: str, ticks: np.ndarray, real: Iterator[bool], found: Entries, following: Entries | None
+    ) -> Iterator[bool]:
+        if key not in self._freshness:
+            return (not one for one in real)
+        times = _first_times(found) + (_first_times(following[:1]) if following else [None])
+        wanted = (ticks + round(self._offsets(key)[0] * self._tick_ns)).tolist()
+        return (
+            self._freshness[key].is_hole(wanted[place], times[place] if one else None, times[place + 1])
+            for place, one in enumerate(real)
+        )
+
+    def _pictures(self, key: str, shots: Shots) -> Iterator[bool]:
+        bound = self._fields[key]
+        assert isinstance(bound, Video)
+        for shown in decoded(bound, shots, self._columns[key].shape) if self._decodes else _first_times(shots):
+            if shown is not None:
+                self._shown[key] = shown
+            yield shown is not None
+
+    def _numbers(self, key: str, found: Entries, held: np.ndarray) -> Iterator[bool]:
+        if not found.present.any():
+            self.numbers[key].append((found.present, np.empty(0)))
+            return repeat(False, len(found))
+        offsets = self._offsets(key)
+        values = self._typed(key, found.values[found.present])
+        entries = values.reshape(len(values), len(offsets), -1)
+        mask = found.mask[found.present].reshape(len(values), -1)
+        if values.dtype.kind == "f" and not (finite := np.isfinite(entries).all(2)).all():
+            self._not_finite.add(key)
+            mask = mask & finite
+        shown, usable = filled_offsets(mask, offsets)
+        real = found.present.copy()
+        real[found.present] = usable
+        if key in self._columns:
+            held[found.present] |= ~mask.all(1)
+        self.numbers[key].append((real, np.take_along_axis(entries, shown[..., None], 1).reshape(values.shape)[usable]))
+        return iter(real.tolist())
+
+    def _offsets(self, key: str) -> np.ndarray:
+        """In ticks."""
+        field = self._fields[key].field
+        return np.array(field.offsets) if field.offsets else np.array(offsets_ns(field) or [0]) / self._tick_ns
+
+    def _typed(self, key: str, values: np.ndarray) -> np.ndarray:
+        column = self._columns.get(key, _TEXT)
         try:
             if column.dtype == "string":
-                values = np.array([str(text) for part in found for text in part.reshape(-1)], object)
-            else:
-                plain = (part.tolist() if part.dtype == object else part for part in found)
-                values = np.concatenate([np.asarray(part, column.dtype) for part in plain])
-                values = values.reshape(len(values), *column.shape)
+                return np.array([str(text) for text in values.reshape(-1)], object)
+            plain = values.tolist() if values.dtype == object else values
+            return np.asarray(plain, column.dtype).reshape(len(values), *column.shape)
         except (ValueError, TypeError, OverflowError):
             shape = f"{column.dtype} of shape {column.shape}, as in the first recording"
-            raise self._unfit(episode, f"{self._named(key)} is not always {shape}") from None
-        if values.dtype.kind == "f" and not np.isfinite(values).all():
-            message = f"{self._named(key)} holds NaN or infinity. That is kept, but left out of the statistics."
-            episode.recording.settings.warner.warn(episode.recording.path, f"not finite {key}", message)
-        return values[(np.cumsum(real) - 1)[hold(real[None])[0]]]
+            raise self._unfit(f"{self.named(key)} is not always {shape}") from None
 
-    def _warn_of_holes(self, episode: Episode, times: np.ndarray, real: np.ndarray) -> None:
-        path, warner = episode.recording.path, episode.recording.settings.warner
-        if (longest_s := np.diff(times).max(initial=0) / SECOND) > 1.5 / self.fps:
-            message = (
-                f"{longest_s:.1f} s of silence are cut out of the episode, so its frames jump there. "
-                "To make an episode of each side, pass the table from find_episodes."
-            )
-            warner.warn(path, "silence", message)
-        for key, own in zip(self.columns, real, strict=True):
-            if (held := int(np.diff(np.flatnonzero(own), append=len(own)).max()) - 1) >= max(self.fps // 2, 2):
-                message = f"{self._named(key)} has no value for {held:,} frames in a row. They repeat the one before."
-                warner.warn(path, f"hole {key}", message)
+    def values(self, key: str) -> np.ndarray:
+        """A tick with no value repeats the last. Only the task can lack one at the start, and takes its first."""
+        real = np.concatenate([real for real, _ in self.numbers[key]])
+        if not real.any():
+            raise self._unfit(f"{self.named(key)} has no value")
+        found = np.concatenate([values for _, values in self.numbers[key] if len(values)])
+        return found[(np.cumsum(real) - 1)[hold(real[None])[0]]]
 
-    def _named(self, key: str) -> str:
-        return f"{key} ({', '.join(sorted(self.sampler.fields[key].topics))})"
+    def nothing_kept(self) -> UnfitError:
+        for key, holes in self.holes.items():
+            if len(holes) == self._rows:
+                cause = "has NaN or infinity in every value" if key in self._not_finite else "has no value"
+                return self._unfit(f"{self.named(key)} {cause}")
+        return self._unfit("no tick has every field")
 
-    def _unfit(self, episode: Episode, cause: str) -> EpisodeError:
+    def topic(self, key: str) -> str:
+        return min(self._fields[key].topics)
+
+    def named(self, key: str) -> str:
+        return f"{key} ({', '.join(sorted(self._fields[key].topics))})"
+
+    def _unfit(self, cause: str) -> UnfitError:
+        episode = self._episode
         part = "" if episode.start_time is None else f" in the episode that starts at {episode.start_time}"
-        return EpisodeError(f"{cause}{part}. Change the fields, or leave the episode out.", path=episode.recording.path)
+        return UnfitError(f"{cause}{part}. Change the fields, or leave the episode out.", path=episode.recording.path)
 
 
-class _Camera:
-    """One camera's MP4. It is made in a temporary file, since its index is moved to the front at the end."""
-
-    def __init__(self, stack: ExitStack, bound: Video, conversion: Conversion, ticks: int) -> None:
-        assert bound.shape is not None
-        self._bound, self._size, self._conversion = bound, (bound.shape[0], bound.shape[1]), conversion
-        self._path = f"{stack.enter_context(tempfile.TemporaryDirectory(prefix='daft-mcap-'))}/video.mp4"
-        self._file = stack.enter_context(av.open(self._path, "w", container_options={"movflags": "+faststart"}))
-        stream = self._file.add_stream(conversion.encoding.encoder, conversion.fps)
-        assert isinstance(stream, av.VideoStream)
-        conversion.encoding.set_up(stream.codec_context, self._size, conversion.fps, conversion.threads)
-        self._stream, self._feeder, self._measurer = stream, Feeder(stream.codec_context), VideoReformatter()
-        self._measure_every = max(ticks // max(_MEASURED_FRAMES, int(ticks**0.75)), 1)
-        self._last: av.VideoFrame | None = None
-        self._last_time: int | None = None
-        self._ticks = self._written = self.repeated = 0
-        self.histograms = np.zeros((3, 256), np.int64)
-
-    def add(self, shots: Shots) -> None:
-        frames, framing = np.where(shots.mask, shots.values, -1).reshape(-1).tolist(), self._bound.framing
-        pictures = in_order(shots.track, frames, framing)
-        for frame, time, picture in zip(frames, shots.times.reshape(-1).tolist(), pictures, strict=True):
-            if picture is None or time == self._last_time:
-                self.repeated += 1
-            else:
-                header = shots.track.picture(frame).header
-                assert header is not None
-                if (placement := framing.place(header.size)).frame != self._size:
-                    raise EpisodeError(
-                        f"{self._bound.topic} is {header.size[0]}×{header.size[1]} at log "
-                        f"time {time}, unlike in the first recording. Give its field resize={self._size}.",
-                        path=shots.track.source.path,
-                    )
-                self._last, self._last_time = self._feeder.convert(picture, placement), time
-            self._ticks += 1
-            # Where the decoder refuses the very first picture, the next one stands in.
-            while self._last is not None and self._written < self._ticks:
-                self._write(self._last)
-
-    def _write(self, frame: av.VideoFrame) -> None:
-        if self._written % self._measure_every == 0:
-            step = max(max(self._size) // _MEASURED_SIDE, 1)
-            height, width = (max(side // step, 1) for side in self._size)
-            small = self._measurer.reformat(frame, width, height, "rgb24", interpolation=Interpolation.POINT, threads=1)
-            pixels = small.to_ndarray()
-            self.histograms += [np.bincount(pixels[..., channel].ravel(), minlength=256) for channel in range(3)]
-        with self._encoding():
-            self._file.mux(self._stream.encode(self._feeder.next(frame)))
-        self._written += 1
-
-    def finish(self, episode: Episode, name: str) -> None:
-        if self._last is None:
-            raise EpisodeError(f"no picture of {self._bound.topic} decodes. Leave it out.", path=episode.recording.path)
-        with self._encoding():
-            self._file.mux(self._stream.encode())
-            self._file.close()
-        with open(self._path, "rb") as file:
-            upload(self._conversion.folder, name, file)
-
-    @contextmanager
-    def _encoding(self) -> Iterator[None]:
-        try:
-            yield
-        except av.FFmpegError as error:
-            raise McapError(
-                f"{self._bound.topic} cannot be encoded as {self._conversion.encoding.codec} at "
-                f"{self._size[0]}×{self._size[1]} ({error.strerror}). Check the free space there, or choose another "
-                "codec or size.",
-                path=self._path,
-            ) from error
+def _first_times(found: Entries) -> list[int | None]:
+    """The time of each tick's message, or of its first offset's."""
+    times = found.times.reshape(len(found), -1)[:, 0].tolist()
+    return [time if present else None for time, present in zip(times, found.present.tolist(), strict=True)]

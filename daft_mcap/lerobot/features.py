@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,12 @@ import pyarrow as pa
 
 from daft_mcap.dataframe.sample_columns import custom_type
 from daft_mcap.errors import McapError
+from daft_mcap.lerobot.encoding import Encoding
 from daft_mcap.lerobot.info import OWN_COLUMNS
+from daft_mcap.lerobot.language_types import LANGUAGE_TYPES
 from daft_mcap.samples.bound import Bound
 from daft_mcap.samples.fields import CustomField, Field, VideoField
+from daft_mcap.samples.video import Video
 
 TASK = "task"
 _USUAL_KEYS = {"state": "observation.state", "actions": "action"}
@@ -26,7 +30,7 @@ class Column:
 
     dtype: str
     shape: tuple[int, ...]
-    names: tuple[str, ...] | None = None
+    names: Any = None
 
     def to_arrow(self, values: np.ndarray) -> pa.Array:
         if self.dtype == "string":
@@ -37,6 +41,25 @@ class Column:
         for side in reversed(self.shape):
             array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, side, dtype=np.int32), array)
         return array
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a dataset's episodes share. `extras` are further entries of `meta/info.json`."""
+
+    columns: dict[str, Column]
+    fps: Fraction
+    encoding: Encoding
+    extras: dict[str, Any]
+
+    @property
+    def videos(self) -> list[str]:
+        return [key for key, column in self.columns.items() if column.dtype == "video"]
+
+
+def numpy_dtype(kind: pa.DataType) -> np.dtype[Any]:
+    """Arrow's own way to say it needs pandas."""
+    return np.dtype(pa.array([], kind).to_numpy(zero_copy_only=False).dtype)
 
 
 def keyed(fields: Mapping[str, Field]) -> dict[str, Field]:
@@ -50,6 +73,8 @@ def keyed(fields: Mapping[str, Field]) -> dict[str, Field]:
                 f"A LeRobot feature cannot be named {name!r}. Use letters, digits, _, - and dots, and none of "
                 f"{', '.join(OWN_COLUMNS)} or task. The task's text has the argument task=."
             )
+        if key in LANGUAGE_TYPES:
+            raise ValueError(f"LeRobot keeps the name {key} for its own annotations. Rename the field.")
         if key in found:
             raise ValueError(f"Two fields would both be the feature {key}. Rename {name!r}.")
         if isinstance(field, VideoField | CustomField) and len(field.offsets or field.offsets_s or ()) > 1:
@@ -71,18 +96,20 @@ def column_of(key: str, bound: Bound, path: str) -> Column:
             'Select a slice, such as "position[0:6]", or leave the field out.',
             path=path,
         )
-    if not isinstance(bound.field, VideoField):
+    if not isinstance(bound, Video):
         axes = () if bound.axes == (1,) else bound.axes
         return Column(bound.dtype, (*axes, *bound.shape), None if axes else bound.names)
-    if bound.dtype != "uint8":
-        raise ValueError(f"{key} is depth, which cannot be written as video. Leave the field out.")
+    if not bound.kind.is_visible:
+        raise ValueError(
+            f"{key} holds depth or other measurements, which cannot be written as video. Leave the field out."
+        )
     height, width = bound.shape[:2]
     if height % 2 or width % 2:
         raise ValueError(
             f"{key} is {height}×{width}, and 4:2:0 video needs even sides. "
             f"Give its field resize=({height + height % 2}, {width + width % 2})."
         )
-    return Column("video", bound.shape, ("height", "width", "channels"))
+    return Column("video", (height, width, 3), ("height", "width", "channels"))
 
 
 def _custom_dtype(key: str, dtype: Any) -> str:
@@ -91,5 +118,5 @@ def _custom_dtype(key: str, dtype: Any) -> str:
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         return "string"
     if pa.types.is_boolean(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        return np.dtype(kind.to_pandas_dtype()).name
+        return numpy_dtype(kind).name
     raise ValueError(f"{key} has the dtype {kind}. In a LeRobot dataset a CustomField gives text or one number.")

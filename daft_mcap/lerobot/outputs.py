@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -20,9 +22,14 @@ from daft_mcap.storage import Folder
 from daft_mcap.storage.process import cores
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 _UPLOAD_BYTES = 8 << 20
 _LOG_EVERY_S = 30
+
+
+class UnfitError(McapError):
+    """A recording has nothing that fits the dataset. `on_error="skip"` leaves it out."""
 
 
 @contextmanager
@@ -47,40 +54,48 @@ def upload(folder: Folder, name: str, file: IO[bytes]) -> None:
     folder.put(name, iter(partial(file.read, _UPLOAD_BYTES), b""))
 
 
+def copy_file(folder: Folder, name: str, target: str) -> None:
+    file = folder.file(name)
+    folder.put(target, (file.read(at, _UPLOAD_BYTES) for at in range(0, file.size, _UPLOAD_BYTES)))
+
+
 def encoder_threads(episodes: int) -> int:
     """Episodes run side by side, a thread each. Where they are too few for that, an encoder takes every core."""
-    return 1 if episodes >= cores() else 0
+    return 1 if episodes >= cores() else cores()
 
 
-def convert_each(convert: Callable[[T], None], items: Sequence[T], done: int) -> dict[int, McapError]:
-    """Runs on Daft's runner. One episode's error does not stop the rest: it is returned under the item's place."""
+def convert_each(convert: Callable[[T], R], items: Sequence[T], done: int) -> list[R | McapError]:
+    """Runs on Daft's runner. One item's error does not stop the rest: it is returned in the item's place."""
+    if not items:
+        return []
+    with tempfile.NamedTemporaryFile(prefix="daft-mcap-") as running:
+        return _convert_while(running.name, convert, items, done)
+
+
+def _convert_while(marker: str, convert: Callable[[T], R], items: Sequence[T], done: int) -> list[R | McapError]:
+    """On this machine, no item is begun once the file `marker` has gone."""
+    is_local = daft.get_or_infer_runner_type() != "ray"
 
     @daft.func.batch(return_dtype=DataType.binary(), batch_size=1)
-    def convert_episode(pickled: Series) -> list[bytes | None]:
-        return [_attempt(convert, pickle.loads(item)) for item in pickled.to_pylist()]
+    def convert_episode(pickled: Series) -> list[bytes]:
+        # Daft runs a query to its end, also after an error or Ctrl-C has left the call.
+        if is_local and not os.path.exists(marker):
+            return [b""] * len(pickled)
+        return [pickle.dumps(_attempt(convert, pickle.loads(item))) for item in pickled.to_pylist()]
 
-    if not items:
-        return {}
     work = daft.from_pydict({"place": list(range(len(items))), "item": [pickle.dumps(item) for item in items]})
-    if daft.get_or_infer_runner_type() == "ray":
+    if not is_local:
         work = work.into_partitions(len(items))
-    errors, live = {}, sys.stderr.isatty()
-    rows = work.select("place", convert_episode(col("item")).alias("error")).iter_rows()
+    live = sys.stderr.isatty()
+    rows = work.select("place", convert_episode(col("item")).alias("outcome")).iter_rows()
     pace = {"mininterval": 0.2 if live else _LOG_EVERY_S, "delay": 1 if live else _LOG_EVERY_S}
-    for row in tqdm(rows, "Episodes", done + len(items), initial=done, unit="", smoothing=0, **pace):
-        if row["error"] is not None:
-            errors[row["place"]] = pickle.loads(row["error"])
-    return dict(sorted(errors.items()))
+    shown = tqdm(rows, "Episodes", done + len(items), initial=done, unit="", smoothing=0, **pace)
+    outcomes = {row["place"]: pickle.loads(row["outcome"]) for row in shown}
+    return [outcomes[place] for place in range(len(items))]
 
 
-def _attempt(convert: Callable[[T], None], item: T) -> bytes | None:
+def _attempt(convert: Callable[[T], R], item: T) -> R | McapError:
     try:
-        convert(item)
+        return convert(item)
     except McapError as error:
-        return pickle.dumps(error)
-    return None
-
-
-def first_of(errors: Sequence[McapError]) -> McapError:
-    others = f" {len(errors) - 1:,} other episodes failed too." if len(errors) > 1 else ""
-    return type(errors[0])(f"{errors[0]}{others} Finished episodes are kept: a rerun resumes.")
+        return error

@@ -1,9 +1,12 @@
-"""A converted episode, kept under `_job/` until the dataset is put together. Its videos are already in place."""
+"""A converted recording, kept under `_job/` until the dataset is put together. Its videos are already in place."""
 
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,18 +23,47 @@ _KEY = b"daft_mcap"
 
 
 @dataclass(frozen=True)
+class Span:
+    """An episode of the dataset, within its recording. Trimmed ticks lie before it, and dropped ones after."""
+
+    start_time: int
+    length: int
+    trimmed_ticks: int = 0
+    repeated_frames: int = 0
+    held_ticks: int = 0
+    dropped_ticks: int = 0
+
+
+@dataclass(frozen=True)
 class Staged:
-    """`rows` has the features that are not video, `timestamp`, and `task` where a topic gave it."""
+    """`rows` has the episodes end to end: the features that are not video, `timestamp`, and `task` from a topic."""
 
     rows: pa.Table
-    stats: dict[str, Stats]
-    start_time: int
-    trimmed_ticks: int
-    repeated_frames: int
+    stats: list[dict[str, Stats]]
+    spans: list[Span]
+    causes: list[str]
+    """Of the dropped ticks."""
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What became of a recording. One that is `tentative` may have been damaged or unfinished at that `version`."""
+
+    spans: list[Span]
+    causes: list[str]
+    tentative: bool
+    version: str
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Receipt:
+        return cls(**{**stored, "spans": [Span(**span) for span in stored["spans"]]})
+
+    def is_outdated(self, version: str) -> bool:
+        return self.tentative and version != self.version
 
 
 def staged_name(number: int) -> str:
-    return f"{STAGED}/{number:09d}.parquet"
+    return f"{STAGED}/{number:09d}.v2.parquet"
 
 
 def file_place(number: int) -> dict[str, int]:
@@ -47,19 +79,36 @@ def parquet_bytes(table: pa.Table) -> memoryview:
     return memoryview(sink.getvalue())
 
 
-def stage(folder: Folder, number: int, episode: Staged) -> None:
-    about = {name: value for name, value in vars(episode).items() if name != "rows"}
-    described = episode.rows.replace_schema_metadata({_KEY: json.dumps(about, default=np.ndarray.tolist)})
-    folder.put(staged_name(number), parquet_bytes(described))
+def stage(folder: Folder, number: int, staged: Staged, receipt: Receipt) -> None:
+    about = json.dumps({"stats": staged.stats, "receipt": asdict(receipt)}, default=np.ndarray.tolist)
+    folder.put(staged_name(number), parquet_bytes(staged.rows.replace_schema_metadata({_KEY: about})))
 
 
-def load(folder: Folder, number: int) -> Staged:
+def load(folder: Folder, number: int) -> tuple[Staged, Receipt]:
+    with reading_state(folder, staged_name(number)):
+        rows, about = described_rows(folder, staged_name(number))
+        receipt = Receipt.from_json(about["receipt"])
+        return Staged(rows, list(map(as_arrays, about["stats"])), receipt.spans, receipt.causes), receipt
+
+
+def described_rows(folder: Folder, name: str) -> tuple[pa.Table, dict[str, Any]]:
+    rows = read_table(folder, name)
+    return rows.replace_schema_metadata(), json.loads(rows.schema.metadata[_KEY])
+
+
+def read_table(folder: Folder, name: str) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(folder.get(name) or b"")).read(use_threads=False)
+
+
+def as_arrays(stats: dict[str, dict[str, Any]]) -> dict[str, Stats]:
+    return {key: {name: np.array(one) for name, one in own.items()} for key, own in stats.items()}
+
+
+@contextmanager
+def reading_state(folder: Folder, name: str, way_out: str = "Delete it and run again") -> Iterator[None]:
     try:
-        rows = pq.ParquetFile(pa.BufferReader(folder.get(staged_name(number)) or b"")).read(use_threads=False)
-        about = json.loads(rows.schema.metadata[_KEY])
-        stats = {key: {name: np.array(one) for name, one in own.items()} for key, own in about.pop("stats").items()}
-        return Staged(rows.replace_schema_metadata(), stats, **about)
+        yield
+    except McapError:
+        raise
     except (pa.ArrowException, ValueError, KeyError, TypeError) as error:
-        raise McapError(
-            f"{folder.path}/{staged_name(number)}: the file is damaged. Delete it and run again."
-        ) from error
+        raise McapError(f"the file is damaged. {way_out}.", path=f"{folder.path}/{name}") from error

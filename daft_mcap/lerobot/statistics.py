@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import av
 import numpy as np
+from av.video.reformatter import Interpolation, VideoReformatter
 
 Stats = dict[str, np.ndarray]
 
+_MEASURED_FRAMES = 100
+_MEASURED_SIDE = 150
 _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 
 
@@ -28,7 +32,27 @@ def vector_stats(values: np.ndarray) -> Stats:
     }
 
 
-def picture_stats(histograms: np.ndarray, frames: int) -> Stats:
+class PictureLevels:
+    """An episode's pictures, from a sample of frames and pixels about as large as LeRobot's for so many `frames`."""
+
+    def __init__(self, frames: int) -> None:
+        self._every = max(frames // max(_MEASURED_FRAMES, int(frames**0.75)), 1)
+        self._histograms, self._frames = np.zeros((3, 256), np.int64), 0
+
+    def add(self, frame: av.VideoFrame, reformatter: VideoReformatter) -> None:
+        if self._frames % self._every == 0:
+            step = max(max(frame.height, frame.width) // _MEASURED_SIDE, 1)
+            height, width = max(frame.height // step, 1), max(frame.width // step, 1)
+            small = reformatter.reformat(frame, width, height, "rgb24", interpolation=Interpolation.POINT, threads=1)
+            pixels = small.to_ndarray()
+            self._histograms += [np.bincount(pixels[..., channel].ravel(), minlength=256) for channel in range(3)]
+        self._frames += 1
+
+    def stats(self) -> Stats:
+        return _picture_stats(self._histograms, self._frames)
+
+
+def _picture_stats(histograms: np.ndarray, frames: int) -> Stats:
     """From the count of each 8-bit level in each channel. Figures run from 0 to 1, in the shape `(3, 1, 1)`."""
     levels, reached = np.arange(256) / 255, histograms.cumsum(1)
     pixels = reached[:, -1:]
@@ -45,6 +69,7 @@ def picture_stats(histograms: np.ndarray, frames: int) -> Stats:
 
 def combine(episodes: Sequence[Stats]) -> Stats:
     """A dataset's quantiles are the outermost of its episodes'."""
+    episodes = [one for one in episodes if one["mean"].shape == episodes[0]["mean"].shape]
     stacked = {name: np.stack([episode[name] for episode in episodes]) for name in episodes[0]}
     weights = stacked["count"][:, 0]
     mean = np.average(stacked["mean"], 0, weights)

@@ -20,7 +20,7 @@ def check_task(task: object, task_key: object) -> None:
         raise TypeError(f"task_key must be text, not {task_key!r}.")
 
 
-def episode_tasks(catalog: Catalog, task: str | CustomField | None, task_key: str) -> list[str | None]:
+def episode_tasks(catalog: Catalog, task: str | CustomField | None, task_key: str) -> list[str | McapError | None]:
     """None where a topic gives the text. Without `task`, the table's column comes first and then the metadata."""
     if task is not None:
         return [task if isinstance(task, str) else None] * len(catalog.episodes)
@@ -31,23 +31,32 @@ def episode_tasks(catalog: Catalog, task: str | CustomField | None, task_key: st
     listed = [_text(column and column[episode.row]) for episode in catalog.episodes]
     asked = list({one.recording: None for one, text in zip(catalog.episodes, listed, strict=True) if text is None})
     stored = dict(zip(asked, overlapped(_entries, asked, remote=False), strict=True))
-    tasks: list[str | None] = []
+    tasks: list[str | McapError | None] = []
     for episode, text in zip(catalog.episodes, listed, strict=True):
-        if (text := text or _text(stored[episode.recording].get(task_key))) is None:
-            keys = ", ".join(sorted(stored[episode.recording]))
-            raise McapError(
-                f"LeRobot needs the text of its task, and neither a manifest nor its "
-                f"metadata has a {task_key!r}{f' (the metadata has {keys})' if keys else ''}. Give the text, a topic, "
-                "or another key: task= and task_key=, or --task, --task-topic and --task-key.",
-                path=episode.recording.path,
-            )
-        tasks.append(text)
+        entries = {} if text else stored[episode.recording]
+        if isinstance(entries, McapError):
+            tasks.append(entries)
+        else:
+            tasks.append(text or _text(entries.get(task_key)) or _no_task(episode.recording, task_key, entries))
     return tasks
+
+
+def _no_task(recording: Recording, task_key: str, entries: dict[str, str]) -> McapError:
+    keys = ", ".join(sorted(entries))
+    return McapError(
+        f"LeRobot needs the text of its task, and neither a manifest nor its "
+        f"metadata has a {task_key!r}{f' (the metadata has {keys})' if keys else ''}. Give the text, a topic, "
+        "or another key: task= and task_key=, or --task, --task-topic and --task-key.",
+        path=recording.path,
+    )
 
 
 def _text(value: object) -> str | None:
     return None if value is None else str(value).strip() or None
 
 
-def _entries(recording: Recording) -> dict[str, str]:
-    return {key: value for record in metadata_records(recording) for key, value in record.entries}
+def _entries(recording: Recording) -> dict[str, str] | McapError:
+    try:
+        return {key: value for record in metadata_records(recording) for key, value in record.entries}
+    except McapError as error:
+        return error

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
 import heapq
 import json
 import os
+import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import IO, TYPE_CHECKING
+from itertools import accumulate
+from typing import IO, TYPE_CHECKING, Any
 
-import daft
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,39 +21,41 @@ from daft import DataFrame
 from mcap.writer import Writer
 
 from daft_mcap import __version__
-from daft_mcap.container import Location, Settings, metadata_records, open_recording
+from daft_mcap.container import Location, Settings, open_recording
 from daft_mcap.errors import McapError
 from daft_mcap.export.job import Job, refuse_changes, write_job
 from daft_mcap.export.skip import open_output
+from daft_mcap.export.sources import path_digest
 from daft_mcap.io_config import storage_options
-from daft_mcap.lerobot.dataset import open_dataset
+from daft_mcap.lerobot.dataset import Dataset, open_dataset
 from daft_mcap.lerobot.encoding import Encoding
-from daft_mcap.lerobot.info import OWN_COLUMNS
-from daft_mcap.lerobot.outputs import claimed, convert_each, encoder_threads, first_of, upload
+from daft_mcap.lerobot.info import INFO, OWN_COLUMNS, STATS
+from daft_mcap.lerobot.origin import METADATA, Origin, origin_of
+from daft_mcap.lerobot.outputs import claimed, convert_each, encoder_threads, upload
 from daft_mcap.lerobot.packets import image_stream, video_stream
 from daft_mcap.lerobot.parts import Part, find_parts
 from daft_mcap.lerobot.rows import Rows
 from daft_mcap.lerobot.topics import (
-    METADATA,
-    METADATA_FORMAT,
     Stream,
     feature_stream,
+    log_times_at,
     schema_of,
     serialised,
     task_stream,
+    timestamps_at,
 )
+from daft_mcap.lerobot.totals import Totals
 from daft_mcap.limits import Limits
 from daft_mcap.scan.opening import overlapped
 from daft_mcap.storage import Folder
-from daft_mcap.timeline.slots import Rate
-from daft_mcap.timeline.ticks import tick_times
-from daft_mcap.timeline.units import SECOND
 
 if TYPE_CHECKING:
     from daft.io import IOConfig
 
 _WRITER = "lerobot_to_mcap"
 _MANIFEST = "manifest.jsonl"
+_WAY_OUT = "Fetch what is named again, or choose the other episodes with episodes= (--episodes)."
+_HUB_TAG = re.compile(r"(hf://.*)@v\d\.\d")
 _SUMMARY = pa.schema(
     {
         "episode_index": pa.int64(),
@@ -89,65 +93,123 @@ def lerobot_to_mcap(
         io_config: Credentials and endpoints. Daft's default otherwise.
 
     Returns:
-        A row for each recording: `episode_index`, `path`, `length`, `task`, and `reencoded`, the cameras that were not
-        copied. It is a table of episodes, which any reader takes as `paths`.
+        A row for each recording: `episode_index`, `path`, `length`, `task`, `reencoded` (the cameras that were not
+        copied), and `totals`: the recordings and rows of the whole call that went in, came out, were skipped and
+        failed. It is a table of episodes, which any reader takes as `paths`.
+
+    Raises:
+        McapError: Some episodes cannot be converted. It names them all, once the others are done.
     """
     crf, storage = Encoding("h264", crf, 1).crf, storage_options(io_config)
     folder, dataset = open_output(out, io_config), open_dataset(root, storage, limits)
     chosen, keys = dataset.choose(episodes), dataset.cameras("cameras", cameras)
-    parts: dict[int, list[Part]] = defaultdict(list)
-    for part in find_parts(dataset, list(dataset.episodes) if chosen is None else chosen, chosen is None):
-        if not part.episodes:
-            message = f"{part.name} has rows of episodes that meta/ does not list. They get no recording."
-            dataset.files.warner.warn(dataset.files.folder.path, "unlisted", message)
-        for index, episode in part.episodes.items():
-            parts[index].append(replace(part, episodes={index: episode}))
-    frames = sum(episode.length for episode in dataset.episodes.values())
-    job = Job(_WRITER, {"root": dataset.files.folder.path, "frames": frames, "cameras": keys, "crf": crf})
-    rows = Rows.of(dataset, chosen)
+    totals, wanted = Totals(), list(dataset.episodes) if chosen is None else chosen
+    parts, errors = _find_episodes(dataset, wanted, chosen is None, totals)
+    info = json.loads(dataset.files.folder.get(INFO) or "{}")
+    job = _job(dataset, info, keys, crf)
 
     with claimed(folder) as (earlier, check_held):
         if earlier is not None:
-            refuse_changes(folder, earlier, job)
+            refuse_changes(folder, _as_of_now(earlier, job, dataset), job)
         write_job(folder, job)
         there = {name for name, _ in folder.list()}
-        pending = [(index, parts[index]) for index in sorted(parts) if _name(index) not in there]
-        if pending:
+        if pending := [(index, parts[index]) for index in sorted(parts) if _name(index) not in there]:
             folder.delete([_MANIFEST])
-        recorder = _Recorder(folder, rows, keys, crf, encoder_threads(len(pending)))
-        if errors := convert_each(recorder.write, pending, len(parts) - len(pending)):
-            raise first_of(list(errors.values()))
+            rows = Rows.of(dataset, sorted(parts))
+            recorder = _Recorder(folder, rows, info, keys, crf, encoder_threads(len(pending)))
+            outcomes = zip(pending, convert_each(recorder.write, pending, len(parts) - len(pending)), strict=True)
+            errors |= {index: error for (index, _), error in outcomes if isinstance(error, McapError)}
 
         written = {name for name, _ in folder.list()}
-        indices = [index for index in dataset.episodes if _name(index) in written]
-        settings = Settings(storage)
-        summary = overlapped(lambda index: _summarise(folder, index, settings), indices, folder.remote)
-        lines = (json.dumps({"path": _name(i), "task": row["task"]}) for i, row in zip(indices, summary, strict=True))
+        indices, settings = [index for index in dataset.episodes if _name(index) in written], Settings(storage)
+        summaries = overlapped(lambda index: _summarise(folder, index, settings), indices, folder.remote)
+        done = dict(zip(indices, summaries, strict=True))
+        for index in wanted:
+            if index in done:
+                totals.add("out", done[index]["length"])
+            else:
+                totals.add(*("failed", dataset.episodes[index].length) if index in errors else ("skipped", 0))
+        if failed := {str(errors[index]): errors[index] for index in wanted if index in errors and index not in done}:
+            raise totals.failure(list(failed.values()), _WAY_OUT)
+        lines = (json.dumps({"path": _name(index), "task": row["task"]}) for index, row in done.items())
         check_held()
         folder.put(_MANIFEST, "".join(f"{line}\n" for line in lines).encode())
-    return daft.from_arrow(pa.Table.from_pylist([row for row in summary if row["episode_index"] in parts], _SUMMARY))
+    return totals.beside([done[index] for index in wanted if index in done], _SUMMARY)
+
+
+def _find_episodes(
+    dataset: Dataset, wanted: list[int], unlisted: bool, totals: Totals
+) -> tuple[dict[int, list[Part]], dict[int, McapError]]:
+    """The parts of each episode, or why they cannot be found. Rows of no episode are counted as skipped."""
+    errors: dict[int, McapError] = {}
+    try:
+        found = find_parts(dataset, wanted, unlisted)
+    except McapError:
+        found, by_file = [], defaultdict(list)
+        for index in wanted:
+            by_file[dataset.episodes[index].data_name].append(index)
+        for indices in by_file.values():
+            try:
+                found += find_parts(dataset, indices, False)
+            except McapError as error:
+                errors |= dict.fromkeys(indices, error)
+        if not errors:
+            raise
+    parts: dict[int, list[Part]] = defaultdict(list)
+    for part in found:
+        if not part.episodes:
+            message = f"{part.name} has rows of episodes that meta/ does not list. They get no recording."
+            dataset.files.warner.warn(dataset.files.folder.path, "unlisted", message)
+            totals.add("skipped", part.rows, recordings=0)
+        for index, episode in part.episodes.items():
+            parts[index].append(replace(part, episodes={index: episode}))
+    return parts, errors
+
+
+def _job(dataset: Dataset, info: dict[str, Any], cameras: list[str], crf: int) -> Job:
+    """`content` tells the dataset from another of the same size that has taken its place."""
+    root = dataset.files.folder
+    content = json.dumps(sorted(info["features"])).encode() + (root.get(STATS) or b"")
+    options = {
+        "root": _root_digest(root.path),
+        "frames": sum(episode.length for episode in dataset.episodes.values()),
+        "content": hashlib.sha256(content).hexdigest()[:16],
+    }
+    return Job(_WRITER, {**options, "cameras": cameras, "crf": crf})
+
+
+def _root_digest(path: str) -> str:
+    return path_digest(tagged[1] if (tagged := _HUB_TAG.fullmatch(path)) else path)
+
+
+def _as_of_now(earlier: Job, job: Job, dataset: Dataset) -> Job:
+    """A dataset may have gained episodes since. Version 1 stored the root itself, and nothing of the content."""
+    options = dict(earlier.options)
+    if earlier.format == 1 and "root" in options:
+        options |= {"root": _root_digest(options["root"]), "content": job.options["content"]}
+    if options.get("frames") in list(accumulate(episode.length for episode in dataset.episodes.values()))[:-1]:
+        options |= {name: job.options[name] for name in ("frames", "content")}
+    return replace(earlier, options=options)
 
 
 def _name(index: int) -> str:
     return f"episode_{index:06d}.mcap"
 
 
-def _summarise(folder: Folder, index: int, settings: Settings) -> dict[str, object]:
+def _summarise(folder: Folder, index: int, settings: Settings) -> dict[str, Any]:
     """From the recording itself, which an earlier run may have written."""
     file = folder.file(_name(index))
-    about = next(
-        dict(record.entries) for record in metadata_records(open_recording(Location(file.path, (file,)), settings))
-    )
-    reencoded = [key for key, one in json.loads(about["features"]).items() if one.get("copied") is False]
-    return dict(
-        zip(_SUMMARY.names, (index, file.path, int(about["length"]), about.get("task"), reencoded), strict=True)
-    )
+    if (origin := origin_of(open_recording(Location(file.path, (file,)), settings))) is None:
+        raise McapError("this is not a recording of the dataset. Move it away, and run again.", path=file.path)
+    reencoded = [key for key, one in origin.features.items() if one.get("copied") is False]
+    return dict(zip(_SUMMARY.names, (index, file.path, origin.length, origin.task, reencoded), strict=True))
 
 
 @dataclass(frozen=True)
 class _Recorder:
     folder: Folder
     rows: Rows
+    info: dict[str, Any]
     cameras: list[str]
     crf: int
     threads: int
@@ -172,38 +234,37 @@ class _Recorder:
                 if camera in stored
                 else video_stream(files, index, parts[0].episodes[index], camera, timestamps, self.crf, self.threads)
             )
-        about = {
-            "format": METADATA_FORMAT,
-            "task": next(filter(None, tasks), None),
-            "episode_index": index,
-            "length": table.num_rows,
-            "fps": files.info.fps,
-            "robot_type": files.info.robot_type,
-            "features": json.dumps({key: {"topic": one.topic, **one.about} for key, one in streams.items()}),
-        }
+        origin = Origin(
+            index,
+            table.num_rows,
+            next(filter(None, tasks), None),
+            files.info.fps,
+            files.info.robot_type,
+            {key: {"topic": one.topic, **one.about} for key, one in streams.items()},
+            table.select(own).schema,
+            {key: entry for key, entry in self.info["features"].items() if key in streams},
+            self.info.get("tools"),
+        )
+        if not np.array_equal(timestamps_at(times, origin.fps), timestamps.astype(np.float32)):
+            streams["timestamp"] = feature_stream("timestamp", None, table["timestamp"])
         with tempfile.TemporaryFile() as file:
-            _record(file, [task_stream(tasks), *streams.values()], times, about)
+            _record(file, [task_stream(tasks), *streams.values()], times.tolist(), origin)
             upload(self.folder, _name(index), file)
 
-    def _log_times(self, index: int, timestamps: np.ndarray) -> list[int]:
-        """A timestamp that is a frame's time but for float32's rounding gets that time exactly."""
-        seconds, fps = timestamps.astype(np.float64), self.rows.files.info.fps
-        if not ((seconds >= 0) & (seconds < 9e9)).all():
+    def _log_times(self, index: int, timestamps: np.ndarray) -> np.ndarray:
+        if not ((timestamps >= 0) & (timestamps < 9e9)).all():
             raise McapError(
                 f"episode {index} has a timestamp that is negative, missing or not in "
                 "seconds. Leave the episode out with episodes=.",
                 path=self.rows.files.folder.path,
             )
-        ticks = np.round(seconds * fps)
-        on_tick = np.abs(ticks / fps - seconds) <= np.minimum(1e-6 + seconds * 2e-7, 0.01 / fps)
-        exact = tick_times(Rate.of("fps", fps), ticks.astype(np.int64))
-        return list(np.where(on_tick, exact, np.round(seconds * SECOND).astype(np.int64)).tolist())
+        return log_times_at(timestamps, self.rows.files.info.fps)
 
 
-def _record(file: IO[bytes], streams: Sequence[Stream], times: list[int], about: dict[str, object]) -> None:
+def _record(file: IO[bytes], streams: Sequence[Stream], times: list[int], origin: Origin) -> None:
     writer = Writer(file)
     writer.start(library=f"daft-mcap {__version__}")
-    writer.add_metadata(METADATA, {key: str(value) for key, value in about.items() if value is not None})
+    writer.add_metadata(METADATA, origin.entries())
     kinds = dict.fromkeys(stream.kind for stream in streams)
     schemas = {kind: writer.register_schema(kind.DESCRIPTOR.full_name, "protobuf", schema_of(kind)) for kind in kinds}
 

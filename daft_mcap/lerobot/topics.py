@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -15,14 +15,18 @@ import pyarrow as pa
 from foxglove_schemas_protobuf.JointStates_pb2 import JointStates
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, timestamp_pb2
 from google.protobuf.descriptor import FileDescriptor
+from google.protobuf.message import DecodeError
 
+from daft_mcap.container import Channel, Recording
+from daft_mcap.lerobot.features import numpy_dtype
 from daft_mcap.lerobot.info import Feature
+from daft_mcap.lerobot.outputs import UnfitError
+from daft_mcap.timeline.slots import Rate
+from daft_mcap.timeline.ticks import tick_times
 from daft_mcap.timeline.units import SECOND
 
-METADATA = "lerobot"
-"""The name of the metadata record that holds the task, and says which topic is which feature."""
-METADATA_FORMAT = 1
 TASK_TOPIC = "/task"
+TIMESTAMP_TOPIC = "/timestamp"
 
 _JOINTS = re.compile(r"(^|[._])(state|actions?|joints?|qpos)($|[._])")
 _Field = descriptor_pb2.FieldDescriptorProto
@@ -85,18 +89,28 @@ def _flat(value: Any) -> list[Any]:
     return [leaf for item in value for leaf in _flat(item)] if isinstance(value, list) else [value]
 
 
+def _shape(values: pa.ChunkedArray) -> tuple[int, ...] | None:
+    """Of nested lists, where all have the same."""
+    shape, lists = [], values.drop_null().combine_chunks()
+    while pa.types.is_large_list(lists.type):
+        if len(sides := set(lists.value_lengths().to_pylist())) != 1 or None in sides:
+            return None
+        shape, lists = [*shape, *sides], lists.flatten()
+    return tuple(shape)
+
+
 def feature_stream(key: str, feature: Feature | None, values: pa.ChunkedArray) -> Stream:
-    """A null row has no message. A value of several axes is flattened, and one that is no number is text or JSON."""
+    """A null row has no message. A value of several axes is flattened, and one that is no array is text or JSON."""
     leaf, depth = values.type, 0
     while pa.types.is_large_list(leaf):
         leaf, depth = leaf.value_type, depth + 1
     rows = [(row, value) for row, value in enumerate(values.to_pylist()) if value is not None]
     names = feature.names if feature and feature.names and len(set(feature.names)) == len(feature.names) else None
-    is_float = pa.types.is_floating(leaf)
+    is_float, shape = pa.types.is_floating(leaf), _shape(values) if depth > 1 else ()
 
     def stream(kind: Any, make: Callable[[Any], Any], dtype: str) -> Stream:
         about = {"dtype": dtype, "names": names, "select": "joints.position" if kind is JointStates else "values"}
-        return Stream(topic_of(key), kind, ((row, make(value)) for row, value in rows), about)
+        return Stream(topic_of(key), kind, ((row, make(value)) for row, value in rows), {**about, "shape": shape})
 
     def numbers(value: Any) -> list[Any]:
         return [(math.nan if is_float else 0) if number is None else number for number in _flat(value)]
@@ -108,16 +122,43 @@ def feature_stream(key: str, feature: Feature | None, values: pa.ChunkedArray) -
             message.joints.add(name=name, position=position)
         return message
 
-    if not (is_float or pa.types.is_integer(leaf) or pa.types.is_boolean(leaf)):
+    if shape is None or not (is_float or pa.types.is_integer(leaf) or pa.types.is_boolean(leaf)):
         texts = _values_type("Texts")
         return stream(
             texts, lambda v: texts(values=[v if isinstance(v, str) else json.dumps(v, default=repr)]), "string"
         )
-    dtype = np.dtype(leaf.to_pandas_dtype())
+    dtype = numpy_dtype(leaf)
     if is_float and depth <= 1 and _JOINTS.search(key):
         return stream(JointStates, joints, dtype.name)
     kind = _values_type({"f": "Floats", "i": "Integers", "u": "Unsigned", "b": "Booleans"}[dtype.kind])
     return stream(kind, lambda value: kind(values=numbers(value)), dtype.name)
+
+
+def feature_values(recording: Recording, channel: Channel, payloads: Iterable[memoryview]) -> list[list[Any]]:
+    """The flat values of messages that `feature_stream` or `task_stream` made."""
+    try:
+        if channel.schema_name == JointStates.DESCRIPTOR.full_name:
+            return [[joint.position for joint in JointStates.FromString(bytes(data)).joints] for data in payloads]
+        kind = _values_type(channel.schema_name.removeprefix("lerobot."))
+        return [list(kind.FromString(bytes(data)).values) for data in payloads]
+    except (DecodeError, KeyError):
+        message = f"{channel.topic} does not hold what its metadata says. Convert its episode again."
+        raise UnfitError(message, path=recording.path) from None
+
+
+def log_times_at(timestamps: np.ndarray, fps: float) -> np.ndarray:
+    """A timestamp that is a frame's time but for float32's rounding gets that time exactly."""
+    seconds = timestamps.astype(np.float64)
+    ticks = np.round(seconds * fps)
+    on_tick = np.abs(ticks / fps - seconds) <= np.minimum(1e-6 + seconds * 2e-7, 0.01 / fps)
+    exact = tick_times(Rate.of("fps", fps), ticks.astype(np.int64))
+    return np.where(on_tick, exact, np.round(seconds * SECOND).astype(np.int64))
+
+
+def timestamps_at(log_times: np.ndarray, fps: float) -> np.ndarray:
+    ticks = np.round(log_times / SECOND * fps)
+    on_tick = tick_times(Rate.of("fps", fps), ticks.astype(np.int64)) == log_times
+    return np.where(on_tick, ticks / fps, log_times / SECOND).astype(np.float32)
 
 
 def task_stream(tasks: list[str | None]) -> Stream:

@@ -95,7 +95,7 @@ def test_a_recording_from_the_first_release_goes_back(tmp_path):
 
 
 def test_a_recording_from_a_later_release_is_refused(tmp_path, capsys):
-    path = write(tmp_path / "a.mcap", joint_topic("/state", range(3)), metadata=[("lerobot", {"format": "2"})])
+    path = write(tmp_path / "a.mcap", joint_topic("/state", range(3)), metadata=[("lerobot", {"format": "3"})])
     assert run("to-lerobot", path, "--out", tmp_path / "out") == 1
     assert "a newer daft-mcap wrote this recording" in capsys.readouterr().err
 

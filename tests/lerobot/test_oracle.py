@@ -130,4 +130,4 @@ def test_lerobot_to_mcap_and_back_keeps_every_number(folder, tmp_path, kind):
     assert main(["to-lerobot", str(tmp_path / "mcap"), "--out", str(tmp_path / "back"), "--codec", "h264"]) == 0
     after = dm.read_lerobot(tmp_path / "back", True).to_pydict()
     assert numbers_of(after.pop(FRONT)) == numbers_of(before.pop(FRONT))
-    assert after == {**before, "chunk": np.reshape(before["chunk"], (-1, 6)).tolist()}
+    assert after == before

@@ -24,7 +24,7 @@ from tests.support.lerobot_episodes import FIELDS, JOINTS, joint_topic, state_of
 from tests.support.lerobot_sets import FRONT, plain_frames, write_dataset
 from tests.support.pictures import encode_frames, numbers_of, picture, still
 from tests.support.recordings import video_topic, write
-from tests.support.robot_topics import joints, json_topic, texts
+from tests.support.robot_topics import json_topic, texts
 from tests.support.s3_server import shared_s3
 from tests.support.shards import contents
 
@@ -73,6 +73,7 @@ def test_each_frame_has_the_recording_s_picture_state_and_action(episodes, out, 
     assert (rows["index"], rows["frame_index"]) == (list(range(24)), list(range(12)) * 2)
     assert (info["fps"], info["total_frames"], info["robot_type"]) == (30, 24, "arm")
     assert info["features"]["action"] == {"dtype": "float32", "shape": [3], "names": list(JOINTS)}
+    assert summary.pop("totals")[0]["rows_out"] == 24
     assert summary == {
         "episode_index": [0, 1],
         "path": episodes[:2],
@@ -81,6 +82,8 @@ def test_each_frame_has_the_recording_s_picture_state_and_action(episodes, out, 
         "task": ["sort"] * 2,
         "trimmed_ticks": [0, 0],
         "repeated_frames": [0, 0],
+        "held_ticks": [0, 0],
+        "dropped_ticks": [0, 0],
     }
     with av.open(out / f"videos/{FRONT}/chunk-000/file-000.mp4") as video:
         assert [packet.is_keyframe for packet in video.demux() if packet.size] == [True, False] * 6
@@ -91,17 +94,20 @@ def test_ticks_before_every_field_are_trimmed_and_repeated_frames_counted(tmp_pa
     monkeypatch.setattr(sampler, "_SLAB_BYTES", slab_bytes)
     frames = [*range(2, 9), *range(10, 15), *range(50, 60)]
     path = write_episode(tmp_path / "a.mcap", 0, 60, frames=frames, states=range(7, 60, 2))
-    with pytest.warns(dm.McapWarning, match=rf"{FRONT} \(/camera\) has no value for 20 frames in a row"):
+    with pytest.warns(dm.McapWarning, match=rf"35 ticks \(1.2 s\) are dropped, where {FRONT} \(/camera\) has no"):
         summary = convert(path, out)
-    assert numbers_of(frames_of(out)) == [7, 8, 8, 10, 11, 12, 13, *[14] * 36, *range(50, 60)]
-    assert np.array_equal(rows_of(out)["observation.state"], [state_of(n - 1 + n % 2) for n in range(7, 60)])
-    assert (summary["trimmed_ticks"], summary["repeated_frames"], summary["start_time"]) == ([7], [36], [tick(7)])
+    assert numbers_of(frames_of(out)) == [7, 8, 8, 10, 11, 12, 13, 14, *range(50, 60)]
+    states = [state_of(n - 1 + n % 2) for n in [*range(7, 15), *range(50, 60)]]
+    assert np.array_equal(rows_of(out)["observation.state"], states)
+    assert (summary["trimmed_ticks"], summary["repeated_frames"]) == ([7, 0], [1, 0])
+    assert (summary["start_time"], summary["dropped_ticks"]) == ([tick(7), tick(50)], [35, 0])
 
 
 def test_the_rate_is_the_camera_s_despite_jitter_dropouts_and_small_chunks(tmp_path, out):
     jitter, png = np.random.default_rng(0).integers(-6, 6, 150) * 10**6, still(picture(0, (16, 16)), "png")
     timed = [(tick(0) + n * 1001 * 10**9 // 30_000 + int(jitter[n]), png) for n in range(150) if n % 40 < 35]
-    convert(write(tmp_path / "a.mcap", video_topic(timed), chunk_size=1), out, CAMERA, fps=None)
+    with pytest.warns(dm.McapWarning, match="dropped"):
+        convert(write(tmp_path / "a.mcap", video_topic(timed), chunk_size=1), out, CAMERA, fps=None)
     assert info_of(out)["fps"] == 30
 
 
@@ -145,21 +151,6 @@ def test_other_fields_keep_their_names_types_and_shapes(tmp_path, out):
     assert (rows["next.done"][9:11], rows["note"][4], rows["step"]) == ([False, True], "n4", list(range(12)))
 
 
-def test_nan_is_kept_but_left_out_of_the_statistics(tmp_path, out):
-    state = joints("/joint_states", [(tick(n), {"a": value}) for n, value in enumerate([1, np.nan, 3])])
-    with pytest.warns(dm.McapWarning, match="NaN"):
-        convert(write(tmp_path / "a.mcap", state), out, {"state": FIELDS["state"]})
-    assert np.array_equal(rows_of(out)["observation.state"], [1, np.nan, 3], equal_nan=True)
-    stats = json.loads((out / "meta/stats.json").read_text())["observation.state"]
-    assert [stats[name] for name in ("min", "mean", "std", "max", "q99")] == [[1], [2], [1], [3], [3]]
-
-
-def test_a_long_silence_is_cut_out_with_a_warning(tmp_path, out):
-    path = write(tmp_path / "a.mcap", joint_topic("/joint_states", [0, 1, 2, 900, 901]))
-    with pytest.warns(dm.McapWarning, match="silence .* find_episodes"):
-        assert convert(path, out, {"state": FIELDS["state"]})["length"] == [5]
-
-
 def flat_colours(kind):
     pixels = np.kron(
         np.uint8([[[200, 30, 40], [20, 180, 60]], [[30, 50, 220], [240, 240, 240]]]), np.ones((32, 48, 1), np.uint8)
@@ -201,8 +192,8 @@ def test_a_picture_that_does_not_decode_is_repeated_over_and_never_shifts_the_re
         pngs[number][200:260] = bytes(60)
     path = write(tmp_path / "a.mcap", video_topic([(tick(n), bytes(data)) for n, data in enumerate(pngs)]))
     with pytest.warns(dm.McapWarning, match="damaged"):
-        assert convert(path, out, CAMERA)["repeated_frames"] == [2]
-    assert numbers_of(frames_of(out)) == [1, 1, 2, 2, 4, 5]
+        assert convert(path, out, CAMERA)["repeated_frames"] == [1]
+    assert numbers_of(frames_of(out)) == [1, 2, 2, 4, 5]
 
 
 def test_an_episode_that_lacks_a_field_stops_the_dataset_but_not_the_others(episodes, tmp_path, out):
@@ -223,7 +214,7 @@ def test_a_rerun_with_other_episodes_keeps_what_it_can_and_leaves_nothing_stale(
         convert([*episodes, write(tmp_path / "blind.mcap", joint_topic("/joint_states", range(9)))], out)
     with measure() as work:
         convert([write_episode(tmp_path / "new.mcap", 700), episodes[2], episodes[0]], out)
-    assert work["packets"] == 2 * 12
+    assert work["packets"] == 12
     assert numbers_of(dm.read_lerobot(out, True).to_pydict()[FRONT][::12]) == [700, 200, 0]
     assert len(list(out.rglob("*.mp4"))) == 3
 

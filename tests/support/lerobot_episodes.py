@@ -1,9 +1,14 @@
 """Recordings in which every frame, state and command follows from one number, for conversion to LeRobot."""
 
+from pathlib import Path
+
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 import daft_mcap as dm
-from tests.support.pictures import numbered
+from tests.support.lerobot_sets import plain_frames
+from tests.support.pictures import numbered, numbers_of
 from tests.support.recordings import SECOND, T0, video_topic, write
 from tests.support.robot_topics import joints
 
@@ -34,3 +39,18 @@ def write_episode(path, first=0, length=12, *others, frames=None, states=None, c
     state = joint_topic("/joint_states", range(length) if states is None else states, first)
     path.parent.mkdir(exist_ok=True)
     return write(path, camera, state, joint_topic("/joint_commands", range(length), first, -1), *others, **options)
+
+
+def episodes_of(root, key):
+    """A feature's values by episode, with Parquet and PyAV alone. A picture is given as its number."""
+    root, found = Path(root), []
+    rows = pa.concat_tables(map(pq.read_table, sorted(root.glob("data/*/*.parquet")))).to_pylist()
+    for about in pa.concat_tables(map(pq.read_table, sorted(root.glob("meta/episodes/*/*.parquet")))).to_pylist():
+        own = [row for row in rows if row["episode_index"] == about["episode_index"]]
+        if f"videos/{key}/file_index" not in about:
+            found.append([row[key] for row in own])
+            continue
+        frames = plain_frames(root / f"videos/{key}/chunk-000/file-{about[f'videos/{key}/file_index']:03d}.mp4")
+        times = [about[f"videos/{key}/from_timestamp"] + row["timestamp"] for row in own]
+        found.append(numbers_of(next(frames[at] for at in frames if abs(at - time) < 1e-4) for time in times))
+    return found

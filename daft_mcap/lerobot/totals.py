@@ -1,0 +1,53 @@
+"""The account that a conversion gives of its input."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+import daft
+import pyarrow as pa
+from daft import DataFrame
+
+from daft_mcap.errors import McapError, reason_of
+
+
+@dataclass
+class Totals:
+    """Each `_in` is the sum of the counts after it. A row is a tick or a frame; an unreadable file has none."""
+
+    recordings_in: int = 0
+    recordings_out: int = 0
+    recordings_skipped: int = 0
+    recordings_failed: int = 0
+    rows_in: int = 0
+    rows_out: int = 0
+    rows_skipped: int = 0
+    rows_failed: int = 0
+
+    def add(self, outcome: str, rows: int = 0, recordings: int = 1) -> None:
+        """`outcome` is `"out"`, `"skipped"` or `"failed"`."""
+        for name in ("in", outcome):
+            vars(self)[f"recordings_{name}"] += recordings
+            vars(self)[f"rows_{name}"] += rows
+
+    def __str__(self) -> str:
+        counts = vars(self)
+        return "\n".join(
+            f"{unit}: {counts[f'{unit}_in']:,} in = "
+            + " + ".join(f"{counts[f'{unit}_{name}']:,} {name}" for name in ("out", "skipped", "failed"))
+            for unit in ("recordings", "rows")
+        )
+
+    def beside(self, rows: Sequence[dict[str, Any]], schema: pa.Schema) -> DataFrame:
+        """A summary, with these in the column `totals` of each row."""
+        kind, counts = pa.struct([(field.name, pa.int64()) for field in fields(self)]), asdict(self)
+        schema = schema.append(pa.field("totals", kind))
+        return daft.from_arrow(pa.Table.from_pylist([{**row, "totals": counts} for row in rows], schema))
+
+    def failure(self, errors: Sequence[McapError], way_out: str) -> McapError:
+        """One error that names every bad input, of the first one's class and path."""
+        first, *others = errors
+        named = "\n".join([reason_of(first), *map(str, others), ""]) if others else f"{reason_of(first)} "
+        return type(first)(f"{named}Finished episodes are kept: a rerun resumes. {way_out}\n{self}", path=first.path)
