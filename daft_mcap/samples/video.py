@@ -20,8 +20,9 @@ from daft_mcap.samples.frame_times import frames_on_clock, phase_in
 from daft_mcap.samples.search import Reach
 from daft_mcap.samples.survey import Survey
 from daft_mcap.samples.wanted import Request, Wanted
+from daft_mcap.timeline import matching
 from daft_mcap.timeline.dejitter import REACH_TICKS, dejittered
-from daft_mcap.timeline.matching import hold
+from daft_mcap.timeline.spans import Spans, touched
 from daft_mcap.timeline.units import FOREVER, SECOND, duration_ns
 from daft_mcap.video.camera import Camera, camera_channels, camera_kind
 from daft_mcap.video.envelopes import is_camera
@@ -81,7 +82,7 @@ def develop(cuts: Sequence[Cut | None], entries: int, framing: Framing, dtype: s
     rendered = render([cut for cut in cuts if cut is not None], framing, dtype)
     mask = np.zeros((len(cuts), entries), bool)
     mask[rows] = np.reshape(rendered.decoded, (len(rows), entries))
-    present, shown = any_in_row(mask), hold(mask)
+    present, shown = any_in_row(mask), matching.hold(mask)
     drawn = dict(zip(rows, rendered.clips, strict=True))
     for row, entry in np.argwhere(~mask & present[:, None]).tolist():
         frames = drawn[row].reshape(entries, -1)
@@ -160,25 +161,42 @@ class Video(Bound):
 
     def _match(self, camera: Camera, wanted: Wanted, reach: Reach) -> tuple[Track, np.ndarray, np.ndarray, np.ndarray]:
         """What `_frames` gives, and for each entry an index into those frames, or -1."""
-        reader, rate = wanted.request.reader, getattr(wanted.request.ticks, "rate", None)
+        reader, rate = wanted.request.reader, wanted.request.ticks.rate
         phase = phase_in(camera, self._clock, rate) if wanted.match == "dejitter" and rate else None
         if rate is None or phase is None:
             track, frames, times = self._frames(camera, reach, reader)
-            match = "nearest" if wanted.match == "dejitter" else wanted.match
-            places = select_frames(times, track.exact[frames], match, wanted.times, wanted.staleness_ns, wanted.ends)
-            return track, frames, times, places
-        # A frame's tick depends on its neighbours, also on those outside the episode.
-        period = rate.span // rate.count
-        margin, end = REACH_TICKS * period, camera.recording.end_ns
-        track, frames, times = self._frames(
-            camera, Reach(reach.first - margin, reach.last + margin, reach.back, 0, 0, end), reader
-        )
-        ticks, logged = dejittered(times, rate, phase), track.times[frames] < reach.until
-        frames, times, ticks = frames[logged], times[logged], ticks[logged]
-        places = select_frames(ticks, track.exact[frames], "previous", wanted.times + period // 2, FOREVER)
-        if len(times):
-            places[np.abs(times[places] - wanted.times) > wanted.staleness_ns] = -1
+            match, lost = "nearest" if wanted.match == "dejitter" else wanted.match, self._lost(track, reader)
+            exact = track.exact[frames]
+            places = select_frames(times, exact, match, wanted.times, wanted.staleness_ns, wanted.ends, lost)
+        else:
+            # A frame's tick depends on its neighbours, also on those outside the episode.
+            period = rate.span // rate.count
+            margin, end = REACH_TICKS * period, camera.recording.end_ns
+            wider = Reach(reach.first - margin, reach.last + margin, reach.back, 0, 0, end)
+            track, frames, times = self._frames(camera, wider, reader)
+            ticks, lost = dejittered(times, rate, phase), self._lost(track, reader)
+            logged = track.times[frames] < reach.until
+            frames, times, ticks, exact = frames[logged], times[logged], ticks[logged], track.exact[frames[logged]]
+            places = select_frames(ticks, exact, "previous", wanted.times + period // 2, FOREVER)
+            if len(times):
+                held = wanted.times - ticks[places] > period // 2
+                places[held & touched(lost, times[places], wanted.times + period)] = -1
+                places[np.abs(times[places] - wanted.times) > wanted.staleness_ns] = -1
+        if lost:
+            wanted.note_damage((places < 0) & self._since_loss(wanted, times[exact], lost))
         return track, frames, times, places
+
+    def _lost(self, track: Track, reader: Reader) -> Spans:
+        """The skipped chunks and missing splits in the track and its lead-in, on the clock."""
+        ids = reader.recording.channel_ids(self.topics)
+        return self._clock.widened(reader.lost(ids, track.start_ns - self._max_lead_in_ns, track.end_ns))
+
+    def _since_loss(self, wanted: Wanted, exact_times: np.ndarray, lost: Spans) -> np.ndarray:
+        """Whether a loss lies between the exact frames on either side of each entry."""
+        edges, places = np.r_[-FOREVER, exact_times, FOREVER], np.searchsorted(exact_times, wanted.times, "right")
+        ahead = min(matching.reach(wanted.match, wanted.staleness_ns)[1], FOREVER // 4)
+        firsts = np.maximum(edges[places] + 1, wanted.times - self._max_lead_in_ns)
+        return touched(lost, firsts, np.minimum(edges[places + 1] - 1, wanted.times + ahead))
 
     def _frames(self, camera: Camera, reach: Reach, reader: Reader) -> tuple[Track, np.ndarray, np.ndarray]:
         """A track that holds every frame that can match; its frames in the order of the clock; and their times."""

@@ -19,6 +19,7 @@ from daft_mcap.scan.topics import UnknownTopicError, match_topics
 from daft_mcap.storage.process import cores
 from daft_mcap.timeline import matching
 from daft_mcap.timeline.clusters import CLUSTER_GAP_NS, clusters
+from daft_mcap.timeline.spans import union
 from daft_mcap.timeline.ticks import tick_times
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.video.camera import Camera, CameraKind, camera_channels, camera_kind
@@ -57,7 +58,9 @@ class Targets:
                 ends = wanted + (tick_times(plan.rate, slots + 1) - tick_times(plan.rate, slots))
                 after_ns = min(after_ns, int(ends.max() - wanted.max()) - 1)
             track = self._track_around(reader, wanted, before_ns, after_ns, match == "slot")
-            frames = select_frames(track.times, track.exact, match, wanted, staleness_ns, ends).tolist()
+            holes = reader.lost(reader.recording.channel_ids([self.topic]), track.start_ns, track.end_ns)
+            lost = union((first, last + 1) for first, last in holes)
+            frames = select_frames(track.times, track.exact, match, wanted, staleness_ns, ends, lost).tolist()
             cuts = [None if frame < 0 else image_cut(track, frame, plan.framing) for frame in frames]
             return render_images(cuts, plan.framing)[1]
 
