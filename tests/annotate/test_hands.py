@@ -146,6 +146,7 @@ assert libc.prctl(NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
 assert libc.syscall(seccomp, SET_FILTER, ALL_THREADS, struct.pack("HP", len(rules), ctypes.addressof(code))) == 0
 photo = np.array(Image.open(sys.argv[1]))
 print(len(results(dm.track_hands(col("x"), sys.argv[2]), x=([photo], DataType.image("RGB")))[0][0]))
+assert "mediapipe" not in sys.modules, "it sends its metrics at a time of its own choosing"
 """
 
 

@@ -57,11 +57,11 @@ JOINTS_ONLY = {
 @pytest.mark.parametrize("query", JOINTS_ONLY.values(), ids=JOINTS_ONLY)
 def test_joints_alone_fetch_no_camera_chunk(server, folder, query):
     assert rows(query("s3://fleet/apart.mcap", io_config=server.io_config()))
-    summary, *others = [request.span for request in server.requests]
+    summary, fingerprint, *others = [request.span for request in server.requests]
     cameras = chunk_spans(folder / "apart.mcap", {FRONT})
     assert others
     assert not [span for span in others for start, end in cameras if span[0] < end and span[1] > start]
-    assert summary[1] - summary[0] <= 32 << 10
+    assert max(end - start for start, end in (summary, fingerprint)) <= 48 << 10
 
 
 def test_a_few_rows_fetch_a_small_part(server, folder, record):
@@ -76,19 +76,21 @@ def test_a_time_filter_fetches_only_its_stretch(server, folder):
     assert server.bytes_sent < (folder / "long.mcap").stat().st_size / 8
 
 
-def test_a_list_of_files_is_planned_with_one_request_each_many_at_a_time(server, folder):
+def test_a_list_of_files_is_planned_with_two_requests_each_many_at_a_time(server, folder):
     paths = copies(folder / "apart.mcap", "many", 40)
     answer, together = server.answer, threading.Barrier(40, timeout=60)
     server.answer = lambda request: (together.wait(), answer(request))[1]
     clips(paths, io_config=server.io_config())
-    assert sorted(request.path for request in server.requests) == sorted(path.removeprefix("s3:/") for path in paths)
+    assert sorted(request.path for request in server.requests) == sorted(
+        path.removeprefix("s3:/") for path in paths * 2
+    )
 
 
 def test_long_summaries_take_one_request_once_their_size_is_known(server, folder, record, monkeypatch):
     monkeypatch.setattr("daft_mcap.scan.opening._THREADS", 1)
     paths = copies(record(folder / "fine.mcap", 20, chunk_bytes=4096), "fine", 10)
     clips(paths, io_config=server.io_config())
-    assert len(server.requests) == 10 + 1
+    assert len(server.requests) == 10 + 1 + 10  # The summaries, the rest of the first, and the fingerprints.
 
 
 def test_the_short_files_of_a_task_are_fetched_together(server, folder, record):
@@ -118,4 +120,4 @@ def test_a_long_recording_travels_light_and_costs_no_request_until_it_is_used(se
     copy = pickle.loads(pickled)
     assert (len(pickled) < 2000, server.requests) == (True, [])
     assert (copy.chunks.tobytes(), copy.key) == (recording.chunks.tobytes(), recording.key)
-    assert len(server.requests) == 1
+    assert len(server.requests) == 2
