@@ -37,12 +37,14 @@ class FrameRows(MessageRows):
         keep = np.ones(len(messages), bool)
         names = [FRAME_CUT, *map(cut_column, self._cameras.of_values)]
         cuts: dict[str, list[Cut | None]] = {name: [None] * len(messages) for name in names}
-        sizes = np.zeros(len(messages))
+        sizes, blank = np.zeros(len(messages)), np.zeros(len(messages), bool)
+        # An id tells whether its row is incomplete, whichever other columns are selected.
+        for_ids = "row_id" in columns and (recording.settings.skip_errors or recording.ends_early)
         for topic, kind in self._cameras.kinds.items():
             as_image = FRAME_CUT in columns and kind.is_visible
             as_tensor = cut_column(topic) in columns
             rows = np.flatnonzero(messages.mask(self._cameras.channel_ids(recording) & recording.channel_ids([topic])))
-            if not len(rows) or not (plan.rate or as_image or as_tensor):
+            if not len(rows) or not (plan.rate or as_image or as_tensor or for_ids):
                 continue
             start_ns, end_ns = self.span(piece)
             # A slot's first exact frame may lie beyond the piece.
@@ -52,6 +54,7 @@ class FrameRows(MessageRows):
             frames = {int(track.positions[frame]): frame for frame in self._shown(track).tolist()}
             for row, position in zip(rows.tolist(), messages.position[rows].tolist(), strict=True):
                 keep[row] = plan.rate is None or position in frames
+                blank[row] = position not in frames or not track.exact[frames[position]]
                 if as_image and position in frames and (cut := image_cut(track, frames[position], plan.framing)):
                     cuts[FRAME_CUT][row] = cut
                     sizes[row] += 3 * math.prod(cut.size)
@@ -66,11 +69,14 @@ class FrameRows(MessageRows):
                 f"({format_bytes(self.max_row_bytes)}). Pass resize=, or raise the limit.",
                 path=recording.path,
             )
+        incomplete = self.incomplete(messages[keep], reader, blank[keep])
         messages, batches = messages[keep], batch_rows(sizes[keep].astype(np.int64).tolist())
         cuts = {name: share_decoding(list(compress(own, keep)), batches) for name, own in cuts.items()}
         for part in batches:
             own = {name: column[part] for name, column in cuts.items()}
-            yield Batch(len(own[FRAME_CUT]), {**self.arrays(messages[part], piece.episode, columns), **own})
+            yield Batch(
+                len(own[FRAME_CUT]), {**self.arrays(messages[part], piece.episode, columns, incomplete[part]), **own}
+            )
 
     def _shown(self, track: Track) -> np.ndarray:
         """With `fps`, each slot's first exact frame or, where it has none, its first."""
