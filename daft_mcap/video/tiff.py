@@ -57,7 +57,7 @@ class Tiff:
             planes = rows.reshape(height, -1, self._channels).cumsum(1, np.uint8).reshape(height, value.itemsize, -1)
             values = np.ascontiguousarray(planes.swapaxes(1, 2)).view(value.newbyteorder(">"))
         else:
-            values = rows.view(value.newbyteorder(self._order))
+            values = rows.view(self._order + value.str[1:])
         values = values.astype(value).reshape(height, width, self._channels)
         if self._predictor == 2:
             values = values.view(f"u{value.itemsize}").cumsum(1, f"u{value.itemsize}").view(value)
@@ -76,7 +76,7 @@ class Tiff:
         packet, context = av.Packet(len(file)), av.CodecContext.create("tiff", "r")
         packet.update(file)
         context.thread_count, context.options = 1, {"err_detect": "explode"}
-        frames = context.decode(packet)  # type: ignore[attr-defined]
+        frames = context.decode(packet)
         if [(frame.height, frame.width, frame.format.name) for frame in frames] != [(self.size[0], row_bytes, "gray")]:
             raise Broken("its strips do not fill the picture")
         return np.ascontiguousarray(frames[0].to_ndarray())

@@ -44,11 +44,12 @@ def _packed(data: memoryview, fields: Sequence[Field], order: str, alignment: in
     for name, kind, _, _ in fields:
         code = "I" if kind == "bytes" else kind
         at += -at % min(_SIZES[code], alignment)
-        (value,) = struct.unpack_from(order + code, data, at)
+        (number,) = struct.unpack_from(order + code, data, at)
         at += _SIZES[code]
         if kind == "bytes":
-            value, at = _slice(data, at, value), at + value
-        values[name] = value
+            values[name], at = _slice(data, at, number), at + number
+        else:
+            values[name] = number
     return values
 
 
@@ -89,7 +90,8 @@ def protobuf_fields(data: memoryview) -> dict[int, Any]:
 
 
 def _protobuf(data: memoryview, fields: Sequence[Field]) -> Values:
-    found, values = protobuf_fields(data), {}
+    found = protobuf_fields(data)
+    values: Values = {}
     for name, _, number, inner in fields:
         if number in found and inner:
             values |= _protobuf(found[number], inner)

@@ -49,6 +49,6 @@ def zstd_picture(data: memoryview) -> av.VideoFrame | np.ndarray:
             pixels = (stream := zlib_ng.decompressobj(32 + zlib_ng.MAX_WBITS)).decompress(packed, most)
             if not stream.eof:
                 raise Broken("its compressed bytes do not end with the picture")
-    except (zstandard.ZstdError, zlib_ng.error) as error:
+    except (zstandard.ZstdError, zlib_ng.error) as error:  # type: ignore[misc]
         raise Broken(f"its bytes do not decompress ({error})") from None
     return raw_picture(memoryview(pixels), encoding, geometry)
