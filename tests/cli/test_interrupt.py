@@ -44,7 +44,7 @@ def interrupt(process):
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("inputs")
-    for number in range(2):
+    for number in range(4):  # Planning reads the first three, and keeps their chunks.
         path, start_ns = folder / f"episodes/{number}.mcap", START_NS + number * 64 * SECOND
         write_recording(path, 3.3, size=(64, 64), mbit=1, chunk_bytes=128 << 10, start_ns=start_ns)
     write_dataset(folder / "sets/pick")

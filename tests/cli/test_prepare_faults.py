@@ -12,7 +12,7 @@ from daft_mcap.export.resumable import Output
 from tests.support.caption_server import CAPTION, caption_server, completion, echo_task
 from tests.support.prepare_jobs import SMALL, Job, captioned, joints, npy
 from tests.support.query_errors import damage_a_chunk
-from tests.support.recordings import write
+from tests.support.recordings import blobs, write
 from tests.support.shards import contents, read_samples, row_ids
 from tests.support.twins import STATE, values_of, write_twin
 from tests.support.web_server import WebServer
@@ -75,6 +75,22 @@ def test_the_counts_add_up_and_what_was_to_be_skipped_is_no_failure(job):
         assert vars(outcome.episodes) == {"total": 5, "written": 2, "skipped": 3, "failed": 0}
         assert vars(outcome.clips) == {"total": 8, "written": 7, "skipped": 1, "failed": 0}
     assert len(job.facts()) == 7
+
+
+def test_neither_skipped_damage_nor_a_recording_without_the_topics_is_a_failure(job):
+    job.add("a")
+    damage_a_chunk(job.folder / "a.mcap", -3)
+    write(job.folder / "log.mcap", blobs("/log", 400))
+    job.rows.append({"path": "log.mcap"})
+    for _ in range(2):
+        with pytest.warns(dm.McapWarning, match="a.mcap"):
+            printed = job.run(SMALL + '[input]\non_error = "skip"')
+        assert "may lack data" in printed
+        assert last_lines(printed) == [
+            "Episodes 2 in: 1 written, 1 skipped, 0 failed",
+            "Clips 4 in: 4 written, 0 skipped, 0 failed",
+        ]
+    assert len(job.facts()) == 4
 
 
 def test_a_query_that_ends_early_without_an_error_is_no_success(job, monkeypatch):

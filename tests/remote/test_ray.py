@@ -1,6 +1,7 @@
 """A real cluster of two nodes gives what the native runner gives."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from daft import col
 import daft_mcap as dm
 from daft_mcap.cli.job.run import run_job
 from tests.support.fleet_rows import FRONT, JOINTS, clips, rows
-from tests.support.query_errors import ROUTES, caught, damaged_recording
+from tests.support.query_errors import ROUTES, caught, damage_a_chunk, damaged_recording
 from tests.support.ray_cluster import RayCluster
 from tests.support.s3_server import shared_s3
 from tests.support.web_server import WebServer
@@ -43,13 +44,18 @@ def shards(files):
 
 
 # First, since Daft keeps every CPU of a cluster for the first driver that runs a query.
-def test_prepare_makes_the_same_shards_on_ray(cluster, server, fleet, tmp_path):
+def test_prepare_makes_the_same_shards_on_ray_and_names_a_damaged_recording(cluster, server, fleet, tmp_path):
     (config := tmp_path / "job.toml").write_text("[video]\nresize = [32, 32]\n[shards]\nsamples_per_shard = 2\n")
-    run_job(urls(server, fleet), str(tmp_path / "native"), str(config))
+    inputs = [*urls(server, fleet), str(tmp_path / "damaged.mcap")]
+    shutil.copy(fleet / "episode_0.mcap", inputs[-1])
+    for chunk in (0, -2):
+        damage_a_chunk(inputs[-1], chunk)
+    assert run_job(inputs[:-1], str(tmp_path / "native"), str(config)).failed == []
     options = ["--out", tmp_path / "ray", "--config", config, "--ray", cluster.address]
     assert not cluster.worker_pids()
-    command = [sys.executable, "-m", "daft_mcap.cli", "prepare", *urls(server, fleet), *options]
-    subprocess.run(command, env=cluster.environment, check=True, timeout=300)
+    command = [sys.executable, "-m", "daft_mcap.cli", "prepare", *inputs, *options]
+    ended = subprocess.run(command, env=cluster.environment, timeout=300, stderr=subprocess.PIPE, text=True)
+    assert (ended.returncode, f"daft-mcap: {inputs[-1]}: the chunk" in ended.stderr) == (1, True), ended.stderr
     native, ray = (
         {path.name: path.read_bytes() for path in tmp_path.glob(f"{name}/*.tar")} for name in ("native", "ray")
     )
