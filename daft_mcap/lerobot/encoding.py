@@ -20,7 +20,7 @@ from daft_mcap.video.options import Framing, Placement
 from daft_mcap.video.scaler import RESIZING, Scaler
 from daft_mcap.video.track import Track
 
-_CODECS = {"av1": ("libsvtav1", "av1", 63), "h264": ("libx264", "h264", 51), "h265": ("libx265", "hevc", 51)}
+CODECS = {"av1": ("libsvtav1", "av1", 63), "h264": ("libx264", "h264", 51), "h265": ("libx265", "hevc", 51)}
 """The encoder, the codec's name in `info.json`, and the greatest `crf`."""
 _SVT_PRESET = 12
 _SVT_MOST_PARALLEL = 6
@@ -37,21 +37,21 @@ class Encoding:
     gop: int
 
     def __post_init__(self) -> None:
-        check_choice("codec", self.codec, list(_CODECS))
+        check_choice("codec", self.codec, list(CODECS))
         object.__setattr__(self, "gop", check_count("gop", self.gop))
         object.__setattr__(self, "crf", check_count("crf", self.crf))
-        if self.crf > (most := _CODECS[self.codec][2]):
+        if self.crf > (most := CODECS[self.codec][2]):
             raise ValueError(f"crf must be at most {most} for {self.codec}, not {self.crf}.")
 
     @property
     def encoder(self) -> str:
-        return _CODECS[self.codec][0]
+        return CODECS[self.codec][0]
 
     @property
     def info(self) -> dict[str, object]:
         """As LeRobot records it, so that it can add episodes with the same settings."""
         return {
-            "video.codec": _CODECS[self.codec][1],
+            "video.codec": CODECS[self.codec][1],
             "video.pix_fmt": "yuv420p",
             "video.g": self.gop,
             "video.crf": self.crf,

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from av.video.reformatter import VideoReformatter
+from foxglove_schemas_protobuf.CompressedVideo_pb2 import CompressedVideo
 
 from daft_mcap.container import Recording, message_counts
-from daft_mcap.lerobot.encoding import Encoding
+from daft_mcap.lerobot.encoding import CODECS, Encoding
 from daft_mcap.lerobot.features import TASK, Column, Schema, column_of
 from daft_mcap.lerobot.language_types import LANGUAGE_TYPES
 from daft_mcap.lerobot.origin import Origin, origin_of
@@ -34,7 +35,6 @@ from daft_mcap.storage import Folder
 from daft_mcap.timeline.matching import hold
 from daft_mcap.video.track import Picture
 
-_CODECS = {"libdav1d": "av1", "h264": "h264", "hevc": "h265"}
 _IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 
 
@@ -74,8 +74,8 @@ class Restoration:
                 columns[key] = Column("image", (*(bound.shape or ())[:2], 3), ("height", "width", "channels"))
                 continue
             columns[key] = column_of(key, bound, first.recording.path)
-            if copies and about["copied"] and bound.kind.decoder in _CODECS:
-                encoding = replace(encoding, codec=_CODECS[bound.kind.decoder])
+            if copies and (codec := next(_packets(first, bound.topic), ("", b""))[0]) in CODECS:
+                encoding = replace(encoding, codec=codec)
         fps = Fraction(origin.fps).limit_denominator(10_000)
         schema = Schema(columns, fps, encoding, {"tools": origin.tools} if origin.tools else {})
         return cls(schema, origin, cameras, copies, keeps_tasks)
@@ -169,16 +169,17 @@ class Restoration:
             raise UnfitError(f"{bound.topic} lacks frames. Leave the episode out.", path=episode.recording.path)
         video: CopiedVideo | EncodedVideo | None = None
         with ExitStack() as stack:
-            for picture, is_key, shown in self._pictures(episode, key):
+            packets = _packets(episode, bound.topic)
+            for _, is_key, shown in self._pictures(episode, key):
+                codec, data = next(packets, ("", b"")) if self.copies else ("", b"")
                 if video is None:
-                    same = self.copies and _CODECS.get(picture.decoder) == schema.encoding.codec
-                    if same and np.diff(stamps).all():
+                    if codec == schema.encoding.codec and np.diff(stamps).all():
                         video = CopiedVideo(stack, bound.topic, size, schema, len(stamps))
                     else:
                         video = EncodedVideo(stack, bound.topic, size, schema, threads, len(stamps))
                     video.show_at(times_s)
                 if isinstance(video, CopiedVideo):
-                    video.write(bytes(picture.packet.data or b""), is_key, shown)
+                    video.write(data, is_key, shown)
                 else:
                     video.write(shown, not video.levels)
             assert video is not None
@@ -203,6 +204,16 @@ def _messages(episode: Episode, topics: dict[str, str]) -> dict[str, tuple[np.nd
                 times[key] += messages.log_time.tolist()
                 values[key] += feature_values(recording, recording.channels[number], messages.views())
     return {key: (np.array(times[key], np.int64), values[key]) for key in topics}
+
+
+def _packets(episode: Episode, topic: str) -> Iterator[tuple[str, bytes]]:
+    """A video's codec, and each frame's bytes."""
+    channels = episode.recording.channels.values()
+    ids = frozenset(one.id for one in channels if (one.topic, one.schema_name) == (topic, "foxglove.CompressedVideo"))
+    for start, end, reader in stretches(episode.recording, ids, episode.start_ns, episode.end_ns, None):
+        for payload in reader.between(ids, start, end).views():
+            message = CompressedVideo.FromString(bytes(payload))
+            yield message.format, message.data
 
 
 def _by_row(times: np.ndarray, own: np.ndarray, values: list[Any]) -> list[Any]:

@@ -14,7 +14,8 @@ import daft_mcap as dm
 from daft_mcap.cli import main
 from tests.support.lerobot_env import environment, interpreter
 from tests.support.lerobot_episodes import FIELDS, JOINTS, state_of, write_episode
-from tests.support.lerobot_sets import FRONT, plain_frames
+from tests.support.lerobot_language import LANGUAGE, add_language
+from tests.support.lerobot_sets import FRONT, plain_frames, write_dataset
 from tests.support.pictures import number_of, numbers_of, picture
 
 EPISODES = {"stack": range(14), "wipe": range(100, 109)}
@@ -38,6 +39,14 @@ def folder(tmp_path_factory):
     dm.write_lerobot(pa.table({"path": paths, "task": list(EPISODES)}), fields, folder / "ours")
     shutil.copytree(folder / "ours", folder / "ours-extended")
     dm.write_lerobot(paths[0], FIELDS, folder / "ours-other", 7.5, "slow", codec="h264", gop=10)
+    holes = write_episode(folder / "holes.mcap", 0, 14, frames=[*range(5), *range(9, 14)])
+    with pytest.warns(dm.McapWarning, match="dropped"):
+        dm.write_lerobot(holes, FIELDS, folder / "ours-holes", 30, "cut")
+    add_language(write_dataset(folder / "restored", (3,)))
+    write_dataset(folder / "images", (2,), stored="struct")
+    for name in ("restored", "images"):
+        dm.lerobot_to_mcap(folder / name, folder / f"{name}-mcap")
+        assert main(["to-lerobot", str(folder / f"{name}-mcap"), "--out", str(folder / f"ours-{name}")]) == 0
 
     vector = {"dtype": "float32", "shape": (3,), "names": list(JOINTS)}
     features = {
@@ -78,6 +87,23 @@ def test_lerobot_loads_our_dataset_with_delta_timestamps(seen):
 def test_lerobot_loads_one_episode_and_a_rate_that_is_not_whole(seen):
     assert [number_of(pixels(sample[FRONT])) for sample in seen["one episode"]] == list(EPISODES["wipe"])
     assert [number_of(pixels(sample[FRONT])) for sample in seen["other rate"]] == [0, 4, 8, 12]
+
+
+def test_lerobot_loads_the_episodes_on_both_sides_of_a_hole(seen):
+    found = [(int(sample["episode_index"]), number_of(pixels(sample[FRONT]))) for sample in seen["holes"]]
+    assert found == [(0, n) for n in range(5)] + [(1, n) for n in range(9, 14)]
+
+
+def test_lerobot_loads_the_language_video_and_pictures_that_went_through_recordings(seen):
+    assert {key: [sample[key] for sample in seen["restored"]] for key in LANGUAGE} == LANGUAGE
+    assert seen["tools"] == [{"type": "function", "function": {"name": "say"}}]
+    assert [number_of(pixels(sample[FRONT])) for sample in seen["restored"] + seen["images restored"]] == [
+        0,
+        1,
+        2,
+        0,
+        1,
+    ]
 
 
 def test_lerobot_adds_an_episode_to_our_dataset(folder, seen):

@@ -21,7 +21,10 @@ DELTAS = {FRONT: [-2 / 30, 0], "action": [0, 1 / 30, 2 / 30]}
 def samples(root, **options):
     dataset = LeRobotDataset("local/test", root, **options)
     items = (dataset[index] for index in range(len(dataset)))
-    return [{key: value if isinstance(value, str) else value.numpy() for key, value in item.items()} for item in items]
+    return [
+        {key: value if isinstance(value, str | list) else value.numpy() for key, value in item.items()}
+        for item in items
+    ]
 
 
 def record(dataset, episodes):
@@ -40,6 +43,9 @@ def main(folder):
     seen["samples"] = samples(folder / "ours", delta_timestamps=DELTAS)
     seen["one episode"] = samples(folder / "ours", episodes=[1], video_backend="pyav")
     seen["other rate"] = samples(folder / "ours-other")
+    seen["holes"], seen["restored"] = samples(folder / "ours-holes"), samples(folder / "ours-restored")
+    seen["tools"] = LeRobotDataset("local/test", folder / "ours-restored").meta.tools
+    seen["images restored"] = samples(folder / "ours-images")
 
     features = {key: {"names": None, **feature} for key, feature in given["features"].items()}
     for name, codec in {"av1": "libsvtav1", "h264": "h264", "h265": "hevc", "images": "h264"}.items():
