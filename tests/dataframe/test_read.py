@@ -4,7 +4,7 @@ import pickle
 import shutil
 import subprocess
 import sys
-import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import daft
@@ -265,11 +265,13 @@ def test_a_row_read_in_another_process_fetches_its_own_packets(recording):
     assert numbers_of(render([pickle.loads(sent)], Framing()).clips[0]) == [70, 33]
 
 
-def test_iter_windows_holds_few_rows_however_slow_the_caller(recording):
+def test_iter_windows_holds_few_rows_however_slow_the_caller(recording, monkeypatch):
+    pool = ThreadPoolExecutor(2)
+    monkeypatch.setattr("daft_mcap.iterate.ThreadPoolExecutor", lambda workers: pool)
     with measure() as work:
         rows = dm.iter_windows(recording, "/wrist", dm.WindowSpec(0.1), dm.VideoOptions(), task_bytes=1)
         assert isinstance(next(rows)["frame_times:/wrist"], np.ndarray)
-        time.sleep(0.3)
+        pool.shutdown(wait=True)
     assert work["frames"] <= 30
 
 
