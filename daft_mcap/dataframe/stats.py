@@ -104,10 +104,17 @@ def compute_stats(
 def _figures(bound: Bound, tally: Tally | None) -> dict[str, Any]:
     names, shape = bound.names, bound.shape or (0,)
     if isinstance(bound, Video):
-        names = ("red", "green", "blue") if bound.dtype == "uint8" else ("depth",)
-        shape = (len(names),)
+        names, shape = _channels(bound)
     moments = tally.moments if tally else Moments.of(np.empty((0, math.prod(shape))), np.empty(0, np.uint64))
     if len(moments.counts) != math.prod(shape):
         names, shape = None, (-1,)
     figures = {name: values.reshape(shape) for name, values in moments.figures().items()}
     return {"names": names and list(names), "count": tally.count if tally else 0, **figures}
+
+
+def _channels(camera: Video) -> tuple[tuple[str, ...] | None, tuple[int, ...]]:
+    if camera.framing.channels:
+        return None, (camera.framing.channels,)
+    if camera.dtype == "uint8":
+        return ("red", "green", "blue"), (3,)
+    return ("depth" if camera.kind.role == "depth" else "value",), (1,)

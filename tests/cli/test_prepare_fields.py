@@ -1,8 +1,11 @@
 """What `prepare` chooses where its config is silent, and what it finds fault with."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from tests.support.cameras import ros_image, topic_of
 from tests.support.pictures import numbered, numbers_of, still
 from tests.support.prepare_jobs import SMALL, Job, frames_of, joints, npy
 from tests.support.recordings import SECOND, T0, camera, video_topic, write
@@ -80,6 +83,16 @@ def test_neither_an_enlarged_picture_nor_the_end_of_a_recording_is_a_problem_but
         "alive": [],
         "dead": ["gaps"],
     }
+
+
+def test_a_16_bit_infrared_camera_is_filmed_in_8_bits(job):
+    ramp = np.tile(np.linspace(0, 4000, 96).astype("<u2"), (64, 1))
+    pictures = topic_of("cdr", [ros_image("cdr", ramp.tobytes(), "mono16", 64, 96, 192)] * 31)
+    write(job.folder / "a.mcap", replace(pictures, name="/ir/image_raw"))
+    job.run()
+    line = frames_of(read_samples(job.out)[0]["ir.mp4"])[0][32, 4::16, 0].astype(int)
+    assert (np.diff(line) > 0).all()
+    assert line[-1] > 128
 
 
 def test_a_manifest_of_windows_gives_those_spans(job):

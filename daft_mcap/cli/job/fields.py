@@ -18,7 +18,6 @@ from daft_mcap.samples.opening import open_sampler, sampling
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.samples.video import Video
 from daft_mcap.scan.episodes import Catalog, Episode
-from daft_mcap.video.camera import camera_kind
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ def choose_fields(catalog: Catalog, config: Config, earlier: Mapping[str, Any]) 
                 f"signals.{name} would be {found['names'][name]}, but the shards so far hold {names}. "
                 "List one of the earlier recordings first, or choose another folder."
             )
-    if not earlier and (depth := [name for name in cameras if not _is_visible(sampler, name, recordings)]):
+    if not earlier and (depth := [name for name in cameras if not cast(Video, sampler.fields[name]).kind.is_visible]):
         raise McapError(f"[cameras]: {depth[0]} is depth, which an mp4 cannot hold. Leave it out.", path=config.path)
     return Fields(sampler, tuple(cameras), tuple(signals), found)
 
@@ -106,10 +105,6 @@ def _match(
 
 def _bind(catalog: Catalog, config: Config, fields: Mapping[str, VideoField | Signal]) -> Sampler:
     return open_sampler(sampling(fields, config.mp4.fps, None, config.window, config.clock, config.max_gap_s), catalog)
-
-
-def _is_visible(sampler: Sampler, camera: str, recordings: Sequence[Recording]) -> bool:
-    return camera_kind(recordings, cast(Video, sampler.fields[camera]).topic).is_visible
 
 
 def _names(sampler: Sampler, signal: str) -> list[str]:

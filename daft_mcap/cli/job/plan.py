@@ -10,7 +10,6 @@ import numpy as np
 
 from daft_mcap.cli.job.config import Config
 from daft_mcap.cli.job.fields import Fields, choose_fields
-from daft_mcap.cli.job.inputs import EXTRAS, open_episodes  # noqa: F401
 from daft_mcap.errors import McapError, reason_of
 from daft_mcap.export.resumable import Output
 from daft_mcap.export.row_ids import episode_key
