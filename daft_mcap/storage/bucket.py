@@ -169,7 +169,7 @@ class Bucket(Store):
                 return attempt(True, renewed)
             keyless = connection.keyless and fault.status in (401, 403)
             if keyless or "<Code>ExpiredToken</Code>" in text:
-                self._disconnect()  # A new connection looks for keys again.
+                self._disconnect(connection)  # A new connection looks for keys again.
                 if not renewed:
                     return attempt(redirected, True)
             if keyless:
@@ -200,11 +200,13 @@ class Bucket(Store):
                 connections.open[self, paged] = connection
             return connection
 
-    def _disconnect(self) -> None:
-        connections = _connections()
+    def _disconnect(self, failed: Connection) -> None:
+        """Many requests fail together. Only the first drops the connection, so that they share the next."""
+        connections, keys = _connections(), [(self, False), (self, True)]
         with connections.lock:
-            for paged in (False, True):
-                connections.open.pop((self, paged), None)
+            if any(connections.open.get(key) is failed for key in keys):
+                for key in keys:
+                    connections.open.pop(key, None)
 
     def _find_region(self, connection: Connection) -> bool:
         """Asks S3 where the bucket is. True where the request is worth making again."""
@@ -214,9 +216,9 @@ class Bucket(Store):
             return False
         with web.request("HEAD", connection.url, {}, self.options.patience) as response:
             region = response.headers.get("x-amz-bucket-region")
-        if region and _connections().regions.get(self) != region:
+        if region:
             _connections().regions[self] = region
-            self._disconnect()
+            self._disconnect(connection)
         return bool(region)
 
 

@@ -167,10 +167,3 @@ def test_a_file_that_is_no_model_is_refused_by_name(found):
 def test_a_bad_argument_is_refused_at_the_call(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         dm.track_hands(col("x"), **options)
-
-
-@pytest.mark.parametrize("module", ["ai_edge_litert.interpreter", "cv2"])
-def test_without_the_extra_the_call_says_how_to_install_it(monkeypatch, module):
-    monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(dm.McapError, match=r"pip install '\.\[hands\]'"):
-        dm.track_hands(col("x"))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from daft_mcap.annotate.captioning.backend import Failure, Message, cut_short
-from daft_mcap.errors import McapError, import_extra
+from daft_mcap.errors import McapError, MissingExtraError, import_extra
 from daft_mcap.storage.process import cores
 
 DEFAULT_MODEL = "Qwen/Qwen3-VL-4B-Instruct"
@@ -45,6 +45,11 @@ class LoadedModel:
         try:
             self.processor = transformers.AutoProcessor.from_pretrained(name)
             self.network = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=dtype).to(device)
+        except ImportError as error:
+            raise MissingExtraError(
+                f"The caption model {name!r} lacks a library: {' '.join(str(error).split())[:300]} "
+                "In a checkout of daft-mcap, run: pip install '.[caption]'"
+            ) from error
         except Exception as error:  # Loading runs code of many libraries, whose errors share no class.
             raise McapError(
                 f"The caption model {name!r} cannot be loaded: {' '.join(str(error).split())[:500]} "
