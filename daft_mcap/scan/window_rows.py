@@ -191,7 +191,7 @@ def _touched(
     for first, last in lost:
         overlapping = (begins <= last) & (ends > first)
         # Where whole windows are lost, only a neighbour can tell a writer of them.
-        touched[overlapping if overlapping.any() else min(np.searchsorted(begins, first), len(begins) - 1)] = True
+        touched[overlapping if overlapping.any() else min(int(np.searchsorted(begins, first)), len(begins) - 1)] = True
     for own in cuts.values() if lost else ():
         track = cast(Track, own[0].track)
         undecodable = track.times[~track.exact & (track.times >= min(lost)[0])]
