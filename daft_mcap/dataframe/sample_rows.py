@@ -101,9 +101,9 @@ class SampleRows(SampleSource):
                 arrays |= self._arrays(own, columns)
                 if "row_id" in columns:
                     ids = sampler.row_ids(episode, rows, slice(done + part.start, done + part.stop))
-                    for one in (*own.values(), *(one[part] for one in shots.values() if one.damaged is not None)):
-                        if one.damaged is not None:
-                            mark_incomplete(ids, one.damaged)
+                    for field in (*own.values(), *(one[part] for one in shots.values() if one.damaged is not None)):
+                        if field.damaged is not None:
+                            mark_incomplete(ids, field.damaged)
                     arrays["row_id"] = pa.array(ids, pa.large_string())
                 yield Batch(part.stop - part.start, arrays)
             done += len(times)

@@ -88,9 +88,8 @@ class _Points:
             return found
         self.joints.check(decoded, found)
         # ROS 1's controller stops at a trajectory with no points. ROS 2's refuses it.
-        stops = np.setdiff1d(np.arange(len(messages)), owners) if decoded.channel.message_encoding == "ros1" else []
-        if len(stops):
-            found = {name: _with_stops(found.get(name), np.asarray(stops)) for name in self.joints.wanted}
+        if decoded.channel.message_encoding == "ros1" and len(stops := np.setdiff1d(np.arange(len(messages)), owners)):
+            found = {name: _with_stops(found.get(name), stops) for name in self.joints.wanted}
         return {name: found[name] for name in self.joints.wanted if name in found}
 
 
