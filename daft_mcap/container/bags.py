@@ -11,7 +11,7 @@ from daft_mcap.container.splits import MCAP, Split, split_number, split_path
 from daft_mcap.container.summary import read_index
 from daft_mcap.container.unpacked import unpacked
 from daft_mcap.errors import McapError, Warner
-from daft_mcap.storage import File, UnreadableFile
+from daft_mcap.storage import File, UnavailableError, UnreadableFile
 
 METADATA = "metadata.yaml"
 _BAG_KEY = "rosbag2_bagfile_information"
@@ -75,6 +75,8 @@ def recorded_as_one(run: Sequence[Split], settings: Settings) -> bool:
         if not first.chunks or not all(_QOS_KEY in dict(channel.metadata) for channel in first.channels.values()):
             return False
         second = read_index(unpacked(run[1].file, settings.limits), settings)
+    except UnavailableError:
+        raise
     except McapError:
         return False
     start, last = min(chunk.start for chunk in first.chunks), max(chunk.last for chunk in first.chunks)

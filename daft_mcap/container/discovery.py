@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from daft_mcap.container.bags import METADATA, forms_of, is_mcap, listed_splits, read_metadata, recorded_as_one
@@ -242,8 +245,10 @@ def _once_each(locations: Sequence[Location]) -> list[Location]:
 
     def rank(location: Location) -> tuple[int, int]:
         file = location.files[0]
-        steps = zip(reversed(file.path), reversed(file.real_path), strict=False)
-        return -len(location.files), -next((n for n, (one, other) in enumerate(steps) if one != other), 1 << 20)
+        if file.path == file.real_path:
+            return -len(location.files), -sys.maxsize
+        names = zip(file.path.split(os.sep)[::-1], file.real_path.split(os.sep)[::-1], strict=False)
+        return -len(location.files), -len(list(takewhile(lambda pair: pair[0] == pair[1], names)))
 
     kept: list[Location] = []
     holders: dict[str, list[set[str]]] = {}

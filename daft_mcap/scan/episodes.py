@@ -78,7 +78,7 @@ class Catalog:
 
     def with_column(self, name: str, values: pa.Array) -> Catalog:
         """`values` has one for each episode, so each gets a row of its own in the table."""
-        columns = {}
+        columns: dict[str, pa.ChunkedArray] = {}
         if self.columns is not None:
             rows = self.columns.take(pa.array([episode.row for episode in self.episodes], pa.int64()))
             columns.update(zip(rows.column_names, rows.columns, strict=True))
@@ -138,7 +138,9 @@ def open_catalog(paths: Paths, options: ScanOptions, *, keep_going: bool = False
         if split is not None:
             start, end = spans[split.path]
         episode = _episode(recording, start, end, row, options)
-        episodes.append(replace(episode, joined=True, split=split and split.path) if location.joined else episode)
+        episodes.append(
+            replace(episode, joined=True, split=split.path if split else None) if location.joined else episode
+        )
     return Catalog(episodes, columns, options, tuple(left_out), repeats)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import posixpath
+from collections.abc import Iterable
 from contextlib import suppress
 
 from daft_mcap.storage.base import File, Matches, MissingFileError
@@ -12,7 +13,7 @@ from daft_mcap.storage.local import LocalFile, entries_in, list_local
 from daft_mcap.storage.locations import FILE_NAME, local_path, open_file, parse_remote
 from daft_mcap.storage.options import StorageOptions
 from daft_mcap.storage.patterns import expand
-from daft_mcap.storage.remote import RemoteFile, Store, join
+from daft_mcap.storage.remote import RemoteFile, Stamp, Store, join
 from daft_mcap.storage.site import Site
 
 
@@ -36,13 +37,17 @@ def list_matches(location: str, options: StorageOptions) -> Matches | None:
         if not FILE_NAME.search(key):
             found = store.list(key.rstrip("/"), deep=True).files
             if found or (folder and not pattern):
-                return Matches([RemoteFile(store, name, stamp) for name, stamp in sorted(found.items())], [])
+                return Matches(_files(store, found, found), [])
         if not pattern or (not folder and _exists(store, key)):
             return None
     listed, fit = expand(store, key)
     folders = set(map(posixpath.dirname, fit))
     near = {name for name in listed.keys() - fit if posixpath.dirname(name) in folders}
-    return Matches(*([RemoteFile(store, name, listed[name]) for name in sorted(some)] for some in (fit, near)))
+    return Matches(_files(store, listed, fit), _files(store, listed, near))
+
+
+def _files(store: Store, listed: dict[str, Stamp], keys: Iterable[str]) -> list[File]:
+    return [RemoteFile(store, key, listed[key]) for key in sorted(keys)]
 
 
 def _exists(store: Store, key: str) -> bool:
@@ -71,4 +76,4 @@ def list_beside(location: str, options: StorageOptions) -> list[File]:
         return [LocalFile(os.path.join(folder, name)) for name in entries_in(folder).files]
     store, key = remote
     found = store.list(posixpath.dirname(key), deep=False).files
-    return [RemoteFile(store, name, stamp) for name, stamp in found.items()]
+    return _files(store, found, found)

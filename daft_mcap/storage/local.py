@@ -145,16 +145,17 @@ def _walk(folder: str) -> Iterator[str]:
 
 
 def entries_in(folder: str) -> Entries:
-    files, folders, links = set(), set(), set()
-    with _named(folder, "list it"), os.scandir(folder) as found:
-        for entry in found:
-            if not entry.is_symlink():
-                (folders if entry.is_dir() else files).add(entry.name)
-            elif os.path.isdir(entry) or not (os.path.exists(entry) or _FILE_NAME.search(entry.name)):
-                links.add(entry.name)
-            else:
-                files.add(entry.name)
-    return Entries(files, folders | links, links)
+    def may_be_folder(entry: os.DirEntry[str]) -> bool:
+        if not entry.is_symlink():
+            return entry.is_dir()
+        return os.path.isdir(entry) or not (os.path.exists(entry) or _FILE_NAME.search(entry.name))
+
+    with _named(folder, "list it"):
+        with os.scandir(folder) as scan:
+            found = list(scan)
+        folders = {entry.name for entry in found if may_be_folder(entry)}
+        links = {entry.name for entry in found if entry.is_symlink()}
+    return Entries({entry.name for entry in found} - folders, folders, links)
 
 
 def list_local(location: str) -> Matches | None:
@@ -185,6 +186,13 @@ def list_local(location: str) -> Matches | None:
                 unreadable.append(UnreadableFile(path, error))
         return Entries((), ())
 
+    def file_at(folder: Parts, name: str) -> File:
+        file = LocalFile(os.path.join(root, *folder, name))
+        if name not in entries(folder).links:
+            # Resolving each file's whole path would take most of a large listing's time.
+            file.real_path = os.path.join(real_path(folder), name)
+        return file
+
     if pattern and not glob.has_magic(pattern[0]):
         with suppress(MissingFileError), _named(os.path.join(root, pattern[0]), "list it"):
             os.lstat(os.path.join(root, pattern[0]))
@@ -192,5 +200,5 @@ def list_local(location: str) -> Matches | None:
         return Matches(unreadable, [])
     fit = set(walk(pattern, entries, real_path))
     near = {(folder, name) for folder in {folder for folder, _ in fit} for name in entries(folder).files} - fit
-    files, beside = ([LocalFile(os.path.join(root, *folder, name)) for folder, name in some] for some in (fit, near))
-    return Matches(sorted([*files, *unreadable], key=lambda file: file.path), [*beside])
+    files = [file_at(*place) for place in fit] + unreadable
+    return Matches(sorted(files, key=lambda file: file.path), [file_at(*place) for place in near])

@@ -17,7 +17,7 @@ Parts = tuple[str, ...]
 
 
 class Entries(NamedTuple):
-    """The names in a folder. `links` are those of `folders` that are symbolic links."""
+    """The names in a folder. `links` are those of either kind that are symbolic links."""
 
     files: Collection[str]
     folders: Collection[str]
