@@ -139,8 +139,8 @@ class WindowRows(RowSource):
         sizes: np.ndarray = before[stops] - before[firsts]
         for topic, own in cuts.items():
             assert self._cameras is not None
-            dtype = self._cameras.kinds[topic].dtype
-            frame_bytes = math.prod(frame_shape(own[0].size, dtype)) * np.dtype(dtype).itemsize
+            kind = self._cameras.kinds[topic]
+            frame_bytes = math.prod(frame_shape(own[0].size, kind.dtype, kind.channels)) * np.dtype(kind.dtype).itemsize
             sizes += [len(cut.frames) and len(cut.frames) * frame_bytes for cut in own]
         return sizes
 

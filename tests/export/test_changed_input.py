@@ -133,7 +133,8 @@ def test_frames_that_lost_their_keyframe_are_labelled_after_the_repair(path, out
     path.write_bytes(sound)
     label()
     assert sorted(n for row in dm.read_annotations(out).to_pydict()["numbers"] for n in row) == list(range(150))
-    assert len(superseded(out)) <= 5
+    # The keyframe of 60 frames was lost. They lie in four windows.
+    assert len(superseded(out)) == (59 if reader == "frames" else 4)
 
 
 @each_job
