@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain, pairwise, repeat
 
@@ -14,7 +14,7 @@ import pyarrow as pa
 from daft_mcap.lerobot.features import TASK, Column, Schema
 from daft_mcap.lerobot.holes import Freshness, Tick, filled_offsets, kept_ticks
 from daft_mcap.lerobot.outputs import UnfitError
-from daft_mcap.lerobot.rates import period_ns
+from daft_mcap.lerobot.rates import early_end, period_ns
 from daft_mcap.lerobot.staging import Span, Staged, video_name
 from daft_mcap.lerobot.statistics import vector_stats
 from daft_mcap.lerobot.videos import Decoded, EncodedVideo, decoded
@@ -104,7 +104,7 @@ class Conversion:
         values["timestamp"] = (frames / float(self.schema.fps)).astype(np.float32)
         columns = {**self.schema.columns, "timestamp": Column("float32", (1,)), TASK: _TEXT}
 
-        grid, numbers, spans, stats, at = self._grid(episode), np.concatenate(reading.tick_numbers), [], [], 0
+        grid, numbers, spans, stats, at = self._grid(episode), np.concatenate(reading.tick_numbers), list[Span](), [], 0
         held, starts = np.concatenate(reading.held), [int(numbers[first]) for first, _ in kept]
         for (first, length), start, following, repeated in zip(
             kept, starts, [*starts[1:], grid.stop], repeats, strict=True
@@ -157,6 +157,8 @@ class _Reading:
         self._shown: dict[str, Decoded | int | None] = dict.fromkeys(cameras)
         self._not_finite: set[str] = set()
         self._rows = 0
+        ends = {key: early_end(episode.recording, self._fields[key].field, self._tick_ns) for key in self._columns}
+        self._ends = {key: end for key, end in ends.items() if end < episode.end_ns}
         # Other fields need none: they go stale as soon as a message is overdue, and their masks say all.
         self._freshness = {
             key: Freshness(self._tick_ns, cache(partial(period_ns, episode.recording, self.topic(key))))
@@ -168,6 +170,10 @@ class _Reading:
         slabs = chain(self._conversion.sampler.stream(self._episode), [(np.empty(0), {})])
         for (times, entries), (_, following) in pairwise(slabs):
             held = np.zeros(len(times), bool)
+            for key, end in self._ends.items():
+                alive = (times - end)[:, None] + np.round(self._offsets(key) * self._tick_ns) <= 0
+                mask = entries[key].mask & alive.reshape(entries[key].mask.shape)
+                entries[key] = replace(entries[key], mask=mask, present=entries[key].present & alive.any(1))
             self.held.append(held)
             self.tick_numbers.append(tick_numbers(self._conversion.rate, times))
             sources: dict[str, Iterator[bool]] = {}

@@ -19,7 +19,7 @@ _SLOWER = 1.1
 """A topic whose period is over so many ticks is slower than the dataset, and repeats by nature."""
 _OVERDUE = 1.5
 """After so many of its periods, a message is not late but lost."""
-_LONGEST_REGULAR_NS = SECOND // 4
+LONGEST_REGULAR_NS = SECOND // 4
 
 
 def overdue_after(tick_ns: int, period_ns: int, match: str) -> int:
@@ -27,7 +27,7 @@ def overdue_after(tick_ns: int, period_ns: int, match: str) -> int:
 
     What comes rarely is seldom regular, so it is given longer. Interpolation bridges the holes that would be held.
     """
-    periods = _OVERDUE if period_ns <= _LONGEST_REGULAR_NS else _OVERDUE + MOST_HELD_TICKS
+    periods = _OVERDUE if period_ns <= LONGEST_REGULAR_NS else _OVERDUE + MOST_HELD_TICKS
     limit = tick_ns - 1 if period_ns <= _SLOWER * tick_ns else round(periods * period_ns)
     return min(limit + MOST_HELD_TICKS * (tick_ns + 1) * (match == "linear"), stale_after(period_ns, match))
 

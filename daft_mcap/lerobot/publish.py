@@ -106,7 +106,9 @@ class Publication:
             size = {"video.height": height, "video.width": width, "video.channels": channels, "video.fps": fps}
             features[key]["info"] = {**size, **schema.encoding.info, "has_audio": False, "is_depth_map": False}
         for key in OWN_COLUMNS:
-            features[key] = {"dtype": "float32" if key == "timestamp" else "int64", "shape": [1], "names": None}
+            features.setdefault(
+                key, {"dtype": "float32" if key == "timestamp" else "int64", "shape": [1], "names": None}
+            )
         info = {
             "codebase_version": "v3.0",
             "robot_type": robot_type,

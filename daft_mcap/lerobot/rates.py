@@ -7,16 +7,18 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from daft_mcap.container import Recording
-from daft_mcap.samples.fields import ConcatField, Field, VideoField
+from daft_mcap.container import Recording, message_counts
+from daft_mcap.lerobot.holes import LONGEST_REGULAR_NS, overdue_after
+from daft_mcap.samples.fields import ConcatField, Field, NumericField, VideoField
 from daft_mcap.samples.staleness import topic_cadence
 from daft_mcap.samples.survey import Survey
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.timeline.cadence import FEWEST_MESSAGES
-from daft_mcap.timeline.units import SECOND
+from daft_mcap.timeline.units import FOREVER, SECOND
 
 MOST_FPS = 1000
 _TIMED_MESSAGES = 1024
+_FEWEST_STEADY = 5
 
 
 def usual_fps(catalog: Catalog, fields: Mapping[str, Field]) -> int:
@@ -28,6 +30,27 @@ def usual_fps(catalog: Catalog, fields: Mapping[str, Field]) -> int:
         if 0 < (period := period_ns(recording, topic)) < math.inf:
             return int(np.clip(round(SECOND / period), 1, MOST_FPS))
     raise ValueError(f"{topic} has too few messages to tell its rate. Give fps.")
+
+
+def early_end(recording: Recording, field: Field, tick_ns: float) -> int:
+    """When a field's value is overdue, where a topic came steadily and died too young for its samples to go stale."""
+    end = FOREVER
+    for part in field.fields if isinstance(field, ConcatField) else [field]:
+        if not isinstance(part, NumericField) or part.max_staleness_s is not None:
+            continue
+        ids = recording.channel_ids([part.topic])
+        if (
+            not _FEWEST_STEADY
+            <= sum(count for one, count in message_counts(recording).items() if one in ids)
+            < FEWEST_MESSAGES
+        ):
+            continue
+        cadence = topic_cadence(recording, part.topic)
+        period = cadence.period_ns
+        is_steady = len(cadence.times) > 1 and np.abs(np.diff(cadence.times) - period).max() < period / 2
+        if is_steady and period <= LONGEST_REGULAR_NS and not cadence.latched:
+            end = min(end, int(cadence.times[-1]) + overdue_after(int(tick_ns), period, part.match))
+    return end
 
 
 def period_ns(recording: Recording, topic: str) -> float:

@@ -76,6 +76,8 @@ class Restoration:
             columns[key] = column_of(key, bound, first.recording.path)
             if copies and (codec := next(_packets(first, bound.topic), ("", b""))[0]) in CODECS:
                 encoding = replace(encoding, codec=codec)
+        if "timestamp" in origin.types.names and origin.types.field("timestamp").type == pa.float64():
+            columns["timestamp"] = Column("float64", (1,))
         fps = Fraction(origin.fps).limit_denominator(10_000)
         schema = Schema(columns, fps, encoding, {"tools": origin.tools} if origin.tools else {})
         return cls(schema, origin, cameras, copies, keeps_tasks)
@@ -117,7 +119,8 @@ class Restoration:
             raise UnfitError("some of its frames cannot be read. Convert its episode again.", path=recording.path)
 
         exact = found["timestamp"][1]
-        timestamps = np.reshape(exact, -1).astype(np.float32) if exact else timestamps_at(times, origin.fps)
+        timestamps = np.reshape(exact, -1) if exact else timestamps_at(times, origin.fps)
+        timestamps = timestamps.astype(np.float64 if "timestamp" in self.schema.columns else np.float32)
         columns = {key: _restored(key, origin, self.schema.columns[key], times, *found[key]) for key in others}
         columns["timestamp"] = pa.array(timestamps)
         stats = {key: own for key, values in columns.items() if (own := _stats(values)) is not None}

@@ -241,11 +241,11 @@ class _Recorder:
             files.info.fps,
             files.info.robot_type,
             {key: {"topic": one.topic, **one.about} for key, one in streams.items()},
-            table.select(own).schema,
+            table.select([*own, "timestamp"]).schema,
             {key: entry for key, entry in self.info["features"].items() if key in streams},
             self.info.get("tools"),
         )
-        if not np.array_equal(timestamps_at(times, origin.fps), timestamps.astype(np.float32)):
+        if not np.array_equal(timestamps_at(times, origin.fps), timestamps):
             streams["timestamp"] = feature_stream("timestamp", None, table["timestamp"])
         with tempfile.TemporaryFile() as file:
             _record(file, [task_stream(tasks), *streams.values()], times.tolist(), origin)

@@ -91,7 +91,7 @@ def _flat(value: Any) -> list[Any]:
 
 def _shape(values: pa.ChunkedArray) -> tuple[int, ...] | None:
     """Of nested lists, where all have the same."""
-    shape, lists = [], values.drop_null().combine_chunks()
+    shape, lists = list[int](), values.drop_null().combine_chunks()
     while pa.types.is_large_list(lists.type):
         if len(sides := set(lists.value_lengths().to_pylist())) != 1 or None in sides:
             return None

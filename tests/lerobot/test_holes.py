@@ -45,6 +45,12 @@ def test_a_dead_joint_topic_ends_the_episode_at_its_last_value(tmp_path):
 
 
 @pytest.mark.parametrize("lacking", ["frames", "states"])
+def test_a_topic_that_dies_after_ten_messages_freezes_no_row(tmp_path, lacking):
+    summary, out = convert(write_episode(tmp_path / "a.mcap", 0, 40, **{lacking: range(10)}))
+    assert episodes_of(out, FRONT) == [list(range(10))] and summary["dropped_ticks"] == [30]
+
+
+@pytest.mark.parametrize("lacking", ["frames", "states"])
 def test_a_hole_of_two_ticks_is_held_and_one_of_three_ends_the_episode(tmp_path, lacking):
     summary, out = convert(write_episode(tmp_path / "a.mcap", 0, 40, **{lacking: but(40, [5, 6], [20, 21, 22])}))
     true, held = [list(range(20)), list(range(23, 40))], [[*range(5), 4, 4, *range(7, 20)], list(range(23, 40))]

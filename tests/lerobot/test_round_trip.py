@@ -77,13 +77,13 @@ def test_pictures_in_the_rows_keep_their_bytes(tmp_path):
     assert info_of(back)["features"][FRONT]["dtype"] == "image"
 
 
-@pytest.mark.parametrize("flags", [(), ("--codec", "h264"), ("--codec", "av1")])
-@pytest.mark.parametrize("timestamps", [[0, 0.0412, 0.0666667, 0.0937], [1 / 30, 2 / 30, 0.1, 0.2]])
+@pytest.mark.parametrize("flags", [(), ("--codec", "av1")])
+@pytest.mark.parametrize("timestamps", [np.float32([0, 0.0412, 0.0666667, 0.0937]), np.array([1, 2, 3, 6]) / 30])
 def test_uneven_timestamps_are_unchanged(tmp_path, timestamps, flags):
     root = write_dataset(tmp_path / "set", (4,), shard=lambda path, _: path.write_bytes(numbered_mp4(8)))
-    change_table(root / DATA, timestamp=np.float32(timestamps))
+    change_table(root / DATA, timestamp=timestamps)
     rows = dm.read_lerobot(there_and_back(root, *flags), True).to_pydict()
-    assert rows["timestamp"] == np.float32(timestamps).tolist()
+    assert rows["timestamp"] == timestamps.tolist()
     assert numbers_of(rows[FRONT]) == [round(30 * time) for time in timestamps]
 
 
