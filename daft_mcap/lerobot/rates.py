@@ -38,19 +38,24 @@ def early_end(recording: Recording, field: Field, tick_ns: float) -> int:
     for part in field.fields if isinstance(field, ConcatField) else [field]:
         if not isinstance(part, NumericField) or part.max_staleness_s is not None:
             continue
-        ids = recording.channel_ids([part.topic])
-        if (
-            not _FEWEST_STEADY
-            <= sum(count for one, count in message_counts(recording).items() if one in ids)
-            < FEWEST_MESSAGES
-        ):
+        if _listed_messages(recording, part.topic) >= FEWEST_MESSAGES:
             continue
         cadence = topic_cadence(recording, part.topic)
+        if not _FEWEST_STEADY <= len(cadence.times) < FEWEST_MESSAGES:
+            continue
         period = cadence.period_ns
-        is_steady = len(cadence.times) > 1 and np.abs(np.diff(cadence.times) - period).max() < period / 2
+        is_steady = np.abs(np.diff(cadence.times) - period).max() < period / 2
         if is_steady and period <= LONGEST_REGULAR_NS and not cadence.latched:
             end = min(end, int(cadence.times[-1]) + overdue_after(int(tick_ns), period, part.match))
     return end
+
+
+def _listed_messages(recording: Recording, topic: str) -> int:
+    """As many as the summaries count, which saves reading the indexes."""
+    if any(part.index.counts is None for part in recording.parts):
+        return 0
+    counts = message_counts(recording)
+    return sum(counts[one] for one in recording.channel_ids([topic]))
 
 
 def period_ns(recording: Recording, topic: str) -> float:
