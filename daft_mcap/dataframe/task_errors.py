@@ -34,7 +34,7 @@ _SERIALIZED = re.compile(rf"\b{SerializedMcapError.__name__}: (\[.*\])\s*\Z")
 
 def serialized(error: McapError) -> SerializedMcapError:
     """What a task raises in place of `error`."""
-    DaftCoreException.__new__ = staticmethod(_new)  # type: ignore[method-assign]
+    DaftCoreException.__new__ = staticmethod(_new)  # type: ignore[assignment]
     return SerializedMcapError(json.dumps([reason_of(error), error.path]))
 
 
