@@ -8,7 +8,7 @@ It takes every camera in the recordings unless `--cameras` names some, and needs
 
 import argparse
 from collections.abc import Iterator
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -71,8 +71,7 @@ def endless(dataset: McapIterableDataset, batch_size: int, workers: int) -> Iter
         pin_memory=torch.cuda.is_available(),
         collate_fn=PooledCollator(),
     )
-    for epoch in count():
-        dataset.set_epoch(epoch)
+    while True:
         yield from loader
 
 

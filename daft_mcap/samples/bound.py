@@ -52,11 +52,11 @@ class Bound(ABC):
         """How long a message of a part's topic counts at least. By default that takes a look at the topic's indexes."""
         if not stale_by_cadence(self.field):
             return staleness_ns(self.field)
-        cadence = topic_cadence(recording, self._timed_topic)
+        cadence = topic_cadence(recording, self.timed_topic)
         return FOREVER if cadence.held else stale_after(cadence.period_ns)
 
     @property
-    def _timed_topic(self) -> str:
+    def timed_topic(self) -> str:
         return min(self.topics)
 
     @abstractmethod

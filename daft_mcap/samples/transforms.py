@@ -65,7 +65,7 @@ class Transform(Vector):
         }
 
     @property
-    def _timed_topic(self) -> str:
+    def timed_topic(self) -> str:
         return self._moving.topic
 
     def find(self, request: Request) -> Found:

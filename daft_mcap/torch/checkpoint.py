@@ -8,9 +8,9 @@ from typing import Any
 
 from daft_mcap.errors import McapError
 from daft_mcap.torch.layout import Layout
-from daft_mcap.torch.partition import Seat
+from daft_mcap.torch.partition import Quota, Seat
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass
@@ -25,12 +25,20 @@ class Progress:
     seat: Seat
     seed: int
     epoch: int
+    quota: Quota | None = None
     earlier: list[list[int]] = field(default_factory=list)
     draws: int = 0
     round: int = 0
     turn: int = 0
     places: list[int] = field(default_factory=list)
     taken: list[int] = field(default_factory=list)
+    stage: int = 0
+    """Past 0, the worker has read its own share, and the draws are of what fills its quota."""
+    given: int = 0
+    """The samples of all stages that were not skipped."""
+
+    def next_stage(self) -> None:
+        self.stage, self.draws = self.stage + 1, 0
 
     def stored(self) -> dict[str, Any]:
         return {"version": VERSION, **asdict(self)}
@@ -44,17 +52,22 @@ class Progress:
                     "Upgrade daft-mcap."
                 )
             parts = {name: value for name, value in state.items() if name != "version"}
+            parts["quota"] = parts.get("quota") and Quota(**parts["quota"])
             return Progress(layout=Layout(**parts.pop("layout")), seat=Seat(**parts.pop("seat")), **parts)
         except (KeyError, TypeError):
             raise ValueError(
                 "This is not what McapIterableDataset.state_dict gives. A loader's state goes to the loader."
             ) from None
 
-    def moved_to(self, seat: Seat, on_manifest: bool) -> Progress:
-        """A copy that goes on in a seat, which may be of another job."""
+    def moved_to(self, seat: Seat, on_manifest: bool) -> Progress | None:
+        """A copy that goes on in a seat, which may be of another job. None where the epoch can simply begin there."""
         old = self.seat
-        if not self.draws and not self.earlier:
-            return Progress(self.samples, self.layout, seat, self.seed, self.epoch)
+        if not (self.draws or self.stage or self.earlier):
+            if (old.ranks, old.workers) == (seat.ranks, seat.workers):
+                return replace(self, seat=seat)
+            # The rank's other workers may have begun, and this one must then split what is left as they do.
+            if not (on_manifest and old.workers == seat.workers > 1):
+                return None
         if (old.worker, old.workers) != (seat.worker, seat.workers):
             raise McapError(
                 f"The state is that of worker {old.worker} of {old.workers}, but this is worker {seat.worker} of "
@@ -66,7 +79,6 @@ class Progress:
                 "Give each rank its own state. Only a dataset with a sample_manifest can resume on other ranks."
             )
         if old.ranks != seat.ranks:
-            return Progress(
-                self.samples, self.layout, seat, self.seed, self.epoch, [*self.earlier, [old.ranks, self.draws]]
-            )
+            earlier = [*self.earlier, [old.ranks, self.draws]]
+            return Progress(self.samples, self.layout, seat, self.seed, self.epoch, self.quota, earlier)
         return replace(self, seat=seat, places=list(self.places), taken=list(self.taken))

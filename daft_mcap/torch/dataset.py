@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 from torch.utils.data import get_worker_info
 
+from daft_mcap.limits import check_count
 from daft_mcap.samples.opening import Sampling
 from daft_mcap.scan.arguments import ScanOptions
 from daft_mcap.scan.episodes import open_catalog
 from daft_mcap.storage.process import per_process
+from daft_mcap.torch.coverage import covered
 from daft_mcap.torch.manifest import SampleManifest
+from daft_mcap.torch.passes import Passes
 from daft_mcap.torch.source import Sample, Source, open_source
 
 if TYPE_CHECKING:
@@ -32,7 +35,19 @@ def settle_worker() -> None:
 
 class SampleDataset:
     _source: Source
+    _opened: Source
+    """With every tick of every episode, whatever the indexes or a manifest say."""
     _transform: Transform | None
+
+    @property
+    def skipped_samples(self) -> int:
+        """How many samples have turned out to lack a field so far, in this rank and all of its workers."""
+        return self._passes.read().skipped
+
+    @property
+    def repeated_samples(self) -> int:
+        """How many times so far this rank and its workers have given a sample again, in place of a skipped one."""
+        return self._passes.read().repeated
 
     def _open(
         self,
@@ -42,6 +57,7 @@ class SampleDataset:
         include_times: bool,
         transform: Transform | None,
         manifest: SampleManifest | None,
+        max_row_bytes: int,
     ) -> None:
         if not isinstance(include_times, bool):
             raise TypeError(f"include_times must be True or False, not {include_times!r}.")
@@ -51,14 +67,16 @@ class SampleDataset:
             raise TypeError(
                 f"sample_manifest must be a SampleManifest, as SampleManifest.load gives, not {manifest!r}."
             )
-        source = open_source(arguments, open_catalog(paths, options), include_times)
-        self._source, self._transform = source if manifest is None else manifest._applied_to(source), transform
+        max_row_bytes = check_count("max_row_bytes", max_row_bytes)
+        source = open_source(arguments, open_catalog(paths, options), include_times, max_row_bytes)
+        self._source = covered(source) if manifest is None else manifest._applied_to(source)
+        self._opened, self._transform, self._passes = source, transform, Passes()
 
     def __getstate__(self) -> dict[str, Any]:
         # Spawned workers get the dataset through `pickle`, which refuses a lambda in a field or as the transform.
         state = dict(vars(self))
-        return state | {"_source": cloudpickle.dumps((state["_source"], state.pop("_transform")))}
+        return state | {"_source": cloudpickle.dumps((state["_source"], state.pop("_opened"), state.pop("_transform")))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._source, self._transform = cloudpickle.loads(state["_source"])
+        self._source, self._opened, self._transform = cloudpickle.loads(state["_source"])

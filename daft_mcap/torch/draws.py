@@ -6,28 +6,26 @@ from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from daft_mcap.torch.checkpoint import Progress
-from daft_mcap.torch.order import Order
 from daft_mcap.torch.partition import Share
+from daft_mcap.torch.shares import Plan, plan_of
 from daft_mcap.torch.source import Block, Sample, Source
 
 # Local reads are bound by the interpreter, so more threads would gain nothing there.
 _REMOTE_THREADS = 32
 
 
-def draws(source: Source, progress: Progress) -> Generator[Sample, None, None]:
-    """Whenever a sample is given, `progress` already counts it."""
-    deal = progress.layout.deal(source, progress.seed, progress.epoch)
-    rounds = deal.rounds(progress.seat, progress.earlier)
-    if deal.equal or not progress.draws:
+def draws(source: Source, progress: Progress) -> Generator[tuple[int, Sample], None, None]:
+    """Samples with their numbers. Whenever one is given, `progress` already counts it."""
+    plan = plan_of(source, progress)
+    rounds = plan.rounds
+    if source.starts is not None or not progress.draws:
         progress.round, progress.turn, progress.places = rounds.after(progress.draws)
         progress.taken = [0] * len(progress.places)
     remote = source.remote
     threads = ThreadPoolExecutor(_REMOTE_THREADS if remote else 1, thread_name_prefix="daft-mcap-block")
     # Among many strands, a few samples of one are time enough to read the disk.
     lead = 1 / 2 if remote or len(rounds.strands) == 1 else 1 / 8
-    strands = [
-        _Strand(source, deal.order, share, progress, number, threads) for number, share in enumerate(rounds.strands)
-    ]
+    strands = [_Strand(source, plan, share, progress, number, threads) for number, share in enumerate(rounds.strands)]
     painters, joined = source.painters(), 0
     try:
         while not all(strand.finished for strand in strands):
@@ -37,12 +35,12 @@ def draws(source: Source, progress: Progress) -> Generator[Sample, None, None]:
             joined = len(turns)
             for number in turns[progress.turn :]:
                 block = strands[number].open_block()
-                sample = None if block is None else block.take(painters)
+                drawn = None if block is None else (block.next_number, block.take(painters))
                 progress.turn += 1
-                if sample is not None:
+                if drawn is not None:
                     strands[number].advance(lead)
                     progress.draws += 1
-                    yield sample
+                    yield drawn
             progress.round, progress.turn = progress.round + 1, 0
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
@@ -50,9 +48,9 @@ def draws(source: Source, progress: Progress) -> Generator[Sample, None, None]:
 
 class _Strand:
     def __init__(
-        self, source: Source, order: Order, share: Share, progress: Progress, number: int, threads: ThreadPoolExecutor
+        self, source: Source, plan: Plan, share: Share, progress: Progress, number: int, threads: ThreadPoolExecutor
     ) -> None:
-        self._source, self._order, self._share, self._threads = source, order, share, threads
+        self._source, self._plan, self._share, self._threads = source, plan, share, threads
         self._progress, self._number, self._length = progress, number, len(share)
         self._block: Block | None = None
         self._ahead: Future[Block] | None = None
@@ -90,7 +88,9 @@ class _Strand:
     def _read_ahead(self, skip: int = 0) -> None:
         if self._ahead is None and self._asked < self._length:
             position, room = self._share.at(self._asked)
-            first, size = self._order.block(position)
+            first, size = self._plan.order.block(position)
             size, at_keyframes = min(size, room), self._progress.layout.finds_keyframes(self._source)
-            self._ahead = self._threads.submit(self._source.block, first, first + size, at_keyframes, skip)
+            self._ahead = self._threads.submit(
+                self._source.block, first, first + size, at_keyframes, skip, self._plan.cuts
+            )
             self._asked += size

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+import cloudpickle
 import torch
 import torch.distributed
 from torch.utils.data import IterableDataset, get_worker_info
@@ -15,15 +16,19 @@ from daft_mcap.limits import Limits, check_count
 from daft_mcap.samples.fields import Field
 from daft_mcap.samples.opening import MAX_GAP_S, MAX_SKEW_S, sampling
 from daft_mcap.scan.arguments import TimeRange, scan_options
+from daft_mcap.scan.reading import MAX_ROW_BYTES
 from daft_mcap.timeline.windows import WindowSpec
-from daft_mcap.torch.checkpoint import Progress
+from daft_mcap.torch.checkpoint import VERSION, Progress
+from daft_mcap.torch.consumer import Consumer, find_consumer
 from daft_mcap.torch.dataset import SampleDataset, Transform, settle_worker
-from daft_mcap.torch.draws import draws
+from daft_mcap.torch.epoch import epoch_of, whole_groups
 from daft_mcap.torch.layout import layout_of
 from daft_mcap.torch.manifest import SampleManifest
-from daft_mcap.torch.partition import Seat
+from daft_mcap.torch.partition import Quota, Seat
 from daft_mcap.torch.shuffles import BlockShuffle, Shuffle
-from daft_mcap.torch.skips import complete
+from daft_mcap.torch.source import Source
+from daft_mcap.torch.texts import sendable
+from daft_mcap.torch.version_1 import numberings
 
 if TYPE_CHECKING:
     from daft.io import IOConfig
@@ -31,17 +36,20 @@ if TYPE_CHECKING:
     from daft_mcap.scan.episodes import Paths
 
 _BLOCK_SHUFFLE = BlockShuffle()
-_UNSET = -1
 
 
 class McapIterableDataset(SampleDataset, IterableDataset[Any]):
     """The rows of `read_samples`, each once an epoch, split over ranks and `DataLoader` workers.
 
     A sample is a dict of `path`, `time`, each field as a tensor, each `mask:<name>`, and the episode table's other
-    columns. Pictures have their channels first. A sample in which a field has no real entry is skipped, with a warning.
+    columns. Pictures have their channels first. A sample in which a field has no real entry is left out.
+
+    Each pass has a new order, unless `set_epoch` fixes it. Every rank gives as many batches: one that skips samples
+    makes up for them with others, and counts those in `repeated_samples`. Under Accelerate's `prepare`, it leaves the
+    splitting to Accelerate.
 
     It also takes `index`, `window`, `clock`, `include_times`, `max_gap_s`, `max_skew_s`, `merge_splits`, `time_range`,
-    `on_error`, `limits` and `io_config`, as `read_samples` does.
+    `on_error`, `limits`, `max_row_bytes` and `io_config`, as `read_samples` does.
 
     Args:
         paths: A file, folder, glob or URL, or a list of them; or a table of episodes.
@@ -51,8 +59,7 @@ class McapIterableDataset(SampleDataset, IterableDataset[Any]):
         seed: With the epoch, it decides the order. It must be the same on every rank.
         transform: Gets each sample, and returns what the dataset gives in its place.
         max_consecutive_skipped_samples: One more than this, in one worker, is an error. None is no limit.
-        sample_manifest: Gives its samples, as many on every rank, and skips none. A field that it does not require may
-            be None.
+        sample_manifest: Gives its samples, and skips none. A field that it does not require may be None.
         rank: With `world_size`, this process's part of the data. By default, as `torch.distributed` has them.
         world_size: The number of parts.
     """
@@ -81,6 +88,7 @@ class McapIterableDataset(SampleDataset, IterableDataset[Any]):
         on_error: str = "raise",
         limits: Limits | None = None,
         io_config: IOConfig | None = None,
+        max_row_bytes: int = MAX_ROW_BYTES,
     ) -> None:
         if not isinstance(shuffle, Shuffle):
             raise TypeError(f"shuffle must be BlockShuffle(), SampleShuffle() or NoShuffle(), not {shuffle!r}.")
@@ -89,49 +97,61 @@ class McapIterableDataset(SampleDataset, IterableDataset[Any]):
         self._given_rank = self._parents_rank = _checked_rank(rank, world_size)
         arguments = sampling(fields, rate_hz, index, window, clock, max_gap_s, max_skew_s)
         options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, None, limits)
-        self._open(paths, arguments, options, include_times, transform, sample_manifest)
-        self._layout, self._digest = layout_of(shuffle, self._source), self._source.digest()
+        self._open(paths, arguments, options, include_times, transform, sample_manifest, max_row_bytes)
+        self._layout, self._digest = layout_of(shuffle, self._source), self._source.digest(VERSION)
         self._progress: Progress | None = None
-        self._resuming = False
-        # In shared memory, so that persistent workers see a new epoch, and this process sees that workers have begun.
-        self._epoch = torch.tensor(_UNSET).share_memory_()
-        self._in_workers = torch.tensor(False).share_memory_()
+        self._loaded: tuple[Progress, Source] | None = None
+        self._loaded_in_worker = False
+        self._parents_consumer: Consumer | None = None
 
     def __len__(self) -> int:
-        """This rank's samples in a whole epoch: exact on a manifest, and otherwise an even share, before any skips."""
-        count, (_, ranks) = len(self._source.index), self._rank()
-        return count // ranks if self._on_manifest else -(-count // ranks)
+        """This rank's samples in a whole epoch. A lone rank gives fewer by as many as it skips."""
+        consumer = self._consumer()
+        ranks, quota = self._seat(consumer).ranks, self._quota(consumer)
+        count, processes = len(self._source.index), 1 if quota is None else quota.processes
+        return count // (ranks * processes) * processes
 
     def __iter__(self) -> Iterator[Any]:
         settle_worker()
-        loaded = self._progress if self._resuming else None
-        progress = self._beginning() if loaded is None else loaded.moved_to(self._seat(), self._on_manifest)
-        self._progress, self._resuming = progress, False
-        self._in_workers.fill_(get_worker_info() is not None)
-        samples: Iterator[Any] = draws(self._source, progress)
-        if not self._on_manifest:
-            samples = complete(samples, self._source, self._most_skipped)
-        return samples if self._transform is None else map(self._transform, samples)
+        consumer = self._consumer()
+        source, progress = self._begin(consumer)
+        self._progress = progress
+        if consumer.dispatches and consumer.accelerate and consumer.accelerate[0]:
+            return iter(())
+        # A state of version 1 also counts the ticks that the indexes show to lack a field.
+        most_skipped = self._most_skipped if progress.samples == self._digest else None
+        samples: Iterator[Any] = epoch_of(source, progress, most_skipped, self._passes)
+        processes = 1 if progress.quota is None else progress.quota.processes
+        if processes > 1 and (progress.seat.workers == 1 or consumer.batch_size % processes == 0):
+            # Accelerate repeats or drops samples of a batch that does not divide among its processes.
+            samples = whole_groups(samples, processes)
+        if self._transform is not None:
+            samples = map(self._transform, samples)
+        return map(sendable, samples) if consumer.dispatches else samples
 
     def set_epoch(self, epoch: int) -> None:
-        """Sets the order of the next iteration, in persistent workers too. Call it on every rank, before iterating."""
+        """Fixes the order of the passes to come, in persistent workers too. Call it on every rank, before iterating.
+
+        Until it is called, the passes are epochs 0, 1, 2 and so on.
+        """
         epoch = check_count("epoch", epoch, 0)
-        self._epoch.fill_(epoch)
-        self._in_workers.fill_(False)
         if self._progress is not None and self._progress.epoch != epoch:
-            self._progress, self._resuming = None, False
+            self._progress = self._loaded = None
+        with self._passes.edit() as shared:
+            shared.epoch, shared.fixed, shared.in_workers = epoch, True, False
+            shared.resuming &= self._loaded is not None
 
     def state_dict(self) -> dict[str, Any]:
         """How far this process's iteration is, as plain numbers and text.
 
         With workers, save the state of torchdata's `StatefulDataLoader`, which gathers this from each.
         """
-        if self._in_workers and get_worker_info() is None:
+        if get_worker_info() is None and self._passes.read().in_workers:
             raise McapError(
                 "The dataset is being read by DataLoader workers, and only they know how far it is. Use "
                 "torchdata.stateful_dataloader.StatefulDataLoader, and save that loader's state_dict()."
             )
-        return (self._progress or self._beginning()).stored()
+        return (self._progress or self._beginning(self._consumer(), self._passes.read().epoch)).stored()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next iteration the rest of the saved epoch, in the saved order.
@@ -139,45 +159,70 @@ class McapIterableDataset(SampleDataset, IterableDataset[Any]):
         On a manifest, the state of any one rank serves all ranks, and their number may have changed.
         """
         progress = Progress.restored(state)
-        if progress.samples != self._digest:
-            raise McapError(
-                "The state was saved from a dataset of other samples. Resume with the same recordings in the same "
-                "order, and the same rate_hz or index, window and sample_manifest."
-            )
+        source = self._source if progress.samples == self._digest else self._numbered_as(progress.samples)
         if (progress.seed, progress.layout.kind) != (self._seed, self._layout.kind):
             raise McapError(
                 f"The state was saved with seed={progress.seed} and {progress.layout.kind}, but the dataset has "
                 f"seed={self._seed} and {self._layout.kind}. Resume with the same."
             )
-        self._progress, self._resuming = progress, True
-        self._in_workers.fill_(get_worker_info() is not None)
-        if self._epoch == _UNSET:
-            self._epoch.fill_(progress.epoch)
+        self._progress, self._loaded = progress, (progress, source)
+        self._loaded_in_worker = get_worker_info() is not None
+        if not self._loaded_in_worker:
+            with self._passes.edit() as shared:
+                shared.resuming, shared.in_workers = True, False
 
     def __getstate__(self) -> dict[str, Any]:
-        # A spawned worker is in no process group.
-        return super().__getstate__() | {"_parents_rank": self._rank()}
+        # A spawned worker is in no process group, and its loader is not on its stack.
+        state = super().__getstate__() | {"_parents_rank": self._rank(), "_parents_consumer": find_consumer()}
+        return state | {"_loaded": cloudpickle.dumps(self._loaded)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._epoch.share_memory_()
-        self._in_workers.share_memory_()
+        self._loaded = cloudpickle.loads(state["_loaded"])
 
-    @property
-    def _on_manifest(self) -> bool:
-        return self._source.starts is not None
+    def _begin(self, consumer: Consumer) -> tuple[Source, Progress]:
+        (epoch, resumes), loaded, self._loaded = self._passes.begin(), self._loaded, None
+        if loaded is None or not (resumes or self._loaded_in_worker):
+            return self._source, self._beginning(consumer, epoch)
+        progress, source = loaded
+        with self._passes.edit() as shared:
+            shared.epoch = shared.epoch if shared.fixed else progress.epoch + 1
+        if (moved := progress.moved_to(self._seat(consumer), source.starts is not None)) is None:
+            return self._source, self._beginning(consumer, progress.epoch)
+        return source, moved
 
-    def _beginning(self) -> Progress:
-        return Progress(self._digest, self._layout, self._seat(), self._seed, max(int(self._epoch), 0))
+    def _numbered_as(self, digest: str) -> Source:
+        source = self._source
+        for older in numberings(source) if source.starts is None else [source, *source.formerly]:
+            if older.digest(1) == digest:
+                return older
+        raise McapError(
+            "The state was saved from a dataset of other samples. Resume with the same recordings in the same "
+            "order, and the same fields, rate_hz or index, window and sample_manifest."
+        )
+
+    def _beginning(self, consumer: Consumer, epoch: int) -> Progress:
+        return Progress(self._digest, self._layout, self._seat(consumer), self._seed, epoch, self._quota(consumer))
+
+    def _consumer(self) -> Consumer:
+        return self._parents_consumer or find_consumer() or Consumer()
+
+    def _quota(self, consumer: Consumer) -> Quota | None:
+        """None where nobody counts on the number of batches. Workers then share out whole GOPs."""
+        if consumer.dispatches and consumer.accelerate:
+            return Quota(consumer.batch_size, consumer.accelerate[1])
+        return Quota(consumer.batch_size) if consumer.trusts_length or self._seat(consumer).ranks > 1 else None
 
     def _rank(self) -> tuple[int, int]:
         if self._given_rank is None and torch.distributed.is_available() and torch.distributed.is_initialized():
             return torch.distributed.get_rank(), torch.distributed.get_world_size()
         return self._parents_rank or (0, 1)
 
-    def _seat(self) -> Seat:
-        worker = get_worker_info()
-        return Seat(*self._rank(), *((0, 1) if worker is None else (worker.id, worker.num_workers)))
+    def _seat(self, consumer: Consumer) -> Seat:
+        worker, rank = get_worker_info(), self._rank()
+        if consumer.accelerate is not None and self._given_rank in (None, consumer.accelerate):
+            rank = 0, 1
+        return Seat(*rank, *((0, 1) if worker is None else (worker.id, worker.num_workers)))
 
 
 def _checked_rank(rank: int | None, world_size: int | None) -> tuple[int, int] | None:

@@ -10,7 +10,7 @@ import numpy as np
 from daft_mcap.samples.fields import offsets_ns
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.torch.order import BlockOrder, Order, SampleOrder, block_bounds, moved_to_keyframes
-from daft_mcap.torch.partition import Deal
+from daft_mcap.torch.partition import Deal, Quota
 from daft_mcap.torch.shuffles import BlockShuffle, NoShuffle, Shuffle
 from daft_mcap.torch.source import Source
 
@@ -40,13 +40,14 @@ class Layout:
     strands: int
     head_start: int
 
-    def deal(self, source: Source, seed: int, epoch: int) -> Deal:
+    def deal(self, source: Source, seed: int, epoch: int, quota: Quota | None = None) -> Deal:
         order: Order
         if self.kind == "SampleShuffle":
             order = SampleOrder(len(source.index), (seed, epoch))
         else:
-            order = BlockOrder(self._bounds(source), (seed, epoch) if self.kind == "BlockShuffle" else None)
-        return Deal(order, len(source.index), self.strands, self.head_start, source.starts is not None, seed, epoch)
+            order = BlockOrder.of(self._bounds(source), (seed, epoch) if self.kind == "BlockShuffle" else None)
+        equal = source.starts is not None
+        return Deal(order, len(source.index), self.strands, self.head_start, equal, seed, epoch, quota)
 
     def finds_keyframes(self, source: Source) -> bool:
         """Whether a block's ends are still to be moved when it is opened. A manifest knows the keyframes ahead."""

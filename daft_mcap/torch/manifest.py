@@ -16,12 +16,13 @@ from tqdm import tqdm
 
 from daft_mcap.errors import McapError
 from daft_mcap.io_config import storage_options
-from daft_mcap.scan.episodes import Episode
 from daft_mcap.storage import open_file, open_folder
 from daft_mcap.storage.process import cores
 from daft_mcap.torch.index import Kept, SampleIndex, rows_digest
+from daft_mcap.torch.manifest_rows import episode_key, rows_of, stored_keys
 from daft_mcap.torch.screening import screen
-from daft_mcap.torch.source import Source
+from daft_mcap.torch.source import Source, content_key
+from daft_mcap.torch.version_1 import numberings, with_held_values
 
 if TYPE_CHECKING:
     from daft.io import IOConfig
@@ -29,13 +30,13 @@ if TYPE_CHECKING:
     from daft_mcap.torch.iterable import McapIterableDataset
     from daft_mcap.torch.mapped import McapMapDataset
 
-VERSION = 1
+VERSION = 2
 _KEY = b"daft_mcap.sample_manifest"
 _NUMBERS = pa.large_list(pa.int64())
 _SCHEMA = pa.schema(
     {
         "path": pa.string(),
-        "digest": pa.string(),
+        "fingerprint": pa.string(),
         "start_time": pa.int64(),
         "end_time": pa.int64(),
         "rows_digest": pa.string(),
@@ -51,12 +52,12 @@ _AGAIN = "Build the sample manifest again."
 class SampleManifest:
     """The samples of a dataset that have their required fields, found once, before training.
 
-    With it as `sample_manifest`, nothing is skipped while training, so every rank takes the same number of steps. It
+    With it as `sample_manifest`, nothing is skipped while training, so no rank repeats a sample. It
     knows recordings by their content, so they may move. Make one with `build` or `load`.
     """
 
-    def __init__(self, episodes: pa.Table, fields: dict[str, Any]) -> None:
-        self._episodes, self._fields = episodes, fields
+    def __init__(self, episodes: pa.Table, fields: dict[str, Any], version: int = VERSION) -> None:
+        self._episodes, self._fields, self._version = episodes, fields, version
 
     @property
     def required_fields(self) -> tuple[str, ...]:
@@ -84,7 +85,7 @@ class SampleManifest:
             decode_video: False is much faster, and still finds lost and malformed packets. A picture that only the
                 decoder refuses then stops the training.
         """
-        if not isinstance(source := getattr(dataset, "_source", None), Source):
+        if not isinstance(source := getattr(dataset, "_opened", None), Source):
             raise TypeError(f"dataset must be a McapIterableDataset or a McapMapDataset, not {dataset!r}.")
         if isinstance(required_fields, str):
             raise TypeError(f"required_fields must be a list of names, such as [{required_fields!r}].")
@@ -94,7 +95,7 @@ class SampleManifest:
 
         def row(number: int) -> list[Any]:
             episode, found = source.catalog.episodes[number], screen(source, number, names, decode_video)
-            known = episode.recording.path, *_key(episode), rows_digest(source.index.rows[number])
+            known = episode.recording.path, *episode_key(episode, VERSION), rows_digest(source.index.rows[number])
             return [*known, found.firsts, found.lengths, found.starts]
 
         count = len(source.catalog.episodes)
@@ -110,7 +111,7 @@ class SampleManifest:
 
     def save(self, path: str | os.PathLike[str], *, io_config: IOConfig | None = None) -> None:
         """Writes one Parquet file, to a local path or a URL. It appears whole or not at all."""
-        header, sink = json.dumps({"version": VERSION, "fields": self._fields}), pa.BufferOutputStream()
+        header, sink = json.dumps({"version": self._version, "fields": self._fields}), pa.BufferOutputStream()
         episodes = self._episodes.replace_schema_metadata({_KEY: header})
         pq.write_table(episodes, sink, compression="zstd", write_page_checksum=True)
         folder, name = os.path.split(path)
@@ -136,15 +137,32 @@ class SampleManifest:
                 f"{VERSION}. Upgrade daft-mcap.",
                 path=file.path,
             )
-        return SampleManifest(episodes, header["fields"])
+        return SampleManifest(episodes, header["fields"], header["version"])
 
     def _applied_to(self, source: Source) -> Source:
         for name, identity in self._fields.items():
             if name not in source.sampler.fields or _identity(source, name) != identity:
                 state = "has other options now" if name in source.sampler.fields else "the dataset does not have"
                 raise McapError(f"The sample manifest requires the field {name!r}, which {state}. {_AGAIN}")
+        source = replace(source, required=self.required_fields)
+        if self._version > 1:
+            return self._selecting(source, rows_of(self._episodes, source.catalog.episodes, self._version))
+        stored = set(self._episodes["digest"].to_pylist())
+        fitting = (one for one in numberings(source) if stored <= {content_key(r, 1) for r in one.catalog.recordings})
+        source = with_held_values(next(fitting, source))
+        rows = rows_of(self._episodes, source.catalog.episodes, 1)
+        # Version 1 gave all recordings of one digest the last one's row, and its states count those samples.
+        keys = stored_keys(self._episodes, 1)
+        last = {key: row for row, key in enumerate(keys)}
+        shared = [row if row is None else last[keys[row]] for row in rows]
+        formerly = () if shared == rows else (self._selecting(source, shared),)
+        return replace(self._selecting(source, rows), formerly=formerly)
+
+    def _selecting(self, source: Source, manifest_rows: list[int | None]) -> Source:
         kept, starts, table = [], [], self._episodes
-        for row, episode, rows in zip(self._rows_of(source), source.catalog.episodes, source.index.rows, strict=True):
+        listed = [number for number, row in enumerate(manifest_rows) if row is not None]
+        episodes, ticks = [source.catalog.episodes[n] for n in listed], [source.index.rows[n] for n in listed]
+        for row, episode, rows in zip((manifest_rows[n] for n in listed), episodes, ticks, strict=True):
             if table["rows_digest"][row].as_py() != rows_digest(rows):
                 raise McapError(
                     f"its samples are at other times than when the sample manifest was "
@@ -154,33 +172,9 @@ class SampleManifest:
             firsts, lengths, places = (table[name][row].values.to_numpy() for name in _SCHEMA.names[-3:])
             kept.append(Kept.of(firsts, lengths))
             starts.append(places)
-        index = SampleIndex(source.index.rows, kept)
+        index = SampleIndex(ticks, kept)
         numbers = np.concatenate([np.empty(0, np.int64), *map(np.add, starts, index.bounds)])
-        return replace(source, index=index, required=self.required_fields, starts=numbers)
-
-    def _rows_of(self, source: Source) -> list[int]:
-        """The manifest's row for each episode. Every rank must have them all, or their steps would differ."""
-        paths = self._episodes["path"].to_pylist()
-        keys = list(zip(*(self._episodes[name].to_pylist() for name in _SCHEMA.names[1:4]), strict=True))
-        rows = {key: row for row, key in enumerate(keys)}
-        for episode in source.catalog.episodes:
-            if _key(episode) not in rows:
-                recording = episode.recording
-                known = any(key[0] == recording.digest.hex() for key in keys)
-                changed = not known and any(os.path.basename(path) == recording.name for path in paths)
-                cause = "the recording has changed since" if changed else "this episode was not in the dataset when"
-                raise McapError(f"{cause} the sample manifest was built. {_AGAIN}", path=recording.path)
-        if absent := rows.keys() - set(map(_key, source.catalog.episodes)):
-            raise McapError(
-                "the sample manifest has an episode of it that the dataset "
-                "lacks. Give the dataset the same episodes, or build the manifest again.",
-                path=paths[min(rows[key] for key in absent)],
-            )
-        return [rows[_key(episode)] for episode in source.catalog.episodes]
-
-
-def _key(episode: Episode) -> tuple[str, int | None, int | None]:
-    return episode.recording.digest.hex(), episode.start_time, episode.end_time
+        return replace(source, catalog=replace(source.catalog, episodes=episodes), index=index, starts=numbers)
 
 
 def _identity(source: Source, name: str) -> Any:

@@ -15,9 +15,11 @@ from daft_mcap.samples.fields import Field
 from daft_mcap.samples.opening import MAX_GAP_S, MAX_SKEW_S, sampling
 from daft_mcap.scan.arguments import TimeRange, scan_options
 from daft_mcap.scan.opening import overlapped
+from daft_mcap.scan.reading import MAX_ROW_BYTES
 from daft_mcap.timeline.windows import WindowSpec
 from daft_mcap.torch.dataset import SampleDataset, Transform, settle_worker
 from daft_mcap.torch.manifest import SampleManifest
+from daft_mcap.torch.stand_ins import StandIns
 
 if TYPE_CHECKING:
     from daft.io import IOConfig
@@ -26,20 +28,23 @@ if TYPE_CHECKING:
 
 
 class McapMapDataset(SampleDataset, Dataset[Any]):
-    """The rows of `read_samples` by number, for any sampler: episode by episode, in time.
+    """The rows of `read_samples` that have every field, by number, for any sampler: episode by episode, in time.
 
     A sample is a dict of `path`, `time`, each field as a tensor, each `mask:<name>`, and the episode table's other
-    columns. Pictures have their channels first. A field with no real entry is None.
+    columns. Pictures have their channels first.
+
+    Only the ticks at which the recordings' indexes show every field are numbered. Where one turns out to lack a field
+    all the same, the next whole sample stands in, with its own `time`, and counts in `repeated_samples`.
 
     It also takes `index`, `window`, `clock`, `include_times`, `max_gap_s`, `max_skew_s`, `merge_splits`, `time_range`,
-    `on_error`, `limits` and `io_config`, as `read_samples` does.
+    `on_error`, `limits`, `max_row_bytes` and `io_config`, as `read_samples` does.
 
     Args:
         paths: A file, folder, glob or URL, or a list of them; or a table of episodes.
         fields: The name of each value, and what it holds.
         rate_hz: Samples are at the multiples of `1 / rate_hz` from the epoch.
         transform: Gets each sample, and returns what the dataset gives in its place.
-        sample_manifest: Only its samples are numbered.
+        sample_manifest: Only its samples are numbered. A field that it does not require may be None.
     """
 
     def __init__(
@@ -61,11 +66,12 @@ class McapMapDataset(SampleDataset, Dataset[Any]):
         on_error: str = "raise",
         limits: Limits | None = None,
         io_config: IOConfig | None = None,
+        max_row_bytes: int = MAX_ROW_BYTES,
     ) -> None:
         arguments = sampling(fields, rate_hz, index, window, clock, max_gap_s, max_skew_s)
         options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, None, limits)
-        self._open(paths, arguments, options, include_times, transform, sample_manifest)
-        self._remote = self._source.remote
+        self._open(paths, arguments, options, include_times, transform, sample_manifest, max_row_bytes)
+        self._remote, self._stand_ins = self._source.remote, StandIns(self._passes)
 
     def __len__(self) -> int:
         return len(self._source.index)
@@ -91,5 +97,8 @@ class McapMapDataset(SampleDataset, Dataset[Any]):
         painters = source.painters()
         blocks = overlapped(lambda cluster: source.read(*cluster), clusters, self._remote)
         samples = [sample for block in blocks for sample in block.drain(painters)]
-        batch = [samples[place] for place in np.argsort(order).tolist()]
+        batch = [
+            self._stand_ins.whole(source, number, samples[place], painters)
+            for number, place in zip(numbers.tolist(), np.argsort(order).tolist(), strict=True)
+        ]
         return batch if self._transform is None else list(map(self._transform, batch))

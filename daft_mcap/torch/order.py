@@ -48,9 +48,13 @@ class Order(Protocol):
 class BlockOrder:
     """Blocks end to end: shuffled by `key`, or without one as they are."""
 
-    def __init__(self, bounds: np.ndarray, key: tuple[int, ...] | None) -> None:
-        blocks = slice(None) if key is None else shuffled(len(bounds) - 1, "blocks", *key)
-        self._firsts, self._positions = bounds[:-1][blocks], np.r_[0, np.cumsum(np.diff(bounds)[blocks])]
+    def __init__(self, firsts: np.ndarray, sizes: np.ndarray, key: tuple[int, ...] | None) -> None:
+        blocks = slice(None) if key is None else shuffled(len(firsts), "blocks", *key)
+        self._firsts, self._positions = firsts[blocks], np.r_[0, np.cumsum(sizes[blocks])]
+
+    @staticmethod
+    def of(bounds: np.ndarray, key: tuple[int, ...] | None) -> BlockOrder:
+        return BlockOrder(bounds[:-1], np.diff(bounds), key)
 
     def block(self, position: int) -> tuple[int, int]:
         place = int(np.searchsorted(self._positions, position, "right")) - 1

@@ -15,6 +15,7 @@ from daft_mcap.torch.yuv import Colours, Yuv420Frame, chroma_size
 from daft_mcap.video import buffers
 from daft_mcap.video.decoder import Decoded
 from daft_mcap.video.options import Placement
+from daft_mcap.video.render import frame_shape
 from daft_mcap.video.scaler import PLANAR_420, RESIZING, Scaler, paste, plane_view
 
 
@@ -29,17 +30,18 @@ class Painter(Protocol):
 
 
 def painter_of(video: Video) -> Painter:
-    return _Yuv() if video.field.output_format == "yuv420p" else _Rgb(video.dtype)
+    return _Yuv() if video.field.output_format == "yuv420p" else _Rgb(video.dtype, video.framing.channels)
 
 
 class _Rgb:
     """The pixels of `read_samples`, with channels first."""
 
-    def __init__(self, dtype: str) -> None:
+    def __init__(self, dtype: str, channels: int | None) -> None:
         self._dtype, self._scaler = dtype, Scaler()
+        self._channels = frame_shape((0, 0), dtype, channels)[2]
 
     def paint(self, picture: Decoded, placement: Placement) -> np.ndarray:
-        out = buffers.empty((3 if self._dtype == "uint8" else 1, *placement.frame), self._dtype)
+        out = buffers.empty((self._channels, *placement.frame), self._dtype)
         self._scaler.draw(picture, placement, out.transpose(1, 2, 0))
         return out
 

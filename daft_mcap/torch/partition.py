@@ -33,6 +33,10 @@ class Share:
     spans: np.ndarray
 
     @staticmethod
+    def first(count: int) -> Share:
+        return Share(np.array([[0, count]]))
+
+    @staticmethod
     def join(parts: Sequence[Share]) -> Share:
         return Share(np.concatenate([np.empty((0, 2), np.int64), *(part.spans for part in parts)]))
 
@@ -61,6 +65,32 @@ class Share:
         over = len(self) % ranks
         at = epoch * over % max(len(self), 1)
         return Share.join([self[max(at + over - len(self), 0) : at], self[at + over :]])
+
+    def left_over(self, ranks: int, epoch: int) -> Share:
+        """What `evened` leaves out."""
+        over = len(self) % ranks
+        at = epoch * over % max(len(self), 1)
+        return Share.join([self[at : at + over], self[: max(at + over - len(self), 0)]])
+
+
+@dataclass(frozen=True)
+class Quota:
+    """As many samples for each rank, and whole batches for each of its workers: only the rank's last batch is short.
+
+    `processes` divide a rank's samples among themselves.
+    """
+
+    batch_size: int
+    processes: int = 1
+
+    def share(self, count: int, seat: Seat, epoch: int) -> Share:
+        own = Share.first(count).evened(seat.ranks * self.processes, epoch).part(seat.rank, seat.ranks)
+        # A loader takes a batch from each worker in turn.
+        turns, rest = divmod(len(own), self.batch_size * seat.workers)
+        first, stop = (
+            turns * self.batch_size * n + min(rest, self.batch_size * n) for n in (seat.worker, seat.worker + 1)
+        )
+        return own[first:stop]
 
 
 @dataclass(frozen=True)
@@ -106,6 +136,7 @@ class Deal:
     equal: bool
     seed: int
     epoch: int
+    quota: Quota | None = None
 
     def rounds(self, seat: Seat, earlier: Sequence[Sequence[int]] = ()) -> Rounds:
         """`earlier` are the stages of the epoch that ran on other numbers of ranks: that number, and a worker's draws.
@@ -122,9 +153,22 @@ class Deal:
         return self._rounds(seat, left)
 
     def _rounds(self, seat: Seat, left: Share | None) -> Rounds:
-        share = Share(np.array([[0, self.count]])) if left is None else left
-        share = (share.evened(seat.ranks, self.epoch) if self.equal else share).part(seat.rank, seat.ranks)
-        share = share.part(seat.worker, seat.workers) if left is None else share
+        return self.rounds_of(self.share(seat) if left is None else self._of_rank(left, seat), seat)
+
+    def share(self, seat: Seat) -> Share:
+        if self.quota is not None:
+            return self.quota.share(self.count, seat, self.epoch)
+        return self._of_rank(Share.first(self.count), seat).part(seat.worker, seat.workers)
+
+    def spare(self, seat: Seat) -> Share:
+        """What is in no share, for the first worker of each rank to take in place of what it skips."""
+        over = Share.first(self.count).left_over(seat.ranks, self.epoch)
+        return over[seat.rank : seat.rank + (seat.worker == 0)]
+
+    def _of_rank(self, share: Share, seat: Seat) -> Share:
+        return (share.evened(seat.ranks, self.epoch) if self.equal else share).part(seat.rank, seat.ranks)
+
+    def rounds_of(self, share: Share, seat: Seat) -> Rounds:
         length = len(share)
         cuts = {0, length}
         for place in {number * length // self.strands for number in range(self.strands)} - {0}:

@@ -6,26 +6,22 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from daft_mcap.errors import McapError
+from daft_mcap.torch.passes import Passes
 from daft_mcap.torch.source import Sample, Source
 
 
-def complete(samples: Iterable[Sample], source: Source, most_in_a_row: int | None) -> Iterator[Sample]:
-    warner, names = source.catalog.options.settings.warner, list(source.sampler.fields)
+def complete(samples: Iterable[Sample], source: Source, most_in_a_row: int | None, passes: Passes) -> Iterator[Sample]:
     in_a_row, by_field = 0, Counter[str]()
     for sample in samples:
-        if not (missing := [name for name in names if sample[name] is None]):
-            in_a_row = 0
-            by_field.clear()
+        if not (missing := source.missing(sample)):
+            if in_a_row:
+                passes.count(skipped=in_a_row)
+                in_a_row, by_field = 0, Counter()
             yield sample
             continue
         in_a_row += 1
         by_field.update(missing)
-        for name in missing:
-            if warner.first("", f"skipped {name}"):
-                message = (
-                    f"the field {name!r} has no value at time {sample['time']}. All samples without it are skipped."
-                )
-                warner.emit(sample["path"], message, f"skipped {name}")
+        warn_of(sample, source, "All samples without it are skipped.")
         if most_in_a_row is not None and in_a_row > most_in_a_row:
             counts = ", ".join(f"{name!r} in {count}" for name, count in by_field.most_common())
             raise McapError(
@@ -34,3 +30,12 @@ def complete(samples: Iterable[Sample], source: Source, most_in_a_row: int | Non
                 "topics and max_staleness_s, leave the samples out with a SampleManifest, or pass None for no limit.",
                 path=sample["path"],
             )
+    passes.count(skipped=in_a_row)
+
+
+def warn_of(sample: Sample, source: Source, outcome: str) -> None:
+    warner = source.catalog.options.settings.warner
+    for name in source.missing(sample):
+        if warner.first("", f"skipped {name}"):
+            message = f"the field {name!r} has no value at time {sample['time']}. {outcome}"
+            warner.emit(sample["path"], message, f"skipped {name}")

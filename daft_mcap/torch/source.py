@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from daft_mcap.container import Reader
-from daft_mcap.errors import McapError
+from daft_mcap.container import Reader, Recording
+from daft_mcap.errors import McapError, format_bytes
 from daft_mcap.samples.entries import Entries
 from daft_mcap.samples.fields import CustomField
 from daft_mcap.samples.opening import Sampling, open_sampler
@@ -45,17 +46,25 @@ class Pace:
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """`required` are the fields that a manifest vouches for, and `starts` its samples that begin at keyframes."""
+    """`required` are the fields that a manifest vouches for, and `starts` its samples that begin at keyframes.
 
+    A manifest of version 1 vouches for less. `held` then has the required fields that may have gone stale, with no
+    limit on their age, and `formerly` the other ways in which a state may number its samples.
+    """
+
+    arguments: Sampling
     sampler: Sampler
     catalog: Catalog
     index: SampleIndex
     include_times: bool
+    max_row_bytes: int
     customs: Mapping[str, CustomValues]
     pace: Pace = field(default_factory=Pace)
     keyframes: Keyframes | None = None
     required: tuple[str, ...] = ()
     starts: np.ndarray | None = None
+    held: Sampler | None = None
+    formerly: tuple[Source, ...] = ()
 
     @property
     def cameras(self) -> dict[str, Video]:
@@ -73,10 +82,18 @@ class Source:
     def painters(self) -> dict[str, Painter]:
         return {name: painter_of(video) for name, video in self.cameras.items()}
 
-    def digest(self) -> str:
+    @property
+    def _needed(self) -> Iterable[str]:
+        return self.sampler.fields if self.starts is None else self.required
+
+    def missing(self, sample: Sample) -> list[str]:
+        """The fields for want of which the sample is not given."""
+        return [name for name in self._needed if sample[name] is None]
+
+    def digest(self, version: int) -> str:
         """Equal where the same numbers mean the same samples, wherever the files lie."""
         episodes = [
-            [episode.recording.digest.hex(), rows_digest(rows)]
+            [content_key(episode.recording, version), rows_digest(rows)]
             for episode, rows in zip(self.catalog.episodes, self.index.rows, strict=True)
         ]
         digest = hashlib.sha256(json.dumps(episodes).encode())
@@ -90,16 +107,16 @@ class Source:
         cuts = [0, *(np.flatnonzero(apart) + 1).tolist(), len(times)]
         return list(map(slice, cuts, cuts[1:]))
 
-    def block(self, first: int, stop: int, at_keyframes: bool, skip: int = 0) -> Block:
+    def block(self, first: int, stop: int, at_keyframes: bool, skip: int = 0, cuts: np.ndarray | None = None) -> Block:
         """Consecutive samples of one episode, less the first `skip`.
 
         With `at_keyframes` both ends move back to one. Each end alone decides where it goes, so neighbouring blocks
-        still meet, and nobody has to find every keyframe first.
+        still meet, and nobody has to find every keyframe first. No end moves off or across one of the ascending `cuts`.
         """
         number = int(self.index.episodes(first))
         reader = Reader(self.catalog.episodes[number].recording)
         if at_keyframes:
-            first, stop = (self._at_keyframe(number, bound, reader) for bound in (first, stop))
+            first, stop = (self._at_keyframe(number, bound, reader, cuts) for bound in (first, stop))
         return self.read(number, np.arange(first + skip, stop), reader)
 
     def read(self, number: int, samples: np.ndarray, reader: Reader | None = None) -> Block:
@@ -111,21 +128,45 @@ class Source:
                 if part.start:
                     reader.keep_only(int(times[part.start]), episode.end_ns)
                 parts.append(_Part(self, episode, times[part], reader))
-        return Block(parts)
+        return Block(parts, samples)
 
-    def _at_keyframe(self, number: int, bound: int, reader: Reader) -> int:
-        if self.keyframes is None or bound in self.index.bounds[number : number + 2]:
+    def matched(self, number: int, samples: np.ndarray) -> np.ndarray:
+        """Those of an episode's ascending samples that have a message for each needed field. Nothing is decoded."""
+        episode, times = self.catalog.episodes[number], self.index.times(number, samples)
+        names = [name for name in self._needed if self.held is None or name not in self.held.fields]
+        reader, kept = Reader(episode.recording), np.ones(len(samples), bool)
+        for part in self.clusters(times):
+            for entries in self.sampler.resolve(episode, times[part], reader, names).values():
+                kept[part] &= entries.present
+        return samples[kept]
+
+    def check_size(self, sizes: Mapping[str, int], path: str | None) -> None:
+        if (size := sum(sizes.values())) > self.max_row_bytes:
+            raise McapError(
+                f"a sample of {', '.join(sizes)} would take {format_bytes(size)}, over max_row_bytes "
+                f"({format_bytes(self.max_row_bytes)}). Pass resize=, a lower rate_hz, fewer offsets or a shorter "
+                "window, or raise the limit.",
+                path=path,
+            )
+
+    def _at_keyframe(self, number: int, bound: int, reader: Reader, cuts: np.ndarray | None) -> int:
+        floor = -1 if cuts is None else int(cuts[np.searchsorted(cuts, bound, "right") - 1])
+        if self.keyframes is None or bound == floor or bound in self.index.bounds[number : number + 2]:
             return bound
         time = self.keyframes.latest(reader, int(self.index.times(number, np.array([bound]))[0]))
-        return bound if time is None else self.index.first_from(number, time)
+        return bound if time is None else max(self.index.first_from(number, time), floor)
 
 
 class Block:
     """Samples that are read, and come out decoded one at a time."""
 
-    def __init__(self, parts: list[_Part]) -> None:
-        self._parts = deque(parts)
-        self.size = self.left = sum(len(part.times) for part in parts)
+    def __init__(self, parts: list[_Part], numbers: np.ndarray) -> None:
+        self._parts, self._numbers = deque(parts), numbers
+        self.size = self.left = len(numbers)
+
+    @property
+    def next_number(self) -> int:
+        return int(self._numbers[-self.left])
 
     def take(self, painters: Mapping[str, Painter]) -> Sample:
         sample = self._parts[0].take(painters)
@@ -143,10 +184,20 @@ class _Part:
         self._source, self._path, self.times, self.row = source, episode.recording.path, times.tolist(), 0
         cameras, table = source.cameras, source.catalog.columns
         self._columns = {} if table is None else table.slice(episode.row, 1).to_pylist()[0]
-        self._fields: dict[str, Entries | Reel] = {
-            name: Reel(cameras[name], entries) if isinstance(entries, Shots) else entries
-            for name, entries in source.sampler.resolve(episode, times, reader).items()
-        }
+        found = source.sampler.resolve(episode, times, reader)
+        shots = {name: entries for name, entries in found.items() if isinstance(entries, Shots)}
+        sizes = {name: one.mask[0].size * cameras[name].frame_bytes(one.size) for name, one in shots.items()}
+        source.check_size(_known_sizes(source.sampler) | sizes, self._path)
+        self._fields: dict[str, Entries | Reel] = {**found, **{n: Reel(cameras[n], one) for n, one in shots.items()}}
+        self._held: dict[str, Entries] = {}
+        if source.held is not None and (stale := [n for n in source.held.fields if not found[n].present.all()]):
+            self._held = source.held.resolve(episode, times, reader, stale)
+            episode.recording.settings.warner.warn(
+                "The sample manifest",
+                "stale",
+                f"it has samples of {self._path} at which the field {stale[0]!r} has no value now, as where its topic "
+                "has died. They hold its last value, with a false mask. Build the manifest again to leave them out.",
+            )
 
     def take(self, painters: Mapping[str, Painter]) -> Sample:
         source, row, time = self._source, self.row, self.times[self.row]
@@ -159,9 +210,11 @@ class _Part:
                 value, mask, times = held.take(row, painters[name])
             else:
                 value, mask, times = held.value(row), held.mask[row], held.times[row]
+                if value is None and name in self._held:
+                    value, times = self._held[name].value(row), self._held[name].times[row]
                 if value is not None:
                     value = source.customs[name](value, mask.ndim) if name in source.customs else tensor(value)
-            if value is None and name in source.required:
+            if value is None and name in source.required and source.held is None:
                 raise McapError(
                     f"the field {name!r} no longer decodes at time {time}, though the sample manifest "
                     "requires it there. Restore the recording, or build the manifest again.",
@@ -173,19 +226,44 @@ class _Part:
         return sample | self._columns
 
 
-def open_source(arguments: Sampling, catalog: Catalog, include_times: bool) -> Source:
+def open_source(arguments: Sampling, catalog: Catalog, include_times: bool, max_row_bytes: int) -> Source:
     fields = arguments.fields
     prefixes = ("", "mask:", "time:") if include_times else ("", "mask:")
     own = ["time", *(("window_start", "window_end") if arguments.window else ())]
+    catalog = catalog.beside(own)
     catalog.row_columns(dict.fromkeys([*own, *(prefix + name for name in fields for prefix in prefixes)]))
     customs = {name: CustomValues.of(name, one.dtype) for name, one in fields.items() if isinstance(one, CustomField)}
     sampler = open_sampler(arguments, catalog)
-    index = SampleIndex(overlapped(sampler.rows, catalog.episodes, remote=False))
-    source = Source(sampler, catalog, index, include_times, customs)
+    source = Source(arguments, sampler, catalog, SampleIndex([]), include_times, max_row_bytes, customs)
+    source.check_size(_known_sizes(sampler), None)
     for name, video in source.cameras.items():
-        if video.field.output_format == "yuv420p" and video.dtype != "uint8":
-            raise ValueError(f'The field {name!r} is {video.dtype} depth, which has no "yuv420p". Leave it out there.')
+        if video.field.output_format == "yuv420p" and (video.dtype != "uint8" or video.framing.channels):
+            kind = (
+                f"{video.framing.channels}-channel {video.dtype}" if video.framing.channels else f"{video.dtype} depth"
+            )
+            raise ValueError(f'The field {name!r} is {kind}, which has no "yuv420p". Leave it out there.')
+    return with_episodes(source, catalog.episodes)
+
+
+def with_episodes(source: Source, episodes: list[Episode]) -> Source:
+    """With every tick of these episodes as a sample."""
+    index = SampleIndex(overlapped(source.sampler.rows, episodes, remote=False))
+    source = replace(source, catalog=replace(source.catalog, episodes=episodes), index=index)
     return _with_pace(source) if len(index) else source
+
+
+def content_key(recording: Recording, version: int) -> str:
+    """What a manifest or a state of some version knows a recording by."""
+    return (recording.digest if version == 1 else recording.fingerprint).hex()
+
+
+def _known_sizes(sampler: Sampler) -> dict[str, int]:
+    """The bytes of each field in a sample, where the first recording shows them."""
+    return {
+        name: math.prod((*sampler.axes(name), *bound.shape)) * np.dtype(bound.dtype).itemsize
+        for name, bound in sampler.fields.items()
+        if bound.shape is not None
+    }
 
 
 def _with_pace(source: Source) -> Source:

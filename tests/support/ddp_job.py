@@ -1,8 +1,7 @@
-"""Run by torchrun: `FOLDER OUT` trains with `join()`, then without it on a manifest, and notes what each rank saw."""
+"""Run by torchrun: `FOLDER OUT` trains with each trainer in turn, and notes what each rank saw in each epoch."""
 
 import json
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -10,28 +9,99 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
-from daft_mcap.torch import McapIterableDataset, NoShuffle, SampleManifest
-from tests.support.training import FIELDS, batch_keys
+from daft_mcap.torch import McapIterableDataset, McapMapDataset, PooledCollator, SampleManifest
+from tests.support.training import FIELDS, batch_keys, shown
+
+EPOCHS = 2
+FORKED = {"num_workers": 2, "multiprocessing_context": "fork"}
 
 
-def train(dataset, join, **options):
-    model, steps = DistributedDataParallel(torch.nn.Linear(2, 1)), []
-    optimizer = torch.optim.SGD(model.parameters(), 1e-5)
-    with model.join() if join else nullcontext():
-        for batch in DataLoader(dataset, 8, **options):
+def loss_of(model, batch, steps):
+    steps.append(batch_keys(batch))
+    assert batch["state"][:, 0].tolist() == [n + 0.5 for _, n in steps[-1]]
+    assert all(n - shown(image) in (0, 1) for image, (_, n) in zip(batch["image"], steps[-1], strict=True))
+    return model(batch["state"]).square().mean()
+
+
+def train(model, loader):
+    optimizer, epochs = torch.optim.SGD(model.parameters(), 1e-5), [[] for _ in range(EPOCHS)]
+    for steps in epochs:
+        for batch in loader:
             optimizer.zero_grad()
-            model(batch["state"]).square().mean().backward()
+            loss_of(model, batch, steps).backward()
             optimizer.step()
-            steps.append(batch_keys(batch))
-    return {"steps": steps, "weights": model.module.weight.tolist()}
+    return model, epochs, len(loader)
+
+
+def with_ddp(loader):
+    return train(DistributedDataParallel(torch.nn.Linear(2, 1)), loader)
+
+
+def with_accelerate(loader, **options):
+    # Not at the top, where each spawned worker would import it too.
+    from accelerate import Accelerator, DataLoaderConfiguration
+
+    accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(**options))
+    return train(*accelerator.prepare(torch.nn.Linear(2, 1), loader))
+
+
+def with_lightning(loader, devices=2):
+    import lightning
+
+    class Policy(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.epochs = torch.nn.Linear(2, 1), [[] for _ in range(EPOCHS)]
+
+        def training_step(self, batch):
+            return loss_of(self.layer, batch, self.epochs[self.current_epoch])
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 1e-5)
+
+    quiet = {
+        "logger": False,
+        "enable_checkpointing": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+    }
+    trainer = lightning.Trainer(accelerator="cpu", devices=devices, max_epochs=EPOCHS, **quiet)
+    trainer.fit(policy := Policy(), loader)
+    return policy, policy.epochs, trainer.num_training_batches
+
+
+def main(folder, out):
+    results = {}
+
+    def run(name, trainer, dataset, size=8, **options):
+        model, epochs, length = trainer(DataLoader(dataset, size, **options))
+        weights = [one.tolist() for one in model.parameters()]
+        results[name] = {"epochs": epochs, "length": length, "weights": weights, "repeated": dataset.repeated_samples}
+
+    def sound():
+        return McapIterableDataset(f"{folder}/sound*.mcap", FIELDS, 30)
+
+    def damaged(**options):
+        return McapIterableDataset(folder, FIELDS, 30, **options)
+
+    early = damaged()
+    dist.init_process_group("gloo")
+    spawned = {"num_workers": 1, "multiprocessing_context": "spawn", "persistent_workers": True}
+    run("ddp sound", with_ddp, sound(), **FORKED)
+    run("ddp damaged", with_ddp, early, **spawned)
+    run("ddp manifest", with_ddp, damaged(sample_manifest=SampleManifest.build(early)), **FORKED)
+    run("accelerate sound", with_accelerate, sound())
+    run("accelerate sound, odd batches", with_accelerate, sound(), 5, collate_fn=PooledCollator(), **FORKED)
+    run("accelerate sound, spawned", with_accelerate, sound(), **spawned)
+    run("accelerate sound, stateful", lambda loader: with_accelerate(loader, use_stateful_dataloader=True), sound())
+    run("accelerate damaged", with_accelerate, damaged(), **FORKED)
+    run("sharded", lambda loader: with_accelerate(loader, dispatch_batches=False), sound(), **FORKED)
+    run("mapped", with_accelerate, McapMapDataset(folder, FIELDS, 30), shuffle=True)
+    run("lightning sound", with_lightning, sound(), **FORKED)
+    run("lightning damaged", with_lightning, damaged(), persistent_workers=True, **FORKED)
+    Path(out, f"{dist.get_rank()}.json").write_text(json.dumps(results))
+    dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    folder, out = sys.argv[1:]
-    uneven = McapIterableDataset(folder, FIELDS, 30, shuffle=NoShuffle())
-    dist.init_process_group("gloo")
-    results = {"uneven": train(uneven, True, num_workers=1, multiprocessing_context="spawn")}
-    listed = McapIterableDataset(folder, FIELDS, 30, sample_manifest=SampleManifest.build(uneven))
-    results["listed"] = train(listed, False, num_workers=2, multiprocessing_context="fork")
-    Path(out, f"{dist.get_rank()}.json").write_text(json.dumps(results))
-    dist.destroy_process_group()
+    main(*sys.argv[1:])

@@ -1,8 +1,11 @@
 """Small recordings for the PyTorch datasets. Frame `n` and joint message `n` are logged at tick `n` of 30 Hz."""
 
+from unittest import mock
+
 import av
 import numpy as np
 import torch
+from torch.utils.data._utils.worker import WorkerInfo
 
 import daft_mcap as dm
 from tests.support.pictures import number_of, numbered
@@ -31,6 +34,17 @@ def keys(samples):
 
 def batch_keys(batch):
     return [key({"path": path, "time": time}) for path, time in zip(batch["path"], batch["time"], strict=True)]
+
+
+def as_worker(dataset, worker, workers):
+    """What one worker of a loader gives in epoch 0, in this process, so that its work can be counted."""
+    dataset.set_epoch(0)
+    info = WorkerInfo(id=worker, num_workers=workers, seed=worker, dataset=dataset)
+    with (
+        mock.patch("torch.utils.data._utils.worker._worker_info", info),
+        mock.patch("daft_mcap.torch.dataset._freeze_once"),
+    ):
+        return list(dataset)
 
 
 def shown(image):

@@ -3,7 +3,7 @@ import os
 import threading
 import tracemalloc
 import warnings
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType
 from unittest import mock
 
 import numpy as np
@@ -23,6 +23,7 @@ from tests.support.training import (
     FIELDS,
     NUMBERS,
     STATE,
+    as_worker,
     batch_keys,
     camera_topic,
     key,
@@ -42,27 +43,13 @@ shuffles = st.one_of(
 )
 
 
-def as_worker(dataset, worker, workers):
-    with mock.patch(
-        "daft_mcap.torch.iterable.get_worker_info", lambda: SimpleNamespace(id=worker, num_workers=workers)
-    ):
-        return list(dataset)
-
-
 @settings(max_examples=8)
-@given(shuffles, st.integers(1, 3), st.integers(1, 3), st.integers(0, 9))
-def test_each_sample_comes_once_and_each_packet_is_decoded_once_for_any_ranks_and_workers(
-    fleet, shuffle, ranks, workers, seed
-):
+@given(shuffles, st.integers(1, 6), st.integers(0, 9))
+def test_each_sample_comes_once_and_each_packet_is_decoded_once_for_any_workers(fleet, shuffle, workers, seed):
     folder, every = fleet
-    datasets = [
-        McapIterableDataset(folder, FIELDS, 30, shuffle=shuffle, seed=seed, rank=rank, world_size=ranks)
-        for rank in range(ranks)
-    ]
+    dataset = McapIterableDataset(folder, FIELDS, 30, shuffle=shuffle, seed=seed)
     with measure() as work:
-        samples = [
-            one for dataset in datasets for worker in range(workers) for one in as_worker(dataset, worker, workers)
-        ]
+        samples = [one for worker in range(workers) for one in as_worker(dataset, worker, workers)]
     assert sorted(keys(samples)) == every
     assert all(shown(sample["image"]) == tick_of(sample) == int(sample["state"][0]) for sample in samples)
     assert work["packets"] == work["frames"] == len(every)
@@ -94,7 +81,7 @@ def test_the_order_follows_from_the_seed_and_the_epoch(fleet):
     folder, every = f"{folder}/ep3.mcap", every[-61:]
     for shuffle in (BlockShuffle(10), SampleShuffle()):
         dataset = McapIterableDataset(folder, NUMBERS, 30, shuffle=shuffle)
-        first, again = keys(dataset), keys(dataset)
+        first, again = keys(dataset), keys(McapIterableDataset(folder, NUMBERS, 30, shuffle=shuffle))
         dataset.set_epoch(1)
         others = keys(dataset), keys(McapIterableDataset(folder, NUMBERS, 30, shuffle=shuffle, seed=1))
         assert first == again and len({tuple(order) for order in (every, first, *others)}) == 4
@@ -146,9 +133,10 @@ def test_a_damaged_gop_costs_only_its_own_samples(tmp_path, shuffle):
 
 @pytest.mark.filterwarnings("ignore::daft_mcap.McapWarning")
 def test_too_many_skips_in_a_row_raise_with_a_count_for_each_field(tmp_path):
-    gaps = [*range(10, 15), *range(30, 40)]
-    camera = camera_topic(numbered("jpeg", 50), without=gaps)
-    path = write(tmp_path / "a.mcap", camera, state_topic(50, without=range(32, 34)))
+    gaps, state = [*range(10, 15), *range(30, 40)], state_topic(50)
+    camera = camera_topic([(n, data[:40] if n in gaps else data) for n, data in numbered("jpeg", 50)])
+    state.messages[32:34] = [(tick(n), b"{}") for n in (32, 33)]
+    path = write(tmp_path / "a.mcap", camera, state)
     fields = {
         "image": dm.VideoField(CAMERA, max_staleness_s=0),
         "state": dm.NumericField(STATE, "position", max_staleness_s=0),

@@ -8,7 +8,7 @@ import pytest
 import daft_mcap as dm
 from daft_mcap.torch import BlockShuffle, McapIterableDataset, McapMapDataset, NoShuffle, SampleManifest, SampleShuffle
 from tests.support.pictures import numbered
-from tests.support.recordings import CAMERA, write
+from tests.support.recordings import CAMERA, Topic, write
 from tests.support.training import (
     FIELDS,
     STATE,
@@ -33,7 +33,7 @@ def holed(tmp_path_factory):
     """The folder, and the samples that have a picture."""
     folder = tmp_path_factory.mktemp("holed")
     write(folder / "a.mcap", camera_topic(refused_at(64, 80), without=[33]), state_topic(80, without=[5, 6]))
-    write(folder / "b.mcap", state_topic(20))
+    write(folder / "b.mcap", camera_topic(numbered("h264", 20), without=[0, 10]), state_topic(20))
     write_episode(folder / "c.mcap", 13)
     pictured = [("a.mcap", n) for n in range(80) if not (33 <= n < 40 or 64 <= n < 70)]
     return folder, pictured + [("c.mcap", n) for n in range(13)]
@@ -90,17 +90,20 @@ def test_a_manifest_refuses_another_dataset(tmp_path):
     refused("'image', which has other options now", fields=STRICT)
     refused("'image', which the dataset does not have", fields={"state": FIELDS["state"]})
     refused(r"b\.mcap: .* that the dataset lacks", [first])
-    refused(r"c\.mcap: this episode was not in the dataset", [first, second, write_episode(tmp_path / "c.mcap", 9)])
     write_episode(second, 20, lost=[4])
     refused(r"b\.mcap: the recording has changed")
 
 
 def test_a_required_field_that_no_longer_decodes_raises(tmp_path):
-    options = {"compression": "NONE", "enable_crcs": False}
-    path = write_episode(tmp_path / "a.mcap", 70, packets=numbered("h264", 120)[:70], **options)
+    def record(packets):
+        lidar = Topic("/lidar", [(tick(n), bytes(8000)) for n in range(70)])
+        topics = camera_topic(packets), state_topic(70), lidar
+        return write(tmp_path / "a.mcap", *topics, compression="NONE", enable_crcs=False)
+
+    path = record(numbered("h264", 120)[:70])
     manifest = SampleManifest.build(McapMapDataset(path, FIELDS, 30))
-    # The same size and summary, so the same digest.
-    write_episode(path, 70, packets=refused_at(64, 70), **options)
+    # The damage lies outside of what the fingerprint covers.
+    record(refused_at(64, 70))
     text = f"a.mcap: the field 'image' no longer decodes at time {tick(64)}"
     with pytest.raises(dm.McapError, match=text):
         list(McapIterableDataset(path, FIELDS, 30, sample_manifest=manifest))
@@ -111,7 +114,7 @@ def test_a_required_field_that_no_longer_decodes_raises(tmp_path):
 def test_a_newer_a_cut_or_a_foreign_file_is_refused(fleet, tmp_path):
     SampleManifest.build(McapMapDataset(fleet[0], FIELDS, 30), ["state"]).save(good := tmp_path / "good")
     table = pq.read_table(good)
-    newer = {"daft_mcap.sample_manifest": json.dumps({"version": 2})}
+    newer = {"daft_mcap.sample_manifest": json.dumps({"version": 3})}
     pq.write_table(table.replace_schema_metadata(newer), tmp_path / "newer")
     pq.write_table(table.replace_schema_metadata(), tmp_path / "foreign")
     (tmp_path / "cut").write_bytes(good.read_bytes()[:-20])
@@ -119,7 +122,7 @@ def test_a_newer_a_cut_or_a_foreign_file_is_refused(fleet, tmp_path):
     for name in ("foreign", "cut", "episodes"):
         with pytest.raises(dm.McapError, match=f"{name}: it is not a whole sample manifest"):
             SampleManifest.load(tmp_path / name)
-    with pytest.raises(dm.McapError, match=r"format 2, .* Upgrade"):
+    with pytest.raises(dm.McapError, match=r"format 3, .* Upgrade"):
         SampleManifest.load(tmp_path / "newer")
 
 

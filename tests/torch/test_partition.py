@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daft_mcap.torch.order import BlockOrder, SampleOrder, block_bounds, moved_to_keyframes
-from daft_mcap.torch.partition import Deal, Seat
+from daft_mcap.torch.partition import Deal, Quota, Seat
 
 
 def deal_of(counts, size, kind, strands, head_start, equal, epoch=0):
@@ -15,7 +15,7 @@ def deal_of(counts, size, kind, strands, head_start, equal, epoch=0):
     order = (
         SampleOrder(total, (0, epoch))
         if kind == "sample"
-        else BlockOrder(block_bounds(episodes, size), (0, epoch) if kind == "block" else None)
+        else BlockOrder.of(block_bounds(episodes, size), (0, epoch) if kind == "block" else None)
     )
     return Deal(order, total, strands, head_start, equal, 0, epoch)
 
@@ -76,6 +76,20 @@ def test_the_samples_that_equal_steps_leave_over_change_each_epoch(kind):
         deal = deal_of([500, 503], 10, kind, 4, 4, True, epoch)
         over += set(range(1003)).difference(*(drawn(deal, Seat(rank, 4, 0, 1)) for rank in range(4)))
     assert len(over) == len(set(over)) == 12
+
+
+@settings(max_examples=80)
+@given(st.integers(0, 300), st.integers(1, 4), st.integers(1, 4), st.integers(1, 9), st.integers(0, 9))
+def test_under_a_quota_every_rank_has_the_same_batches_and_only_its_last_is_short(count, ranks, workers, size, epoch):
+    shares = [
+        [Quota(size).share(count, Seat(r, ranks, w, workers), epoch) for w in range(workers)] for r in range(ranks)
+    ]
+    positions = [p for rank in shares for share in rank for span in share.spans.tolist() for p in range(*span)]
+    assert len(set(positions)) == len(positions) == count - count % ranks
+    whole, rest = divmod(count // ranks, size)
+    for rank in shares:
+        in_turn = [min(len(share) - at, size) for at in range(0, count, size) for share in rank if at < len(share)]
+        assert in_turn == [size] * whole + [rest] * (rest > 0)
 
 
 def test_blocks_never_cross_an_episode_and_move_only_to_a_keyframe_of_their_own():

@@ -47,7 +47,8 @@ def test_a_resumed_epoch_gives_the_same_remaining_samples_in_order(tmp_path, shu
         resumed = McapIterableDataset(paths, FIELDS, 30, shuffle=shuffle, sample_manifest=manifest)
         resumed.load_state_dict(states[consumed])
         assert keys(resumed) == order[consumed:]
-    assert keys(resumed) == order
+    dataset.set_epoch(4)
+    assert keys(resumed) == keys(dataset)
     resumed.load_state_dict(states[23])
     resumed.set_epoch(4)
     assert sorted(keys(resumed)) == sorted(order)
@@ -118,8 +119,8 @@ def test_a_state_that_does_not_fit_is_refused(fleet, manifest):
     begun.load_state_dict(state)
     with pytest.raises(dm.McapError, match="StatefulDataLoader, with the same num_workers"):
         list(DataLoader(begun, num_workers=2))
-    with pytest.raises(dm.McapError, match=r"format 2, .* Upgrade"):
-        begun.load_state_dict(state | {"version": 2})
+    with pytest.raises(dm.McapError, match=r"format 3, .* Upgrade"):
+        begun.load_state_dict(state | {"version": 3})
     with pytest.raises(ValueError, match="A loader's state goes to the loader"):
         begun.load_state_dict(StatefulDataLoader(dataset()).state_dict())
 

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import daft
 import numpy as np
@@ -9,12 +10,20 @@ import torch
 from torch.utils.data import DataLoader, DistributedSampler, RandomSampler, Subset, WeightedRandomSampler
 
 import daft_mcap as dm
-from daft_mcap.torch import BlockShuffle, McapIterableDataset, McapMapDataset, NoShuffle, SampleShuffle
+from daft_mcap.torch import (
+    BlockShuffle,
+    McapIterableDataset,
+    McapMapDataset,
+    NoShuffle,
+    PooledCollator,
+    SampleManifest,
+    SampleShuffle,
+)
 from daft_mcap.work import measure
 from tests.support.cameras import ros_image, topic_of
 from tests.support.pictures import numbered
 from tests.support.recordings import CAMERA, write
-from tests.support.robot_topics import json_topic
+from tests.support.robot_topics import joints, json_topic, ros_topic, trajectory
 from tests.support.training import (
     FIELDS,
     NUMBERS,
@@ -27,7 +36,6 @@ from tests.support.training import (
     shown,
     state_topic,
     tick,
-    tick_of,
     write_episode,
 )
 
@@ -43,6 +51,8 @@ RICH = {
 def assert_all_equal(paths, fields, cameras, **options):
     rows = dm.read_samples(paths, fields, include_times=True, **options).to_pylist()
     mapped = McapMapDataset(paths, fields, include_times=True, **options)
+    every_row = SampleManifest.build(mapped, required_fields=[])
+    mapped = McapMapDataset(paths, fields, include_times=True, sample_manifest=every_row, **options)
     assert len(mapped) == len(rows) > 0
     order = np.random.default_rng(0).permutation(len(rows))
     for number, sample in zip(order, mapped.__getitems__(order), strict=True):
@@ -95,6 +105,40 @@ def test_depth_keeps_its_values_and_has_no_yuv(tmp_path):
     np.testing.assert_array_equal(next(iter(DataLoader(samples, 5)))["depth"].numpy(), depths[:, None], strict=True)
     with pytest.raises(ValueError, match="'depth' is uint16 depth"):
         McapMapDataset(path, {"depth": dm.VideoField(CAMERA, output_format="yuv420p")}, 30)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "dtype", "channels"),
+    [("mono16", "uint16", 1), ("32FC3", "float32", 3), ("8UC2", "uint8", 2), ("16SC1", "int16", 1)],
+)
+def test_pictures_of_every_type_of_number_keep_their_values_and_collate(tmp_path, encoding, dtype, channels):
+    pictures = np.random.default_rng(0).integers(0, 30000, (5, 6, 8, channels)).astype(dtype)
+    messages = [ros_image("cdr", one.tobytes(), encoding, 6, 8, one[0].nbytes) for one in pictures]
+    path = write(tmp_path / "a.mcap", topic_of("cdr", messages))
+    fields = {"raw": dm.VideoField(CAMERA), "past": dm.VideoField(CAMERA, resize=(4, 4), fit="pad", offsets=[-1, 0])}
+    assert_all_equal(path, fields, {"raw", "past"}, index=CAMERA)
+    for options in {}, {"collate_fn": PooledCollator(), "num_workers": 1}:
+        batch = next(iter(DataLoader(McapMapDataset(path, fields, index=CAMERA), 5, **options)))
+        np.testing.assert_array_equal(batch["raw"].movedim(1, -1).numpy(), pictures, strict=True)
+
+
+@pytest.mark.filterwarnings("ignore::daft_mcap.McapWarning")
+def test_trajectories_dead_topics_and_lost_chunks_equal_the_rows(tmp_path):
+    goals = [(tick(n), trajectory(tick(n), ["a"], [(0, [n]), (1000, [n + 30])])) for n in (3, 33)]
+    arm = joints("/arm", [(tick(n), {"a": n}) for n in range(50)])
+    path = Path(
+        write(tmp_path / "a.mcap", ros_topic("/goal", goals), arm, state_topic(90), chunk_size=600, compression="NONE")
+    )
+    path.write_bytes(path.read_bytes().replace(b"[20.5, -1.5]", b"[21.5, -1.5]"))
+    fields = {
+        "goal": dm.TrajectoryField("/goal", offsets=range(3)),
+        "both": dm.ConcatField(dm.NumericField("/arm", "position"), FIELDS["state"]),
+    }
+    assert_all_equal(path, fields, (), rate_hz=30, on_error="skip")
+    batch = next(iter(DataLoader(McapMapDataset(path, fields, 30, on_error="skip"), 90)))
+    ticks = [number for _, number in batch_keys(batch)]
+    assert 20 not in ticks and max(ticks) == 64 and batch["both"][:, 1].tolist() == [n + 0.5 for n in ticks]
+    np.testing.assert_allclose(batch["goal"][:, 0, 0][batch["mask:goal"][:, 0]].max(), 63, atol=1e-4)
 
 
 def test_a_table_curated_in_daft_trains_as_it_is(fleet):
@@ -180,10 +224,17 @@ def test_a_change_of_size_is_an_error_that_suggests_resize(tmp_path):
         list(McapIterableDataset(path, FIELDS, 30))
 
 
-def test_a_field_that_cannot_be_resolved_is_none_in_the_map_dataset(tmp_path):
-    paths = [write_episode(tmp_path / "a.mcap", 3), write(tmp_path / "b.mcap", state_topic(3))]
-    sample = McapMapDataset(paths, FIELDS, 30)[4]
-    assert (sample["image"], bool(sample["mask:image"]), tick_of(sample), sample["state"][0]) == (None, False, 1, 1.5)
+@pytest.mark.parametrize("kind", [McapMapDataset, McapIterableDataset])
+def test_a_sample_over_max_row_bytes_is_refused_before_it_is_allocated(tmp_path, kind):
+    small = write_episode(tmp_path / "a.mcap", 10, packets=numbered("h264", 10, size=(32, 48)))
+    large = write_episode(tmp_path / "b.mcap", 10)
+    with pytest.raises(dm.McapError, match=r"a sample of image would take 2\.8 GiB, over max_row_bytes \(1 GiB\)"):
+        kind(small, {"image": dm.VideoField(CAMERA, resize=(1000, 1000), offsets=range(1000))}, 30)
+    dataset = kind([small, large], FIELDS, 30, max_row_bytes=10_000)
+    with measure() as work, pytest.raises(dm.McapError, match="would take 18 KiB, over max_row_bytes") as refused:
+        list(DataLoader(dataset, None))
+    assert refused.value.path == large and work["frames"] <= 10
+    assert len(list(DataLoader(kind([small, large], FIELDS, 30, max_row_bytes=20_000), None))) == 20
 
 
 def test_a_dataset_with_no_sample_is_empty(fleet):
