@@ -48,6 +48,13 @@ def check_files(dataset: Dataset, names: Collection[str]) -> None:
             f"listed and has no rows. So rows may be taken for another episode's. {_WAY_OUT}",
             path=files.path(name),
         )
+    for name, index in {dataset.episodes[index].data_name: index for index in sorted(rowless)}.items():
+        if len(_frames(files, name)) < files.parquet(name).footer.num_rows:
+            raise McapError(
+                f"it has no rows of episode {index}, and two of another episode at one timestamp. So rows may be "
+                f"taken for another episode's. {_WAY_OUT}",
+                path=files.path(name),
+            )
 
 
 def _span(files: Files, name: str) -> tuple[float, float] | None:
