@@ -32,7 +32,7 @@ def rgb_frames(footage: Footage, count: int | None = None) -> np.ndarray:
         return _decode(footage, count)
     frames = _pick(footage, count)
     if frames.dtype == np.uint16 and frames.shape[-1] == 1:
-        frames = to_8_bits(frames)
+        frames = np.array([to_8_bits(frame) for frame in frames], np.uint8).reshape(frames.shape)
     if frames.dtype != np.uint8:
         raise TypeError(
             f"Frames must be 8-bit pictures (uint8) or 16-bit grey ones, not {frames.dtype}. Keep depth as an array."
@@ -42,7 +42,7 @@ def rgb_frames(footage: Footage, count: int | None = None) -> np.ndarray:
 
 def visible_frames(footage: Footage, count: int | None = None) -> np.ndarray:
     """As `rgb_frames`, but any depth is accepted, and drawn in grey from black at 0 to white at its farthest."""
-    if isinstance(footage, bytes) or footage.dtype in (np.uint8, np.uint16) or footage.shape[-1:] != (1,):
+    if isinstance(footage, bytes) or footage.dtype == np.uint8 or footage.shape[-1:] != (1,):
         return rgb_frames(footage, count)
     depth = np.nan_to_num(_pick(footage, count).astype(np.float32), posinf=0, neginf=0).clip(0)
     return rgb_frames((depth * (255 / (depth.max(initial=0) or 1))).round().astype(np.uint8))

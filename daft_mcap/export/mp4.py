@@ -51,7 +51,7 @@ def encode_mp4(frames: Expression, fps: float, crf: float = 23) -> Expression:
 
     Args:
         frames: A column of uint8 clips, `(n, height, width, 3)`, or of images or mp4 bytes. 16-bit grey, as from an
-            infrared camera, is scaled to 8 bits by a fixed curve.
+            infrared camera, is scaled to 8 bits.
         fps: Frames per second.
         crf: Quality, from 1 (best) to 51 (smallest).
 

@@ -11,12 +11,14 @@ _LEVELS = np.round(255 * np.log1p(np.arange(1 << 16) / 64) / np.log1p(0xFFFF / 6
 
 
 def to_8_bits(values: np.ndarray) -> np.ndarray:
-    """By one logarithmic curve, since no message says whether its sensor fills 10 bits or all 16.
+    """Of one picture. By a logarithmic curve, since no message says whether its sensor fills 10 bits or all 16.
 
-    The curve depends on no data, so a value has the same level in every clip and job, and on the robot.
+    Brightness plays no part, or levels would jump as the scene changes. But low bits that no pixel uses, or that repeat
+    the high ones, show that the driver has already stretched its sensor's values over the full range.
     """
-    levels: np.ndarray = _LEVELS[values]
-    return levels
+    high = (values >> 8).astype(np.uint8)
+    is_stretched = not (values & 15).any() or np.array_equal(values.astype(np.uint8), high)
+    return high if is_stretched else _LEVELS[values]
 
 
 def as_frame(picture: av.VideoFrame | np.ndarray) -> av.VideoFrame:

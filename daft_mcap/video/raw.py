@@ -105,6 +105,12 @@ def raw_picture(data: memoryview, encoding: str, geometry: Geometry) -> av.Video
         # Its rows of chroma are twice as far apart as those of luma.
         chroma: np.ndarray = np.ndarray((height, 2 * width), np.uint8, data, height * stride, (2 * stride, 1))
         return _filled([values[:height], chroma], "nv24", height, width)
+    if layout.pixel_format in ("nv12", "nv21"):
+        # Hardware rounds the planes up to whole blocks, as 1,080 rows to 1,088.
+        for tall in (-(-height // block) * block for block in (16, 32, 64)):
+            if 2 * len(data) == 3 * tall * stride:
+                chroma = np.ndarray((rows - height, used), np.uint8, data, tall * stride, (stride, 1))
+                return _filled([values[:height], chroma], layout.pixel_format, height, width)
     return picture_of(values, layout, height, width)
 
 

@@ -29,6 +29,8 @@ def find_stride(data: memoryview, rows: int, row_bytes: int, step: int, width: i
     filling = [size // rows] if size % rows == 0 else [widest] if (size - row_bytes) % (rows - 1) == 0 else []
     strides = sorted({stride for stride in (stated, *filling, *aligned) if stated <= stride <= widest})
     stride = _smoothest(data, rows, row_bytes, strides) if len(strides) > 1 or size % stated == 0 else None
+    if stride is None and (not filling or size >= (rows + 1) * stated) and _ends_at(data, rows, stated):
+        return stated
     if stride is None and filling and size % stated:
         stride = filling[0]
     # Rows that are much longer, by whole bytes for each pixel, are of another encoding than they claim.
@@ -37,6 +39,12 @@ def find_stride(data: memoryview, rows: int, row_bytes: int, step: int, width: i
             f"its {size:,} bytes are more than {rows} rows with a step of {step}, and do not show the true step"
         )
     return stride
+
+
+def _ends_at(data: memoryview, rows: int, stride: int) -> bool:
+    """Whether only zeros follow the last of such rows, as in a buffer that is larger than its picture."""
+    tail = np.frombuffer(data, np.uint8, offset=(rows - 1) * stride)
+    return bool(tail[:stride].any() and not tail[stride:].any())
 
 
 def _smoothest(data: memoryview, rows: int, row_bytes: int, strides: list[int]) -> int | None:

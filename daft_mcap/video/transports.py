@@ -41,6 +41,8 @@ def carried_format(name: str) -> str | None:
     """
     if len(parts := name.split(";")) != 4 or (target := layout_of(parts[2])) is None or target.channels != 1:
         return None
+    if target.pixel_format in ("nv12", "nv21", "nv24"):
+        return None
     if parts[1] in ("yuv420p", "nv12"):
         source = layout_of(parts[3])
         if source is None or (source.dtype, source.channels) != ("uint8", 1):

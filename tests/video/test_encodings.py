@@ -120,6 +120,19 @@ def test_a_misstated_step_gives_the_true_picture(tmp_path, pixels, stride, step,
     np.testing.assert_array_equal(frame, pixels)
 
 
+@pytest.mark.parametrize("surplus", [250, 4096, 48 * 156])
+def test_zeros_after_a_sound_picture_change_nothing(tmp_path, surplus):
+    [frame] = frames(tmp_path, [ros_image("cdr", _laid_out(NOISE, 156, surplus), "rgb8", 48, 52, 156)])
+    np.testing.assert_array_equal(frame, NOISE)
+
+
+def test_nv12_whose_planes_have_whole_blocks_of_rows_keeps_its_colours(tmp_path):
+    luma, chroma = np.full((24, 64), 120, np.uint8), np.arange(80, 176, 8, np.uint8).repeat(64).reshape(12, 64)
+    tall = np.pad(luma, ((0, 8), (0, 0))), np.pad(chroma, ((0, 4), (0, 0)))
+    messages = [ros_image("cdr", np.vstack(planes).tobytes(), "nv12", 24, 64, 64) for planes in ((luma, chroma), tall)]
+    np.testing.assert_array_equal(*frames(tmp_path, messages))
+
+
 def test_a_stride_that_the_data_does_not_show_is_an_error(tmp_path):
     sheared, sound = ros_image("cdr", _laid_out(NOISE, 171, 5), "rgb8", 48, 52, 156), raw("rgb8", NOISE)
     with pytest.raises(dm.McapError, match="do not show the true step") as caught:

@@ -48,9 +48,10 @@ def test_infrared_has_the_same_levels_in_every_8_bit_column_and_clip(path):
     for row, message, values in zip(rows, messages[:60:30], (DIM, BRIGHT), strict=True):
         for kept in (row[f"frames:{IR}"][0], message[f"frame:{IR}"]):
             assert_bars(kept, 0, values)
-        for shown in (row["thumbnail"], row["frame"], row["clip"][0], message["frame"]):
+        for shown in (row["frame"], row["clip"][0], message["frame"]):
             assert_bars(np.asarray(shown), 0, levels(values))
         assert_bars(first_frame(row["mp4"]), 3, levels(values))
+        assert_bars(np.asarray(row["thumbnail"]), 1, values / values.max() * 255)
 
 
 def test_prepare_takes_an_infrared_camera(path, tmp_path):
@@ -72,3 +73,14 @@ def test_infrared_can_be_trained_on_as_yuv(path):
 
     frame = McapMapDataset(path, {"x": dm.VideoField(IR, output_format="yuv420p")}, 30)[0]["x"]
     assert_bars(frame.to_rgb().numpy().transpose(1, 2, 0), 1, levels(DIM))
+
+
+@pytest.mark.parametrize("factor", [256, 257])
+def test_a_camera_that_its_driver_stretched_to_16_bits_keeps_its_levels(tmp_path, factor):
+    grey = np.array([3, 40, 128, 250], np.uint16)
+    path = write(tmp_path / "x.mcap", named(IR, [raw("mono16", bars(values=grey * factor))] * 31))
+    clips = dm.read(path, IR, dm.WindowSpec(1, drop_partial=True), dm.VideoOptions())
+    frame, mp4 = dm.decode_frame(path, clips["window_start"], IR), dm.encode_mp4(clips[f"frames:{IR}"], 30)
+    [row] = clips.select(frame.alias("frame"), mp4.alias("mp4")).to_pylist()
+    assert_bars(np.asarray(row["frame"]), 0, grey)
+    assert_bars(first_frame(row["mp4"]), 3, grey)

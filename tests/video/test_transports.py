@@ -149,7 +149,10 @@ def test_a_video_that_kept_half_of_each_row_gives_no_frame(tmp_path):
         assert frames(tmp_path, _in_luma(halves, "h264;yuv420p;mono16;mono16")) == []
 
 
-@pytest.mark.parametrize("name", ["h264;yuv420p;bgr8;bayer_rggb8", "h264;yuv444p;bayer_rggb8;bayer_rggb8", "h264;nv12"])
+@pytest.mark.parametrize(
+    "name",
+    ["h264;yuv420p;bgr8;bayer_rggb8", "h264;yuv444p;bayer_rggb8;bayer_rggb8", "h264;nv12", "h264;nv12;nv12;nv12"],
+)
 def test_a_video_that_was_converted_properly_is_left_alone(tmp_path, name):
     packets = numbered("h264", 4)
     path = write(tmp_path / "x.mcap", named(CAMERA, [ffmpeg_packet("cdr", data, name) for _, data in packets]))
