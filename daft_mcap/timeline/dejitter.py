@@ -15,11 +15,13 @@ from daft_mcap.timeline.ticks import tick_times
 
 PHASE_FRAMES = 128
 """So many of a camera's first frames give its rate and its phase."""
-REACH_TICKS = 20
+_BLOCK_TICKS = 64
+REACH_TICKS = 20 + _BLOCK_TICKS
 """A frame's tick depends on no frame that is further away than this, less the two ticks that it may itself be off."""
 
 _WINDOW = 9
 _LAG = 16
+_SMALLEST_DRIFT = 0.2
 _RATE_TOLERANCE = 0.02
 _LARGEST_CORRECTION = 0.75
 
@@ -46,6 +48,7 @@ def dejittered(times: np.ndarray, rate: Rate, phase: float) -> np.ndarray:
         return times
     slots = rate.slots(times)
     fractions = (times - tick_times(rate, slots)) * (rate.count / rate.span) - phase
+    drifts = _drifts(times, slots, rate, phase)
     numbers = np.empty(len(times), np.int64)
     # Jitter of under half a period never parts two frames by two periods.
     for run in np.split(np.arange(len(times)), np.flatnonzero(np.diff(times) >= 2 * rate.span // rate.count) + 1):
@@ -56,5 +59,18 @@ def dejittered(times: np.ndarray, rate: Rate, phase: float) -> np.ndarray:
         lateness = sliding_window_view(whole, window)[firsts] - whole[:, None]
         usual = np.median(lateness + sliding_window_view(fractions[run], window)[firsts], axis=1)
         usual = np.where(np.abs(usual - fractions[run]) <= _LARGEST_CORRECTION, usual, fractions[run])
-        numbers[run] = slots[run] + np.floor(usual + 0.5).astype(np.int64)
+        numbers[run] = slots[run] + np.floor(usual - drifts[run] + 0.5).astype(np.int64)
     return tick_times(rate, np.maximum.accumulate(numbers))
+
+
+def _drifts(times: np.ndarray, slots: np.ndarray, rate: Rate, phase: float) -> np.ndarray:
+    """How far the phase has moved, at each frame. No two clocks agree, so in time it reaches the middle between ticks.
+
+    It is measured once for each fixed block of ticks, so that frames slip by a tick only between blocks.
+    """
+    drifts = np.zeros(len(times))
+    for block in np.split(np.arange(len(times)), np.flatnonzero(np.diff(slots // _BLOCK_TICKS)) + 1):
+        if 2 * len(block) >= _BLOCK_TICKS and (own := phase_of(times[block], rate)) is not None:
+            drift = own - phase - round(own - phase)
+            drifts[block] = drift if abs(drift) >= _SMALLEST_DRIFT else 0
+    return drifts

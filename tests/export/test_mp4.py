@@ -82,9 +82,9 @@ def test_fixed_shape_and_variable_shape_columns_give_the_same_bytes():
     assert fixed == results(dm.encode_mp4(col("x"), 10), x=([clip], CLIP))
 
 
-def test_depth_is_refused_rather_than_rounded():
-    depth = table(x=([np.zeros((2, 8, 8, 1), np.uint16)], DataType.tensor(DataType.uint16())))
-    with pytest.raises(TypeError, match="not uint16"):
+def test_depth_in_metres_is_refused_rather_than_rounded():
+    depth = table(x=([np.zeros((2, 8, 8, 1), np.float32)], DataType.tensor(DataType.float32())))
+    with pytest.raises(TypeError, match="not float32"):
         depth.select(dm.encode_mp4(col("x"), 10)).collect()
 
 

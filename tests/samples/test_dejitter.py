@@ -85,3 +85,9 @@ def test_a_camera_stamped_on_the_ticks_keeps_every_frame_at_its_own_rate(tmp_pat
     path = recording(tmp_path / "a.mcap", T0 + np.arange(150) * SECOND // 30)
     frames = dm.read(path, CAMERA, video=dm.VideoOptions(fps=30)).to_pydict()["frame"]
     assert [number_of(frame) for frame in frames] == list(shown(path, "slot").values()) == list(range(150))
+
+
+@pytest.mark.parametrize("fps", [29.97, 29.997, 30.003])
+def test_jitter_adds_next_to_nothing_to_the_slips_of_a_camera_whose_clock_drifts(fps):
+    steps = np.diff(tick_numbers(jittered(18_000, 0.2, 0.25, fps=fps)))
+    assert np.count_nonzero(steps != 1) <= 18_000 * abs(fps - 30) / 30 + 12
