@@ -54,7 +54,10 @@ def test_imports_point_down_and_the_core_is_free_of_daft_and_torch():
         ("import daft_mcap", "daft numpy pyarrow av"),
         ("from daft_mcap.cli import main\ntry: main(['--help'])\nexcept SystemExit: pass", "daft numpy pyarrow av"),
         ("import daft_mcap as dm\nassert list(dm.iter_windows(sys.argv[1], video=dm.VideoOptions()))", "daft obstore"),
-        ("import daft_mcap as dm\n[getattr(dm, name) for name in dm.__all__]", "torch ray mediapipe transformers"),
+        (
+            "import daft_mcap as dm\n[getattr(dm, name) for name in dm.__all__]",
+            "torch ray ai_edge_litert cv2 transformers",
+        ),
     ],
     ids=["import", "help", "iter_windows", "every name"],
 )

@@ -218,7 +218,8 @@ def _v2_episodes(files: Files) -> dict[int, Episode]:
 
 
 def _v3_episodes(files: Files) -> dict[int, Episode]:
-    info, episodes = files.info, {}
+    info = files.info
+    episodes: dict[int, Episode] = {}
     parts = ("chunk_index", "file_index", "from_timestamp", "to_timestamp")
     columns = {key: [f"videos/{key}/{part}" for part in parts] for key in _videos(info)}
     wanted = {"episode_index", "length", "data/chunk_index", "data/file_index"}.union(*columns.values())
