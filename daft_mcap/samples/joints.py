@@ -8,11 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from daft_mcap.errors import McapError
 from daft_mcap.messages import Decoder, FieldPath
 from daft_mcap.samples.joint_layouts import Layout
 from daft_mcap.samples.joint_names import JointNames
 from daft_mcap.samples.selects import Ragged, Select
 from daft_mcap.samples.streams import Decoded, Key, Readings
+
+
+class RepeatedNameError(McapError):
+    """One message gives a name to several values, so the name does not tell which is meant."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,7 @@ class Joints:
     select: Select
     names: JointNames | None = None
     """None is every joint that is seen."""
+    may_repeat: bool = False
 
     @property
     def order(self) -> tuple[str, ...]:
@@ -76,6 +82,14 @@ class Joints:
         for name in names_wanted:
             if len(places := np.flatnonzero(joints == known.index(name))):
                 found[name] = places
+                twice = np.flatnonzero(np.diff(owners[places]) == 0)
+                firsts, seconds = values.flat[places[twice]], values.flat[places[twice + 1]]
+                if len(twice) and not self.may_repeat and not np.array_equal(firsts, seconds, equal_nan=True):
+                    raise RepeatedNameError(
+                        f"a message on {decoded.channel.topic} has several values of {self.select.text!r} under the "
+                        f"name {name!r}. Leave it out of names=, or use read_topic or a CustomField.",
+                        path=decoded.recording.path,
+                    )
         in_order = sorted(found.items(), key=lambda item: item[1][0])
         return {name: Readings(owners[places], values.flat[places]) for name, places in in_order}
 

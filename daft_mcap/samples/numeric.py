@@ -15,7 +15,7 @@ from daft_mcap.samples.entries import Found
 from daft_mcap.samples.fields import NumericField
 from daft_mcap.samples.joint_layouts import Layout
 from daft_mcap.samples.joint_names import JointNames, find_joint_names
-from daft_mcap.samples.joints import Joints
+from daft_mcap.samples.joints import Joints, RepeatedNameError
 from daft_mcap.samples.selects import Ragged, Select
 from daft_mcap.samples.streams import Decoded, Key, Readings, Strand, Stream, as_objects
 from daft_mcap.samples.survey import Survey
@@ -34,6 +34,8 @@ class _ByPlace:
     """Of a selected struct, in the call's first recording."""
     order: tuple[str, ...] = ()
     """The joints that the call's first recording names, where the values cannot be matched to them."""
+    labelled: bool = False
+    """The names beside the values repeat, as those of detected objects do, and so are not joints'."""
 
     def paths(self, decoder: Decoder) -> list[FieldPath]:
         members = self.select.check(decoder.schema)
@@ -50,7 +52,7 @@ class _ByPlace:
         if self.order and layout and layout.series:
             self._require_order(decoded, layout.names.take(decoded.batch.to_struct_array()))
         # A joint message leaves a list empty to say nothing of it. Elsewhere, as in an empty cloud, it is a value.
-        keep = numbers.valid & ((numbers.counts > 0) | (layout is None or layout.nested))
+        keep = numbers.valid & ((numbers.counts > 0) | (layout is None or layout.nested or self.labelled))
         if not keep.any():
             return {}
         numbers = numbers.rows(keep)
@@ -83,16 +85,20 @@ class _Numbers(Vector):
         for recording, messages in survey.samples(topic):
             if (decoded := next(stream.decode(survey.thinned(messages), recording), None)) is not None:
                 members, layout = select.check(decoded.schema), Layout.of(select, decoded.schema)
-                stream = replace(stream, content=_ByPlace(select, members))
-                if layout is not None and (joints := _find_joints(field, select, layout, stream, survey)):
+                stream, labelled = replace(stream, content=_ByPlace(select, members)), False
+                try:
+                    joints = _find_joints(field, select, layout, stream, survey) if layout else None
+                except RepeatedNameError:
+                    joints, labelled = None, True
+                if layout and joints:
                     self._keys = self.joints = joints.wanted
                     self.names = layout.labels(joints.wanted)
                     self.shape, stream = (len(self._keys),), replace(stream, content=Joints(select, joints))
                 else:
                     if layout is not None:
                         order = _unmatched_joints(field, select, layout, stream, survey)
-                        stream = replace(stream, content=_ByPlace(select, members, order))
-                    self._measure(select, stream, survey)
+                        stream = replace(stream, content=_ByPlace(select, members, order, labelled))
+                    self._measure(_ByPlace(select, labelled=labelled), stream, survey)
                 break
         self._stream = survey.check_clock(stream)
         self.identity = {
@@ -104,10 +110,11 @@ class _Numbers(Vector):
             **timing_identity(field, clock),
         }
 
-    def _measure(self, select: Select, stream: Stream, survey: Survey) -> None:
+    def _measure(self, content: _ByPlace, stream: Stream, survey: Survey) -> None:
+        select = content.select
         recording, messages = next(survey.samples(stream.topic))
         for decoded in stream.decode(survey.thinned(messages), recording):
-            for readings in _ByPlace(select).parse(decoded).values():
+            for readings in content.parse(decoded).values():
                 self.has_values = True
                 if readings.values.dtype != object:
                     self.shape = readings.values.shape[1:]
@@ -188,7 +195,8 @@ def _find_joints(
     if layout.series:
         return None
     what = f"a value for {select.text!r}"
-    joints = find_joint_names(replace(stream, content=Joints(select)), survey, field.names, what, layout.nested)
+    every = replace(stream, content=Joints(select, may_repeat=field.names is not None))
+    joints = find_joint_names(every, survey, field.names, what, layout.nested)
     if joints is None:
         if field.names is None or layout.pick is not None or layout.nested:
             return None
