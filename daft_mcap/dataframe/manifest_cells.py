@@ -29,7 +29,8 @@ class OddCell(Exception):
 def typed(values: list[str | None], delimiter: str) -> list[Any]:
     """Truth values or numbers where every cell is one, and text where few are. 007 is a name, not a number."""
     cells = {row: value for row, value in enumerate(values) if value is not None and value.lower() not in NO_VALUE}
-    padded = any(map(_LEADING_ZERO.fullmatch, cells.values())) and len(set(map(len, cells.values()))) == 1
+    widths = {len(cell) for cell in cells.values() if _LEADING_ZERO.fullmatch(cell)}
+    padded = widths == {min(map(len, cells.values()), default=0)}
     if not cells or padded or any(_is_past_int64(cell) for cell in cells.values()):
         return values
     decimal_comma = delimiter != "," and any("," in cell and _is_fraction(cell) for cell in cells.values())

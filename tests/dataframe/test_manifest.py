@@ -164,3 +164,9 @@ def test_paths_in_a_remote_manifest_start_at_its_folder():
     s3.put(f"{bucket}/lists/m.csv", b"path\n../ep/a.mcap\nb.mcap\ns3://other/c.mcap\n")
     paths = dm.read_manifest(f"{bucket}/lists/m.csv", s3.io_config()).to_pydict()["path"]
     assert paths == [f"{bucket}/ep/a.mcap", f"{bucket}/lists/b.mcap", "s3://other/c.mcap"]
+
+
+def test_padded_names_may_outgrow_their_padding(read):
+    takes = ["08", "09", "10", "11", "100"]
+    rows = read("path,take,start_time\n" + "".join(f"ep/a.mcap,{take},{int(take)}\n" for take in takes))
+    assert [row["take"] for row in rows] == takes
