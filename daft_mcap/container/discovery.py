@@ -6,7 +6,6 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
@@ -17,6 +16,7 @@ from daft_mcap.container.settings import Settings
 from daft_mcap.container.splits import Split, open_range, range_path, runs_of, series_of, split_path
 from daft_mcap.errors import McapError
 from daft_mcap.storage import File, UnreadableFile, list_beside, list_matches, open_beside, open_file
+from daft_mcap.storage.base import MissingFileError, OutageError
 
 Each = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 """A `map`, which may run on many threads."""
@@ -94,7 +94,7 @@ def select(location: str, settings: Settings) -> Selection:
     if matches is None:
         return Selection(location, [open_file(location, settings.storage)])
     files, beside = ([file for file in some if _is_of_interest(file)] for some in matches)
-    if not any(split_path(file.path)[1] != METADATA or read_metadata(file) for file in sorted(files, key=_is_metadata)):
+    if all(map(_is_metadata, files)) and not any(map(read_metadata, files)):
         shown = open_file(location, settings.storage).path
         others = f", only others such as {split_path(matches.files[0].path)[1]}" if matches.files else ""
         raise NoRecordingsError(f"no .mcap file is there{others}. Check the path, or convert them to MCAP.", path=shown)
@@ -106,7 +106,7 @@ def _is_metadata(file: File) -> bool:
 
 
 def _is_of_interest(file: File) -> bool:
-    return is_mcap(split_path(file.path)[1]) or _is_metadata(file) or isinstance(file, UnreadableFile)
+    return is_mcap(name := split_path(file.path)[1]) or name == METADATA or isinstance(file, UnreadableFile)
 
 
 def gather(
@@ -165,7 +165,10 @@ def _recordings_in(folder: _Folder, settings: Settings, merge: bool) -> list[Loc
     if merge:
         runs = series_of(left.values())
     else:
-        runs = [run for run in runs_of(_one_form(left), by_suffix=False) if _is_unfinished_bag(folder, run, settings)]
+        # Parsing every name would take much of a large listing's time.
+        own = split_path(folder.path)[1] + "_"
+        likely = _one_form({name: file for name, file in left.items() if name[0].isdigit() or name.startswith(own)})
+        runs = [run for run in runs_of(likely, by_suffix=False) if _is_unfinished_bag(folder, run, settings)]
     for run in runs:
         for split in run:
             for form in (split_path(split.file.path)[1],) if merge else forms_of(split_path(split.file.path)[1]):
@@ -189,8 +192,11 @@ def _metadata_of(folder: _Folder, settings: Settings) -> bytes | None:
     metadata = open_beside(folder.typed, METADATA, settings.storage)
     try:
         text = read_metadata(metadata)
-    except McapError:
-        return None
+    except McapError as error:
+        # To a key that may not list, or a URL with no signature, a store refuses what is not there.
+        if isinstance(error, MissingFileError) or (metadata.remote and not isinstance(error, OutageError)):
+            return None
+        raise
     if text is not None:
         folder.members[METADATA] = metadata
         _list(folder, settings)
@@ -199,9 +205,13 @@ def _metadata_of(folder: _Folder, settings: Settings) -> bytes | None:
 
 def _list(folder: _Folder, settings: Settings) -> None:
     """A web server cannot be listed, and a key may be allowed to read and not to list."""
-    with suppress(McapError):
+    try:
         members = {split_path(file.path)[1]: file for file in list_beside(folder.typed, settings.storage)}
-        folder.members, folder.listed = members | folder.members, True
+    except OutageError:
+        raise
+    except McapError:
+        return
+    folder.members, folder.listed = members | folder.members, True
 
 
 def _take_bag(folder: _Folder, splits: Sequence[File], left: dict[str, File], merge: bool) -> list[Location]:
@@ -250,6 +260,8 @@ def _once_each(locations: Sequence[Location]) -> list[Location]:
         names = zip(file.path.split(os.sep)[::-1], file.real_path.split(os.sep)[::-1], strict=False)
         return -len(location.files), -len(list(takewhile(lambda pair: pair[0] == pair[1], names)))
 
+    if len({file.real_path for one in locations for file in one.files}) == sum(len(one.files) for one in locations):
+        return list(locations)
     kept: list[Location] = []
     holders: dict[str, list[set[str]]] = {}
     for location in sorted(locations, key=rank):

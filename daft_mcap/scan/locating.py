@@ -11,11 +11,12 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from daft_mcap.container import Location, Recording, Selection, gather, named_by_row, select
+from daft_mcap.container.splits import split_path
 from daft_mcap.errors import McapError
 from daft_mcap.scan.arguments import ScanOptions
 from daft_mcap.scan.episode_table import Times
 from daft_mcap.scan.opening import overlapped
-from daft_mcap.storage import File
+from daft_mcap.storage import File, UnreadableFile
 from daft_mcap.timeline.units import SECOND
 
 _each = partial(overlapped, remote=False)
@@ -60,12 +61,9 @@ def wanted_by_rows(
         for row, name in enumerate(names)
         if starts[row] is ends[row] is None and selections[name].files and selections[name].beside is None
     }
-    bags = {
-        file.path: location
-        for location in gather(list(whole_files.values()), settings, each=_each)[0]
-        for file in location.files
-        if location.joined
-    }
+    gathered = gather(list(whole_files.values()), settings, each=_each)[0]
+    bags = {file.path: location for location in gathered for file in location.files if location.joined}
+    failed = {one.path: one for one in gathered if isinstance(one.files[0], UnreadableFile)}
     rows_of_bag: dict[str, list[int]] = defaultdict(list)
     for row, selection in whole_files.items():
         if bag := bags.get(selection.files[0].path):
@@ -82,6 +80,8 @@ def wanted_by_rows(
                 if bag.path in uniform and row != rows_of_bag[bag.path][0]:
                     continue
                 one = Wanted(bag, row=row, split=None if bag.path in uniform else location.files[0])
+            elif row in whole_files and (folder := failed.get(split_path(location.path)[0])):
+                one = Wanted(folder, row=row)
             files = (one.split,) if one.split else one.location.files
             same_span = seen[tuple(file.real_path for file in files), one.start, one.end]
             if any(alike(row, other) for other in same_span):

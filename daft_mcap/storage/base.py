@@ -23,6 +23,10 @@ class UnavailableError(McapError):
     """The store refused or failed the request. That says nothing about the file itself."""
 
 
+class OutageError(UnavailableError):
+    """The store gave no answer, however often it was asked."""
+
+
 class FileChangedError(McapError):
     """The file is no longer the version that was first seen."""
 

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from daft_mcap.errors import McapError
-from daft_mcap.storage.base import FileChangedError, MissingFileError, UnavailableError
+from daft_mcap.storage.base import FileChangedError, MissingFileError, OutageError, UnavailableError
 from daft_mcap.storage.options import Patience
 
 T = TypeVar("T")
@@ -72,7 +72,7 @@ def _explained(path: str, fault: Fault, tries: int) -> McapError:
     if fault.status == 416:
         return FileChangedError.of(path)
     if fault.passing:
-        return UnavailableError(
+        return OutageError(
             f"gave up after {tries} {'try' if tries == 1 else 'tries'} ({fault.cause}). "
             "Check the address and the network, or raise num_tries in io_config.",
             path=path,

@@ -186,11 +186,16 @@ def list_local(location: str) -> Matches | None:
                 unreadable.append(UnreadableFile(path, error))
         return Entries((), ())
 
+    @cache
+    def prefixes(folder: Parts) -> tuple[str, str]:
+        return os.path.join(root, *folder, ""), os.path.join(real_path(folder), "")
+
     def file_at(folder: Parts, name: str) -> File:
-        file = LocalFile(os.path.join(root, *folder, name))
+        typed, real = prefixes(folder)
+        file = LocalFile(typed + name)
         if name not in entries(folder).links:
             # Resolving each file's whole path would take most of a large listing's time.
-            file.real_path = os.path.join(real_path(folder), name)
+            file.real_path = real + name
         return file
 
     if pattern and not glob.has_magic(pattern[0]):

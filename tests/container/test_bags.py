@@ -11,6 +11,7 @@ from daft_mcap.scan.episodes import open_catalog, split_episodes
 from tests.support.bags import classic, compress, lyrical, write_bag, write_metadata, write_split
 from tests.support.pictures import numbers_of
 from tests.support.recordings import CAMERA, SECOND, T0, Topic, blobs, time_of, write
+from tests.support.web_server import WebServer
 
 pytestmark = pytest.mark.filterwarnings("error::daft_mcap.McapWarning")
 both_namings = pytest.mark.parametrize("name", [classic, lyrical])
@@ -251,3 +252,35 @@ def test_a_job_is_told_of_every_input_that_cannot_be_opened(tmp_path):
     }
     assert [one.path.rpartition("/")[2] for one in found.left_out] == list(causes)
     assert all(cause in str(one.error) for one, cause in zip(found.left_out, causes.values(), strict=True))
+
+
+@pytest.mark.parametrize("as_table", [False, True], ids=["list", "table"])
+@pytest.mark.parametrize("failing", ["metadata", "listing"])
+def test_an_outage_while_looking_for_a_bag_is_an_error_and_a_refusal_is_not(tmp_path, as_table, failing):
+    splits = write_bag(tmp_path / "bucket/renamed", prefix="x")
+    urls = [f"s3://bucket/renamed/{split.name}" for split in splits]
+    paths = pa.table({"path": urls}) if as_table else urls
+
+    def answering(status):
+        def fault(request):
+            hit = request.path.endswith("metadata.yaml") if failing == "metadata" else "list-type" in request.query
+            return status if hit else None
+
+        return fault
+
+    with WebServer(tmp_path, fault=answering(503)) as server:
+        io_config = server.io_config(num_tries=1)
+        with pytest.raises(dm.McapError, match="gave up"):
+            clips(paths, io_config=io_config)
+        server.fault = answering(403)
+        assert frames(clips(paths, io_config=io_config))[:15] == [*range(15)]
+
+
+def test_a_table_of_splits_notices_damaged_metadata(tmp_path):
+    splits = write_bag(tmp_path / "a")
+    (tmp_path / "a/metadata.yaml").write_text("rosbag2_bagfile_information: [")
+    table = pa.table({"path": list(map(str, splits))})
+    with pytest.raises(dm.McapError, match="reindex"):
+        clips(table)
+    with pytest.warns(dm.McapWarning, match="reindex"):
+        assert frames(clips(table, on_error="skip")) == [*range(45)]
