@@ -10,7 +10,7 @@ from tests.support.recordings import camera, write
 
 PACKAGE = Path(__file__).parents[1] / "daft_mcap"
 LAYERS = [
-    {"errors", "limits", "work"},
+    {"errors", "limits", "temporary", "work"},
     {"storage"},
     {"container", "io_config"},
     {"timeline"},

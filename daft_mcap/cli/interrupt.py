@@ -16,6 +16,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
+from daft_mcap.temporary import remove_temporary_files
+
 INTERRUPTED = 130
 _GRACE_S = 0.7
 
@@ -29,6 +31,7 @@ def exit_on_interrupt() -> Iterator[None]:
         with exiting:
             try:
                 _kill_children()
+                remove_temporary_files()
                 os.write(2, b"\ndaft-mcap: interrupted\n")
             finally:
                 os._exit(INTERRUPTED)

@@ -20,6 +20,7 @@ from daft_mcap.export.job import RECORD, Job, read_job
 from daft_mcap.export.lock import STATE, exclusive
 from daft_mcap.storage import Folder
 from daft_mcap.storage.process import cores
+from daft_mcap.temporary import TEMPORARY_PREFIX
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -68,7 +69,7 @@ def convert_each(convert: Callable[[T], R], items: Sequence[T], done: int) -> li
     """Runs on Daft's runner. One item's error does not stop the rest: it is returned in the item's place."""
     if not items:
         return []
-    with tempfile.NamedTemporaryFile(prefix="daft-mcap-") as running:
+    with tempfile.NamedTemporaryFile(prefix=TEMPORARY_PREFIX) as running:
         return _convert_while(running.name, convert, items, done)
 
 

@@ -20,6 +20,7 @@ from daft_mcap.lerobot.outputs import UnfitError, upload
 from daft_mcap.lerobot.statistics import PictureLevels
 from daft_mcap.samples.video import Shots, Video
 from daft_mcap.storage import Folder
+from daft_mcap.temporary import TEMPORARY_PREFIX
 from daft_mcap.video.options import Placement
 
 _STEPS_PER_FRAME = 1000
@@ -61,7 +62,7 @@ class VideoFile:
         self._measurer = VideoReformatter()
         self.levels: list[PictureLevels] = []
         """For each episode."""
-        self._temporary = stack.enter_context(tempfile.TemporaryDirectory(prefix="daft-mcap-")) + "/video.mp4"
+        self._temporary = stack.enter_context(tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX)) + "/video.mp4"
         self.container = stack.enter_context(
             av.open(self._temporary, "w", container_options={"movflags": "+faststart"})
         )

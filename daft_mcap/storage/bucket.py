@@ -17,6 +17,7 @@ from daft_mcap.storage.options import AzureOptions, GcsOptions, S3Options
 from daft_mcap.storage.process import per_process
 from daft_mcap.storage.relay import fork_safe
 from daft_mcap.storage.remote import Listing, Stamp, Store, join
+from daft_mcap.temporary import TEMPORARY_PREFIX
 
 if TYPE_CHECKING:
     from daft_mcap.storage.clouds import Connection
@@ -99,7 +100,7 @@ class Bucket(Store):
             return self._upload(key, bytes(parts))
         # On disk first: parts that fail leave no upload open, a failed upload can be repeated, and the parts may
         # themselves come from a bucket, which obstore cannot read from inside an upload.
-        with tempfile.TemporaryDirectory(prefix="daft-mcap-") as folder:
+        with tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX) as folder:
             whole = Path(folder, "upload")
             with whole.open("wb") as stream:
                 stream.writelines(parts)

@@ -13,6 +13,7 @@ from obstore.store import AzureStore, GCSStore, S3Store
 
 from daft_mcap.storage.aws import aws_settings
 from daft_mcap.storage.options import AzureOptions, GcsOptions, S3Keys, S3Options
+from daft_mcap.temporary import TEMPORARY_PREFIX
 
 _AZURE_AUTHORITIES = {
     ".chinacloudapi.cn": "https://login.chinacloudapi.cn",
@@ -94,7 +95,7 @@ def _gcs(bucket: str, options: GcsOptions, common: dict[str, Any]) -> GCSStore:
         path = options.credentials
         if path and path.lstrip().startswith("{"):
             # obstore takes a user's credentials, as against a service account's, only from a file.
-            file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "credentials.json")
+            file = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX)), "credentials.json")
             file.write_text(path)
             path = str(file)
         config = _given(application_credentials=path, bearer_token=options.token, skip_signature=options.anonymous)

@@ -73,6 +73,9 @@ def test_ctrl_c_ends_a_command_with_130_and_a_rerun_finishes_it(inputs, tmp_path
         return command.split() + [str(folder)] * writes
 
     isolate(monkeypatch, tmp_path)
+    (temporary := tmp_path / "tmp").mkdir()
+    (other := temporary / "daft-mcap-of-another-job").touch()
+    monkeypatch.setenv("TMPDIR", str(temporary))
     with WebServer(inputs, fault=hold_once_the_work_has_begun) as server:
         access = {"ENDPOINT_URL": server.url, "ACCESS_KEY_ID": KEY_ID, "SECRET_ACCESS_KEY": SECRET, "REGION": "a"}
         for name, value in access.items():
@@ -83,6 +86,7 @@ def test_ctrl_c_ends_a_command_with_130_and_a_rerun_finishes_it(inputs, tmp_path
                 interrupt(process)
         finally:
             released.set()
+        assert list(temporary.glob("daft-mcap-*")) == [other]
         assert main(words(out)) == main(words(tmp_path / "whole")) == 0
     assert contents(out) == contents(tmp_path / "whole")
 
