@@ -42,9 +42,9 @@ def run(arguments: argparse.Namespace) -> int:
     from daft_mcap.cli.job.inputs import EXTRAS, open_episodes
     from daft_mcap.cli.lerobot_plan import Planner
     from daft_mcap.export.skip import open_output
+    from daft_mcap.export.totals import Totals
     from daft_mcap.io_config import storage_options
     from daft_mcap.lerobot.job import fill
-    from daft_mcap.lerobot.totals import Totals
     from daft_mcap.lerobot.write import planned
     from daft_mcap.scan.arguments import scan_options
 

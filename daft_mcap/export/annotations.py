@@ -57,8 +57,8 @@ def write_annotations(
 
     Returns:
         A row for each file in the folder, old and new: `path`, `rows`, `size_bytes`, and how many of its rows are
-        `superseded`. `run_recordings` and `run_rows` are the same in each row, and account for this run's `input`: it
-        is the sum of `written`, `dropped` (by `keep`), `skipped` (done before, or a repeat) and `failed` (by `retry`).
+        `superseded`. `totals` is the same in each row: the recordings and rows that went in, came out (in this run or
+        an earlier one), were skipped (by `keep`, or as repeats) and failed (by `retry`).
 
     Raises:
         McapError: Another job is writing to `out`, or it holds work done with other options or columns.

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import count, islice
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
@@ -16,12 +16,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daft_mcap.errors import McapError, Warner
-from daft_mcap.export.counts import Counts, count_input
+from daft_mcap.export.counts import count_input
 from daft_mcap.export.history import History, path_column
 from daft_mcap.export.job import FORMAT, RECORD, Job, changed_options, read_job, refuse_changes, write_job
 from daft_mcap.export.keys import KeySet, row_keys
 from daft_mcap.export.layout import Layout
-from daft_mcap.export.ledger import TRIES, Ledger
+from daft_mcap.export.ledger import IDENTITY, TRIES, Ledger
 from daft_mcap.export.lock import exclusive
 from daft_mcap.export.packing import pack
 from daft_mcap.export.row_ids import parse_row_id
@@ -34,6 +34,7 @@ from daft_mcap.export.staging import ENTRY
 from daft_mcap.export.stored import Origin, each_row, extents, first_of_each, unsealed
 from daft_mcap.export.successors import Successors
 from daft_mcap.export.superseded import superseded_rows
+from daft_mcap.export.totals import Totals
 from daft_mcap.io_config import storage_options
 from daft_mcap.storage import Folder, StorageOptions
 
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from daft.io import IOConfig
 
 _BATCHES_HELD_APART = 4096
+_FILES = pa.schema({"path": pa.large_string(), "rows": pa.int64(), "size_bytes": pa.int64(), "superseded": pa.int64()})
 # Daft numbers each use of a UDF anew in each process.
 _UDF_NUMBER = re.compile(r"-\d+-\d+(?=\()")
 
@@ -157,11 +159,11 @@ class Output:
         self.failed = first_of_each(pa.concat_tables(failed))
         self._made = pa.concat_tables(made)
 
-    def seal(self, layout: Layout) -> Iterator[int]:
+    def seal(self, layout: Layout, one_query: bool = False) -> Iterator[int]:
         """Packs what is staged, and yields counts of rows as they are dealt with.
 
         The new files take the lowest free numbers. Every file but the last is full, so after a kill in the middle the
-        rows that are left fall into the same files as before.
+        rows that are left fall into the same files as before. `one_query` is as for `superseded_rows`.
         """
         self._check_held()
         staged = unsealed(self.history.sealed, self._staging.entries())
@@ -183,35 +185,31 @@ class Output:
         self._skipped = read_skipped(self.folder, self._run)
         rows = self.ledger.sealed()
         self.settled = Settled(rows, self.history.successors.of)
-        self._supersede(rows)
+        self._supersede(rows, one_query)
         forget_skipped(self.folder)
 
-    def _supersede(self, rows: pa.Table) -> None:
+    def _supersede(self, rows: pa.Table, one_query: bool) -> None:
         if not len(self.history.rows):
             return
         seen = [self._made, self._skipped, read_skipped(self.folder, EARLY)]
         given = self._given.union(origin for rows in seen for _, origin, _ in each_row(hide_paths(rows)))
         stored, earlier = extents(rows), self.ledger.superseded()
-        superseded = superseded_rows(rows, stored, Successors(self.folder, stored), given, earlier)
+        superseded = superseded_rows(rows, stored, Successors(self.folder, stored), given, earlier, one_query)
         if not superseded.equals(earlier):
             self.ledger.record_superseded(superseded)
 
-    def counts(self) -> tuple[Counts, Counts]:
-        """Of the recordings and of the rows that `stage` was given. It comes after `seal`."""
-        return count_input(self._made, self._skipped)
+    def totals(self) -> Totals:
+        """Of the recordings and the rows that `stage` was given. It comes after `seal`."""
+        dropped = pa.concat_tables(rows.select(IDENTITY) for rows in (self.history.sealed[:0], *self.ledger.dropped()))
+        return count_input(self._made, self._skipped, Settled(dropped, self.history.successors.of))
 
     def files(self) -> daft.DataFrame:
-        names = self.ledger.files
-        marks = list(map(self.ledger.is_superseded(), self.ledger.packed()))
-        columns = {
-            "path": pa.array([f"{self.folder.path}/{name}" for name in names], pa.large_string()),
-            "rows": pa.array([len(own) for own in marks], pa.int64()),
-            "size_bytes": pa.array([self.ledger.sizes[name] for name in names], pa.int64()),
-            "superseded": pa.array([int(own.sum()) for own in marks], pa.int64()),
-        }
-        for name, counts in zip(("run_recordings", "run_rows"), self.counts(), strict=True):
-            columns[name] = pa.repeat(pa.scalar(asdict(counts)), len(names))
-        return daft.from_arrow(pa.table(columns))
+        marks = map(self.ledger.is_superseded(), self.ledger.packed())
+        files = [
+            (f"{self.folder.path}/{name}", len(own), self.ledger.sizes[name], int(own.sum()))
+            for name, own in zip(self.ledger.files, marks, strict=True)
+        ]
+        return self.totals().beside([dict(zip(_FILES.names, file, strict=True)) for file in files], _FILES)
 
 
 @contextmanager
@@ -250,7 +248,7 @@ def write_resumably(
         for _ in output.seal(layout):
             pass
         if len(output.failed):
-            total = output.counts()[1].input
+            total = output.totals().rows_in
             message = f"{len(output.failed):,} rows are left for another try, of {total:,}. Run the job again."
             Warner().warn(folder.path, "retry", message)
         return output.files()

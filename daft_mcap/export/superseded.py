@@ -11,6 +11,7 @@ from daft_mcap.export.row_ids import EpisodeId
 from daft_mcap.export.sources import whole_digest
 from daft_mcap.export.stored import Extent, Origin, each_row
 from daft_mcap.export.successors import UNKNOWN, Successors
+from daft_mcap.timeline.units import FOREVER
 
 _EPISODE, _ROW = "episode", "row"
 """The reasons: another episode took the place of the row's, or the row itself was made again."""
@@ -22,11 +23,15 @@ def superseded_rows(
     successors: Successors,
     given: Collection[Origin],
     earlier: pa.Table,
+    one_query: bool,
 ) -> pa.Table:
-    """Those of `rows`, with a `note` of the reason. `given` are this run's episodes, and `earlier` the last answer."""
+    """Those of `rows`, with a `note` of the reason. `given` are this run's episodes, and `earlier` the last answer.
+
+    With `one_query`, every run on the folder has had the same reading options.
+    """
     by_episode = earlier.filter(pa.array([note == _EPISODE for note in earlier["note"].to_pylist()], pa.bool_()))
     was_replaced = {origin for _, origin, _ in each_row(by_episode)}
-    present, rivals = {origin.episode for origin in given}, _Rivals(given)
+    present, rivals = {origin.episode for origin in given}, _Rivals(given, {} if one_query else stored)
     replaced = {
         origin
         for origin, extent in stored.items()
@@ -58,7 +63,8 @@ def superseded_rows(
 class _Rivals:
     """The episodes of a run, by what they may share with a stored one."""
 
-    def __init__(self, given: Collection[Origin]) -> None:
+    def __init__(self, given: Collection[Origin], stored: Mapping[Origin, Extent]) -> None:
+        self._extents = {origin.episode: extent for origin, extent in stored.items()}
         self._sharing: dict[tuple[str, str | None], list[EpisodeId]] = defaultdict(list)
         for episode, source in given:
             if episode.fingerprint:
@@ -74,7 +80,8 @@ class _Rivals:
             if fingerprint == UNKNOWN and (old.name, old.hash) in self._sharing:
                 return True
             same_file = self._sharing.get((old.name, fingerprint), []) if fingerprint else []
-            return any(_overlaps(new, extent.start_ns, extent.end_ns) for new in same_path + same_file)
+            rivals = (new for new in same_path + same_file if not self._is_other_query(new, extent))
+            return any(_overlaps(new, extent.start_ns, extent.end_ns) for new in rivals)
         trimmed = [
             new
             for new in self._sharing.get((old.name, old.fingerprint), ())
@@ -82,6 +89,11 @@ class _Rivals:
         ]
         rewritten = [new for new in same_path if new.fingerprint != old.fingerprint and successors.may_change(origin)]
         return any(_overlaps(new, old.start_time, old.end_time) for new in trimmed + rewritten)
+
+    def _is_other_query(self, new: EpisodeId, old: Extent) -> bool:
+        """A whole recording whose rows reach no further than the old ones was not trimmed, and has not grown."""
+        own, is_whole = self._extents.get(new), (new.start_time, new.end_time) == (-FOREVER, FOREVER)
+        return is_whole and own is not None and old.start_ns <= own.start_ns and own.end_ns <= old.end_ns
 
 
 def _overlaps(episode: EpisodeId, start_ns: int, end_ns: int) -> bool:

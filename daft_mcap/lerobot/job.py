@@ -11,6 +11,7 @@ from daft import DataFrame
 from daft_mcap.errors import McapError, reason_of
 from daft_mcap.export.job import Job, changed_options, refuse_changes, write_job
 from daft_mcap.export.sources import path_digest
+from daft_mcap.export.totals import Totals
 from daft_mcap.lerobot import format_1
 from daft_mcap.lerobot.finished import SUMMARY, Finished, Member, info_digest, other_dataset
 from daft_mcap.lerobot.info import INFO
@@ -18,7 +19,6 @@ from daft_mcap.lerobot.outputs import UnfitError, claimed, convert_each, copy_fi
 from daft_mcap.lerobot.publish import COLUMNS, Publication
 from daft_mcap.lerobot.sources import Source, distinct_sources
 from daft_mcap.lerobot.staging import STAGED, Receipt, load, staged_name, video_name
-from daft_mcap.lerobot.totals import Totals
 from daft_mcap.lerobot.worker import Converter, Work, Worker
 from daft_mcap.scan.episodes import Catalog, LeftOut
 from daft_mcap.scan.opening import overlapped

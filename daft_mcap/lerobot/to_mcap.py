@@ -26,6 +26,7 @@ from daft_mcap.errors import McapError
 from daft_mcap.export.job import Job, refuse_changes, write_job
 from daft_mcap.export.skip import open_output
 from daft_mcap.export.sources import path_digest
+from daft_mcap.export.totals import Totals
 from daft_mcap.io_config import storage_options
 from daft_mcap.lerobot.dataset import Dataset, open_dataset
 from daft_mcap.lerobot.encoding import Encoding
@@ -44,7 +45,6 @@ from daft_mcap.lerobot.topics import (
     task_stream,
     timestamps_at,
 )
-from daft_mcap.lerobot.totals import Totals
 from daft_mcap.limits import Limits
 from daft_mcap.scan.opening import overlapped
 from daft_mcap.storage import Folder

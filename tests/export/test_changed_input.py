@@ -289,9 +289,11 @@ def test_a_writer_accounts_for_every_recording_and_row(tmp_path, out, writer):
     for seed, name in enumerate(["new", "dull", "flaky"], 1):
         write_twin(tmp_path / f"in/{name}.mcap", seed)
     write_twin(tmp_path / "in/other/new.mcap", 1)
-    for file in write_clips():
-        assert file["run_recordings"] == {"input": 5, "written": 1, "dropped": 1, "skipped": 2, "failed": 1}
-        assert file["run_rows"] == {"input": 20, "written": 7, "dropped": 4, "skipped": 8, "failed": 1}
+    for file in [*write_clips(), *write_clips()]:
+        assert file["totals"] == {
+            **{"recordings_in": 5, "recordings_out": 2, "recordings_skipped": 2, "recordings_failed": 1},
+            **{"rows_in": 20, "rows_out": 11, "rows_skipped": 8, "rows_failed": 1},
+        }
 
 
 @pytest.mark.parametrize("writer", ["annotations", "webdataset"])

@@ -80,6 +80,14 @@ def test_old_rows_of_an_episode_that_is_trimmed_again_are_superseded(fleet, job)
     assert current(out) == sorted(true_clips(2)[1:3] + true_clips(4))
 
 
+def test_old_rows_stay_beside_those_of_another_query(fleet):
+    as_if_made_here(out := fleet / "twins_annotations")
+    fields = {"state": dm.NumericField("/state", "position", match="nearest")}
+    df = dm.read_samples(fleet / "recordings/run_2/episode.mcap", fields, rate_hz=2, window=dm.WindowSpec(1))
+    dm.write_annotations(df.select("row_id", "window_start", "state", "path"), out, rows_per_file=3)
+    assert current(out) == sorted(true_clips(2, 4) + true_clips(2))
+
+
 @each_job
 @pytest.mark.parametrize("given", ["bag", "bag/*.mcap"])
 def test_a_folder_begun_split_by_split_gets_every_row_of_the_bag_once(fleet, job, given):

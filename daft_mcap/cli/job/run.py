@@ -48,7 +48,7 @@ def run_job(inputs: Sequence[str], out: str, config_file: str | None = None, ray
         _announce(plan)
         pending = plan.left.pending
         tried = _follow("Clips", output.stage(clips, shards, rules), pending) if pending else 0
-        _follow("Packing", output.seal(shards), output.staged_rows)
+        _follow("Packing", output.seal(shards, one_query=True), output.staged_rows)
         summary = summarize(output, plan, paths)
         outcome = account(plan, clips_missing(plan, output), summary)
         write_report(

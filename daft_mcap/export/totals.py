@@ -1,4 +1,4 @@
-"""The account that a conversion gives of its input."""
+"""The account that a writer or a conversion gives of its input."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from daft_mcap.errors import McapError, reason_of
 
 @dataclass
 class Totals:
-    """Each `_in` is the sum of the counts after it. A row is a tick or a frame; an unreadable file has none."""
+    """Each `_in` is the sum of the counts after it. `_out` includes the work of earlier runs."""
 
     recordings_in: int = 0
     recordings_out: int = 0
