@@ -14,6 +14,8 @@ from torch.utils.data import DataLoader
 _LOADERS = ("torch.utils.data.dataloader", "torchdata.stateful_dataloader.stateful_dataloader")
 _ACCELERATE = "accelerate.data_loader"
 _LIGHTNING = ("lightning.", "pytorch_lightning.", "lightning_fabric.")
+_LIGHTNING_LOOPS = {"fit_loop": True, "training_epoch_loop": True, "evaluation_loop": False}
+"""Whether each trains."""
 
 
 @dataclass(frozen=True)
@@ -25,11 +27,13 @@ class Consumer:
     """Whether it reads in its first process alone, and sends the others their batches."""
     trusts_length: bool = False
     """Lightning ends an epoch after `len(loader)` batches."""
+    needs_length: bool = False
+    """It validates after the last of those, and so not at all where training gives fewer."""
 
 
 def find_consumer() -> Consumer | None:
     """None where no loader is calling."""
-    batch_size, wrappers, lightning = None, set(), False
+    batch_size, wrappers, lightning, validates = None, set(), False, None
     frame = inspect.currentframe()
     while frame is not None:
         module = str(frame.f_globals.get("__name__"))
@@ -37,10 +41,15 @@ def find_consumer() -> Consumer | None:
             wrappers.add(type(frame.f_locals.get("self")).__name__)
         elif module in _LOADERS and batch_size is None and isinstance(loader := frame.f_locals.get("self"), DataLoader):
             batch_size = loader.batch_size or 1
-        lightning |= module.startswith(_LIGHTNING)
+        elif module.startswith(_LIGHTNING):
+            lightning, loop = True, module.partition(".loops.")[2]
+            if validates is None and loop in _LIGHTNING_LOOPS and "self" in frame.f_locals:
+                validates = _LIGHTNING_LOOPS[loop] and frame.f_locals["self"].trainer.enable_validation
         frame = frame.f_back
     if not wrappers & {"DataLoaderDispatcher", "DataLoaderShard", "IterableDatasetShard"}:
-        return None if batch_size is None else Consumer(batch_size, trusts_length=lightning)
+        return (
+            None if batch_size is None else Consumer(batch_size, trusts_length=lightning, needs_length=bool(validates))
+        )
     from accelerate import PartialState
 
     state = PartialState()

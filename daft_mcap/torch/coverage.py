@@ -60,7 +60,7 @@ def _kept(source: Source, number: int, indexes: TopicIndex) -> tuple[Kept, Count
         for user, topics in [*needs, ("the clock of the samples", sampler.timetable.topics)]:
             if not indexes.holds(topics):
                 return _refuse(episode, user, topics), Counter()
-    holes, lost = [], Counter[str]()
+    holes, lost = list[tuple[int, int]](), Counter[str]()
     for name, bound in sampler.fields.items() if len(rows) else ():
         own = union(
             _confirmed(sampler, name, episode, rows, *hole) if in_doubt and name not in source.cameras else hole

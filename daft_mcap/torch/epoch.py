@@ -28,7 +28,7 @@ def epoch_of(source: Source, progress: Progress, most_skipped: int | None, passe
         for sample in complete((sample for _, sample in draws(source, progress)), source, most_skipped, passes):
             progress.given += 1
             yield sample
-    if progress.quota is not None and progress.seat.ranks > 1:
+    if progress.quota is not None and (progress.seat.ranks > 1 or progress.quota.filled_alone):
         quota = len(progress.quota.share(len(source.index), progress.seat, progress.epoch))
         yield from _filling(source, progress, quota, passes)
 

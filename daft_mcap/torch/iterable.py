@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
@@ -21,13 +22,13 @@ from daft_mcap.timeline.windows import WindowSpec
 from daft_mcap.torch.checkpoint import VERSION, Progress
 from daft_mcap.torch.consumer import Consumer, find_consumer
 from daft_mcap.torch.dataset import SampleDataset, Transform, settle_worker
+from daft_mcap.torch.dispatch import sendable
 from daft_mcap.torch.epoch import epoch_of, whole_groups
 from daft_mcap.torch.layout import layout_of
 from daft_mcap.torch.manifest import SampleManifest
 from daft_mcap.torch.partition import Quota, Seat
 from daft_mcap.torch.shuffles import BlockShuffle, Shuffle
 from daft_mcap.torch.source import Source
-from daft_mcap.torch.texts import sendable
 from daft_mcap.torch.version_1 import numberings
 
 if TYPE_CHECKING:
@@ -127,7 +128,7 @@ class McapIterableDataset(SampleDataset, IterableDataset[Any]):
             samples = whole_groups(samples, processes)
         if self._transform is not None:
             samples = map(self._transform, samples)
-        return map(sendable, samples) if consumer.dispatches else samples
+        return map(partial(sendable, widen=processes > 1), samples) if consumer.dispatches else samples
 
     def set_epoch(self, epoch: int) -> None:
         """Fixes the order of the passes to come, in persistent workers too. Call it on every rank, before iterating.
@@ -211,7 +212,9 @@ class McapIterableDataset(SampleDataset, IterableDataset[Any]):
         """None where nobody counts on the number of batches. Workers then share out whole GOPs."""
         if consumer.dispatches and consumer.accelerate:
             return Quota(consumer.batch_size, consumer.accelerate[1])
-        return Quota(consumer.batch_size) if consumer.trusts_length or self._seat(consumer).ranks > 1 else None
+        if consumer.trusts_length or self._seat(consumer).ranks > 1:
+            return Quota(consumer.batch_size, filled_alone=consumer.needs_length)
+        return None
 
     def _rank(self) -> tuple[int, int]:
         if self._given_rank is None and torch.distributed.is_available() and torch.distributed.is_initialized():

@@ -77,11 +77,12 @@ class Share:
 class Quota:
     """As many samples for each rank, and whole batches for each of its workers: only the rank's last batch is short.
 
-    `processes` divide a rank's samples among themselves.
+    `processes` divide a rank's samples among themselves. With `filled_alone`, even a lone rank makes up for its skips.
     """
 
     batch_size: int
     processes: int = 1
+    filled_alone: bool = False
 
     def share(self, count: int, seat: Seat, epoch: int) -> Share:
         own = Share.first(count).evened(seat.ranks * self.processes, epoch).part(seat.rank, seat.ranks)

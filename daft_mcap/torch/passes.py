@@ -44,7 +44,7 @@ class Passes:
 
     def __init__(self, state: PassState | None = None) -> None:
         self._folder, self._last_seen, self._begun = (
-            Path(tempfile.mkdtemp(prefix="daft-mcap-")),
+            Path(tempfile.mkdtemp(prefix="daft-mcap-passes-")),
             state or PassState(),
             0,
         )

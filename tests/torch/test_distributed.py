@@ -99,6 +99,19 @@ def test_lightning_on_one_device_does_not_cut_off_the_last_batches_of_its_worker
     assert all(sorted(one for step in steps for one in step) == sorted(SOUND) for steps in epochs)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_lightning_on_one_device_repeats_only_where_it_would_otherwise_not_validate(episodes):
+    def loader():
+        return DataLoader(McapIterableDataset(episodes / "torn.mcap", FIELDS, 30), 4)
+
+    whole = sorted(WHOLE - SOUND)
+    _, epochs, _ = with_lightning(loader(), devices=1)
+    assert all(sorted(one for step in steps for one in step) == whole for steps in epochs)
+    policy, epochs, length = with_lightning(training := loader(), devices=1, validation=loader())
+    assert list(map(sorted, policy.validated)) == [whole, whole]
+    assert list(map(len, epochs)) == [length] * 2 and training.dataset.repeated_samples == 2 * 14
+
+
 @pytest.mark.parametrize("context", ["fork", "spawn"])
 def test_both_datasets_and_a_manifest_work_in_a_bucket(fleet, context):
     s3, (folder, every) = shared_s3(), fleet

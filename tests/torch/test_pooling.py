@@ -55,6 +55,7 @@ def test_a_collator_may_wrap_it_and_send_views_and_copies():
 def test_it_gives_the_batches_of_the_plain_collator(fleet):
     fields = {name: dm.VideoField(CAMERA, resize=(160, 160), output_format=name) for name in ("rgb24", "yuv420p")}
     dataset = McapIterableDataset(f"{fleet[0]}/ep3.mcap", fields, 30)
+    dataset.set_epoch(0)
     plain = list(DataLoader(dataset, 8, collate_fn=Yuv420Collator()))
     for batch, expected in zip(DataLoader(dataset, 8, num_workers=1, collate_fn=PooledCollator()), plain, strict=True):
         assert batch["path"] == expected["path"]

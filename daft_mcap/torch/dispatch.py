@@ -1,4 +1,4 @@
-"""Carries text through Accelerate's dispatcher, which joins, sends and slices nothing but tensors in mappings."""
+"""Carries samples through Accelerate's dispatcher, which joins, sends and slices nothing but tensors in mappings."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ _KEY = "utf-8"
 _WIDTH = 4096
 """Batches are joined end to end, so all have one width."""
 _PADDING = b"\xff"
+# Gloo and NCCL know none of these.
+_WIDER = {torch.uint16: torch.int32, torch.int16: torch.int32, torch.uint32: torch.int64}
 
 
 class _Text(str):
@@ -52,13 +54,15 @@ class TextBatch(Sequence[str]):
         return f"TextBatch({self._parts[_KEY] if not torch.is_tensor(self._parts[_KEY]) else list(self)})"
 
 
-def sendable(value: Any) -> Any:
-    """A sample whose text collates to `TextBatch`es."""
+def sendable(value: Any, widen: bool) -> Any:
+    """A sample whose text collates to `TextBatch`es. With `widen`, its tensors can pass between processes."""
+    if isinstance(value, torch.Tensor) and widen:
+        return value.to(_WIDER.get(value.dtype, value.dtype))
     if isinstance(value, str):
         return _Text(value)
     if type(value) is dict:
-        return {name: sendable(part) for name, part in value.items()}
-    return type(value)(map(sendable, value)) if type(value) in (list, tuple) else value
+        return {name: sendable(part, widen) for name, part in value.items()}
+    return type(value)(sendable(part, widen) for part in value) if type(value) in (list, tuple) else value
 
 
 def _collate(texts: Sequence[str], **_: Any) -> TextBatch:
