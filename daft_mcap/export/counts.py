@@ -35,7 +35,7 @@ def count_input(made: pa.Table, settled: pa.Table, dropped: Settled) -> Totals:
         ("skipped", settled.filter(~is_out)),
         ("skipped", made.filter(~counted)),
     ]
-    totals, seen = Totals(), set()
+    totals, seen = Totals(), set[object]()
     for outcome, rows in outcomes:
         before = len(seen)
         for batch in hide_paths(rows.select(["row_id", "path"])).to_batches(65_536):
