@@ -7,7 +7,7 @@
   opens the file with the `mcap` package, seeks to the keyframe, whose time it is told, decodes from there with PyAV
   and calls MediaPipe. It has a thread for each core. From the server, every seventh row is timed, and the time is
   scaled up. The floor is MediaPipe alone on all cores, on frames that are already decoded. Loading the model is not
-  timed, and all poses must be equal bit for bit. MediaPipe sends usage metrics to Google unless the network is blocked.
+  timed, and all poses must agree within a pixel. MediaPipe sends usage metrics unless the network is blocked.
 """
 
 from __future__ import annotations

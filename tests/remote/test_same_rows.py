@@ -116,7 +116,8 @@ def test_keys_are_in_no_plan(bucket):
 def test_a_server_that_ignores_range_gives_the_same_rows(fleet, local):
     with WebServer(fleet, ranges=False) as server, pytest.warns(dm.McapWarning, match="ignores Range"):
         assert rows(clips([f"{server.url}/{path.name}" for path in fleet.iterdir()])) == local
-    assert len(server.requests) == 3
+    # Each file is fetched once. They are named like splits, so there is also one look for a bag's metadata.
+    assert sorted(one.path[1:] for one in server.requests) == sorted(["metadata.yaml", *os.listdir(fleet)])
 
 
 @pytest.mark.parametrize("on_error", ["raise", "skip"])
