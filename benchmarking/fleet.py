@@ -12,7 +12,7 @@ import numpy as np
 from mcap.reader import make_reader
 from mcap.writer import CompressionType, Writer
 
-from daft_mcap.cli.synthetic import CAMERAS, write_episodes
+from daft_mcap.demo.recordings import CAMERAS, write_episodes
 
 SECOND = 10**9
 START_NS = 1_735_689_600 * SECOND

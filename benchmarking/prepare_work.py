@@ -64,7 +64,7 @@ def job(manifest: str, config: str | None = None, out: str | None = None, stall_
     """The whole command, after its imports. Gives the clips that it made."""
     import daft
 
-    from daft_mcap.cli.job.run import run_job
+    from daft_mcap.preparation.run import run_job
 
     daft.get_or_create_runner()  # Daft imports Ray here, where it is installed.
     stack = ExitStack()

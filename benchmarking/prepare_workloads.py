@@ -32,7 +32,7 @@ def _manifest(recording: Path, folder: Path, numbers: range) -> Path:
 
 def episodes(count: int) -> Path:
     """A manifest of the demo's scene at 640×480."""
-    from daft_mcap.cli.synthetic import write_episodes
+    from daft_mcap.demo.recordings import write_episodes
 
     if not (HOME / "source/manifest.jsonl").exists():
         write_episodes(HOME / "source", 1, 3.2 * CLIPS_PER_EPISODE, size=(480, 640))
@@ -65,11 +65,11 @@ def finished_fleet() -> tuple[Path, Path]:
     if (HOME / "finished").exists():
         return packed, staged
 
-    from daft_mcap.cli.job.run import run_job
-    from daft_mcap.export.job import RECORD
     from daft_mcap.export.keys import row_key
     from daft_mcap.export.ledger import Ledger, record_packed
     from daft_mcap.export.staging import ENTRY, STAGED, Staging, new_segment
+    from daft_mcap.jobs.record import RECORD
+    from daft_mcap.preparation.run import run_job
     from daft_mcap.storage.local import LocalFolder
 
     for folder in (packed, staged):

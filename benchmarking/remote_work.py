@@ -13,8 +13,8 @@ from daft.io import IOConfig, S3Config
 
 import daft_mcap as dm
 from benchmarking.fleet import SECOND
-from daft_mcap.cli.synthetic import CAMERAS
 from daft_mcap.dataframe.tensors import array_views
+from daft_mcap.demo.recordings import CAMERAS
 
 FRONT = CAMERAS["front"]
 _KEYS = {"access_key_id": "benchmark", "secret_access_key": "benchmark"}
@@ -57,7 +57,7 @@ def show(paths: str, endpoint: str):
 
 
 def prepare(paths: str, out: str, endpoint: str):
-    from daft_mcap.cli.job.run import run_job
+    from daft_mcap.preparation.run import run_job
 
     daft.set_planning_config(default_io_config=io_config(endpoint))
     return lambda: run_job([paths], out)

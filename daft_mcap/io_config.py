@@ -15,7 +15,7 @@ from daft_mcap.storage.options import (
     GcsOptions,
     HttpOptions,
     HubOptions,
-    Patience,
+    RetryPolicy,
     S3Keys,
     S3Options,
     StorageOptions,
@@ -102,7 +102,7 @@ def _s3(config: S3Config) -> S3Options:
         requester_pays=bool(config.requester_pays),
         virtual_hosts=bool(config.force_virtual_addressing),
         verify_tls=config.verify_ssl,
-        patience=_patience(config, type(config)()),
+        retry_policy=_patience(config, type(config)()),
     )
 
 
@@ -127,7 +127,7 @@ def _endpoint(url: str | None, tls: bool) -> str | None:
     return (url if "://" in url else f"{'https' if tls else 'http'}://{url}").rstrip("/")
 
 
-def _patience(config: object, default: object) -> Patience:
+def _patience(config: object, default: object) -> RetryPolicy:
     """What the user has changed. Daft's own defaults would stall a decoder for a second at each fault."""
     changed: dict[str, Any] = {
         ours: getattr(config, theirs) / 1000 if theirs.endswith("_ms") else getattr(config, theirs)
@@ -139,4 +139,4 @@ def _patience(config: object, default: object) -> Patience:
         )
         if getattr(config, theirs, None) != getattr(default, theirs, None)
     }
-    return Patience(**changed)
+    return RetryPolicy(**changed)

@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits
+from daft_mcap.runtime.process import cores
 from daft_mcap.scan.arguments import TimeRange, scan_options
-from daft_mcap.scan.cameras import Cameras, cut_column
+from daft_mcap.scan.cameras import Cameras, selection_column
 from daft_mcap.scan.execute import read_pieces
-from daft_mcap.scan.frame_rows import FRAME_CUT
+from daft_mcap.scan.frame_rows import FRAME_SELECTION
 from daft_mcap.scan.plan import Plan
-from daft_mcap.scan.reading import MAX_ROW_BYTES, Reading, plan_reading
+from daft_mcap.scan.reading import MAX_ROW_BYTES, ReadCall, plan_reading
 from daft_mcap.scan.rows import Batch
-from daft_mcap.storage.process import cores
 from daft_mcap.timeline.windows import WindowSpec
 from daft_mcap.video.options import VideoOptions
 from daft_mcap.video.render import render_clips, render_images
@@ -55,7 +55,7 @@ def iter_windows(
     return _rows(reading, list(reading.catalog.row_columns(reading.source.columns)))
 
 
-def _rows(reading: Reading, columns: list[str]) -> Iterator[dict[str, Any]]:
+def _rows(reading: ReadCall, columns: list[str]) -> Iterator[dict[str, Any]]:
     source, catalog = reading.source, reading.catalog
     pieces = [piece for task in Plan(catalog.episodes, source).tasks(catalog.options.task_bytes) for piece in task]
     workers = min(cores(), _MOST_BATCHES_AHEAD)
@@ -82,13 +82,13 @@ def _rows(reading: Reading, columns: list[str]) -> Iterator[dict[str, Any]]:
 
 
 def _as_dicts(batch: Batch, names: list[str], cameras: Cameras | None) -> list[dict[str, Any]]:
-    topics = {cut_column(topic): topic for topic in cameras.kinds} if cameras else {}
+    topics = {selection_column(topic): topic for topic in cameras.kinds} if cameras else {}
     columns: dict[str, Sequence[Any]] = {}
     for name in names:
         values: Any = batch.columns[name]
-        if cameras and name == FRAME_CUT:
+        if cameras and name == FRAME_SELECTION:
             columns["frame"] = render_images(values, cameras.plan.framing)[1]
-        elif cameras and (topic := topics.get(name)) and FRAME_CUT in names:
+        elif cameras and (topic := topics.get(name)) and FRAME_SELECTION in names:
             columns[f"frame:{topic}"] = render_images(values, cameras.framing(topic), cameras.kinds[topic].dtype)[1]
         elif cameras and (topic := topics.get(name)):
             clips = render_clips(values, cameras.framing(topic), cameras.kinds[topic].dtype)[1]

@@ -9,7 +9,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from daft_mcap.cli.synthetic import write_episodes
+from daft_mcap.demo.recordings import write_episodes
 from docs import make_reference
 
 ROOT = Path(__file__).parents[1]

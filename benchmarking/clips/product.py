@@ -38,7 +38,7 @@ def clips(folder: str, pause_s: float = 0, time_checks: bool = False) -> Callabl
     spent: list[float] = []
     if time_checks:
         chunks.zlib_ng = type("Timed", (), {"crc32": staticmethod(_timed(chunks.zlib_ng.crc32, spent))})
-        stream.Stream._check = _timed(stream.Stream._check, spent)
+        stream.PacketStream._check = _timed(stream.PacketStream._check, spent)
     _warm_up()
 
     def work() -> dict[str, float]:

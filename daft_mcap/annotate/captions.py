@@ -14,12 +14,12 @@ import pyarrow as pa
 from daft import DataType, Expression, Series
 
 from daft_mcap.annotate.captioning.backend import Backend
-from daft_mcap.annotate.captioning.captioner import Captioner, Clip
+from daft_mcap.annotate.captioning.captioner import Captioner, CaptionInput
 from daft_mcap.annotate.captioning.local import DEFAULT_MODEL, LocalBackend
 from daft_mcap.annotate.captioning.prompt import Prompt
 from daft_mcap.annotate.captioning.schema import DEFAULT_SCHEMA, answer_schema
 from daft_mcap.annotate.captioning.server import ServerBackend
-from daft_mcap.dataframe.footage import footage_rows
+from daft_mcap.dataframe.frame_data import frame_rows
 from daft_mcap.dataframe.udf_arguments import check_column, check_number
 from daft_mcap.errors import McapError, import_extra
 from daft_mcap.limits import check_count
@@ -92,8 +92,8 @@ def caption(
     elif model is None or gpus:
         raise ValueError("With base_url, pass the server's name for its model as model, and no gpus.")
     else:
-        patience = check_number("timeout_s", timeout_s, 0.001, 86_400), check_count("max_retries", max_retries, 0)
-        backend = ServerBackend(base_url, fspath(model), api_key_env, *patience)
+        retry_policy = check_number("timeout_s", timeout_s, 0.001, 86_400), check_count("max_retries", max_retries, 0)
+        backend = ServerBackend(base_url, fspath(model), api_key_env, *retry_policy)
     captioner = Captioner(
         backend,
         Prompt(prompt, None if schema is None else schema_text),
@@ -118,8 +118,8 @@ def _caption(captioner: Captioner, names: tuple[str, ...], *cameras: Series, tas
     if len(tasks) == 1:
         tasks *= len(cameras[0])
     clips = [
-        Clip(dict(zip(names, footage, strict=True)), None if text is None else str(text))
-        for text, *footage in zip(tasks, *map(footage_rows, cameras), strict=True)
+        CaptionInput(dict(zip(names, footage, strict=True)), None if text is None else str(text))
+        for text, *footage in zip(tasks, *map(frame_rows, cameras), strict=True)
     ]
     return pa.array(captioner.caption(clips), answer_schema(captioner.schema).dtype)
 

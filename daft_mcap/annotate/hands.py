@@ -14,7 +14,7 @@ from daft import DataType, Expression, Series
 from daft_mcap.annotate.hand_tracking.landmarker import Hand
 from daft_mcap.annotate.hand_tracking.network import RUNTIME, WARPER
 from daft_mcap.annotate.hand_tracking.pool import borrow_landmarker
-from daft_mcap.dataframe.footage import Footage, footage_rows, rgb_frames
+from daft_mcap.dataframe.frame_data import FrameData, frame_rows, rgb_frames
 from daft_mcap.dataframe.udf_arguments import check_column, check_number
 from daft_mcap.errors import import_extra
 from daft_mcap.limits import check_count
@@ -74,11 +74,11 @@ def track_hands(
 # Daft gives a batch to one thread, so small batches are what spreads the work over the cores.
 @daft.func.batch(return_dtype=DataType.from_arrow_type(_FRAMES), batch_size=4)
 def _track_hands(frames: Series, options: HandOptions) -> pa.Array:
-    rows = [None if footage is None else _find_hands(footage, options) for footage in footage_rows(frames)]
+    rows = [None if footage is None else _find_hands(footage, options) for footage in frame_rows(frames)]
     return pa.array(rows, _FRAMES)
 
 
-def _find_hands(footage: Footage, options: HandOptions) -> list[list[dict[str, Any]]]:
+def _find_hands(footage: FrameData, options: HandOptions) -> list[list[dict[str, Any]]]:
     """Every frame is searched afresh, so that no result depends on what came before it."""
     frames = rgb_frames(footage)
     if not frames.size:

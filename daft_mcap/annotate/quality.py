@@ -11,7 +11,7 @@ from daft import DataType, Expression, Series
 
 from daft_mcap.annotate.signal_checks import SignalQuality, SignalThresholds, check_signal
 from daft_mcap.annotate.video_checks import VideoQuality, VideoThresholds, check_video
-from daft_mcap.dataframe.footage import footage_rows
+from daft_mcap.dataframe.frame_data import frame_rows
 from daft_mcap.dataframe.tensors import array_views, is_tensor
 from daft_mcap.dataframe.udf_arguments import check_column
 
@@ -98,7 +98,7 @@ def _arrays(series: Series | None, rows: int) -> list[np.ndarray | None]:
 
 @daft.func.batch(return_dtype=DataType.from_arrow_type(quality_type(VideoQuality)))
 def _video_quality(frames: Series, mask: Series | None, thresholds: VideoThresholds) -> pa.Array:
-    rows = zip(footage_rows(frames), _arrays(mask, len(frames)), strict=True)
+    rows = zip(frame_rows(frames), _arrays(mask, len(frames)), strict=True)
     return pa.array([asdict(check_video(*row, thresholds)) for row in rows], quality_type(VideoQuality))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from daft_mcap.annotate.enlargement import source_length, source_pixels
 from daft_mcap.annotate.signal_checks import missing_share
-from daft_mcap.dataframe.footage import Footage, rgb_frames, spread
+from daft_mcap.dataframe.frame_data import FrameData, rgb_frames, spread
 from daft_mcap.dataframe.udf_arguments import check_number
 
 _SAMPLED_LINES = 32
@@ -43,7 +43,7 @@ class VideoQuality:
 
 
 def check_video(
-    footage: Footage | None,
+    footage: FrameData | None,
     mask: np.ndarray | None,
     thresholds: VideoThresholds,
     expected: np.ndarray | None = None,

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from daft_mcap import __version__
-from daft_mcap.cli.interrupt import exit_on_interrupt
 from daft_mcap.cli.terminal import printable
 from daft_mcap.errors import McapError, McapWarning, as_raised
+from daft_mcap.jobs.interrupt import exit_on_interrupt
 
 # Each module has `add_arguments(parser)` and `run(arguments) -> int`. Only the chosen one is imported.
 _COMMANDS = {

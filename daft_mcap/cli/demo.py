@@ -55,9 +55,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     os.environ.setdefault("DAFT_PROGRESS_BAR", "0")
-    from daft_mcap.cli.job.config import load_config
-    from daft_mcap.cli.job.run import run_job
-    from daft_mcap.cli.synthetic import write_episodes
+    from daft_mcap.demo.recordings import write_episodes
+    from daft_mcap.preparation.config import load_config
+    from daft_mcap.preparation.run import run_job
     from daft_mcap.storage import StorageOptions, open_folder
 
     if "://" in arguments.out:
@@ -97,7 +97,7 @@ def _draw_contact_sheet(manifest: Path, file: Path) -> None:
     from PIL import Image
 
     import daft_mcap as dm
-    from daft_mcap.cli.synthetic import CAMERAS
+    from daft_mcap.demo.recordings import CAMERAS
 
     topics = list(CAMERAS.values())
     window, video = dm.WindowSpec(3.2, drop_partial=True), dm.VideoOptions(fps=10, resize=(160, 160))

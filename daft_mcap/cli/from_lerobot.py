@@ -28,8 +28,8 @@ def _episodes(text: str) -> list[int]:
 def run(arguments: argparse.Namespace) -> int:
     os.environ.setdefault("DAFT_PROGRESS_BAR", "0")
     from daft_mcap.cli.cluster import join_cluster
-    from daft_mcap.export.totals import Totals
     from daft_mcap.io_config import storage_options
+    from daft_mcap.jobs.totals import Totals
     from daft_mcap.lerobot.to_mcap import lerobot_to_mcap
     from daft_mcap.storage import open_folder
 

@@ -10,7 +10,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 
 from daft_mcap.cli.terminal import printable
-from daft_mcap.doctor.report import CameraReport, RecordingReport
+from daft_mcap.curate.report import CameraReport, RecordingReport
 from daft_mcap.errors import format_bytes
 
 _JSON_VERSION = 1
@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
     from tqdm import tqdm
 
     from daft_mcap.container import Settings, gather, select
-    from daft_mcap.doctor.examine import Notes, examine
+    from daft_mcap.curate.examine import Notes, examine
     from daft_mcap.io_config import storage_options
 
     settings, reports = Settings(storage_options(None), skip_errors=True, warner=(notes := Notes())), []

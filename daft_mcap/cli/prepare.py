@@ -26,6 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     os.environ.setdefault("DAFT_PROGRESS_BAR", "0")
-    from daft_mcap.cli.job.run import run_job
+    from daft_mcap.preparation.run import run_job
 
     return int(bool(run_job(arguments.inputs, arguments.out, arguments.config, arguments.ray).failed))

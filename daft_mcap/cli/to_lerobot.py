@@ -38,14 +38,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     os.environ.setdefault("DAFT_PROGRESS_BAR", "0")
     from daft_mcap.cli.cluster import join_cluster
-    from daft_mcap.cli.job.config import load_config, read_toml
-    from daft_mcap.cli.job.inputs import EXTRAS, open_episodes
-    from daft_mcap.cli.lerobot_plan import Planner
     from daft_mcap.export.skip import open_output
-    from daft_mcap.export.totals import Totals
     from daft_mcap.io_config import storage_options
+    from daft_mcap.jobs.totals import Totals
     from daft_mcap.lerobot.job import fill
+    from daft_mcap.lerobot.planner import Planner
     from daft_mcap.lerobot.write import planned
+    from daft_mcap.preparation.config import load_config, read_toml
+    from daft_mcap.preparation.inputs import EXTRAS, open_episodes
     from daft_mcap.scan.arguments import scan_options
 
     storage, folder = storage_options(None), open_output(arguments.out, None)

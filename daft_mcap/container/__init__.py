@@ -1,6 +1,5 @@
 """Format: MCAP summaries, chunks, indexes and recovery."""
 
-from daft_mcap.container.cache import Recent
 from daft_mcap.container.channel import Channel
 from daft_mcap.container.discovery import (
     Location,
@@ -17,13 +16,14 @@ from daft_mcap.container.messages import Messages, offsets_of
 from daft_mcap.container.reader import Reader
 from daft_mcap.container.recording import Recording, open_recording
 from daft_mcap.container.settings import Settings
+from daft_mcap.runtime.cache import LruCache
 
 __all__ = [
     "Channel",
     "Location",
+    "LruCache",
     "Messages",
     "Reader",
-    "Recent",
     "Recording",
     "Selection",
     "Settings",

@@ -10,7 +10,7 @@ from zlib_ng import zlib_ng
 from daft_mcap.container import records
 from daft_mcap.container.compression import ZSTD_MAGIC, inflate, inflate_zstd
 from daft_mcap.container.messages import ROW, offsets_of
-from daft_mcap.container.records import PREFIX, ChunkHead, Fields, Malformed
+from daft_mcap.container.records import PREFIX, ChunkHead, MalformedRecord, RecordFields
 from daft_mcap.limits import Limits, enforce
 from daft_mcap.storage import Buffer
 
@@ -29,18 +29,18 @@ _HEAD = np.dtype(
 def open_chunk(data: Buffer, where: str, limits: Limits) -> tuple[memoryview, memoryview]:
     """The checked records of the chunk that `data` begins with, and the bytes that follow the chunk."""
     view = memoryview(data)
-    outer = Fields(view)
+    outer = RecordFields(view)
     opcode, length = outer.unpack(PREFIX)
     if opcode != records.CHUNK:
-        raise Malformed("no chunk begins there")
+        raise MalformedRecord("no chunk begins there")
     body = outer.take(length)
     head = ChunkHead.parse(body)
     enforce(limits, "max_chunk_bytes", head.size, f"{where}: its stated size in bytes")
-    fields = Fields(body)
+    fields = RecordFields(body)
     fields.take(head.data_start)
     content = inflate(head.compression, fields.take(head.data_length), head.size)
     if head.crc and zlib_ng.crc32(content) != head.crc:
-        raise Malformed("its CRC does not match its content")
+        raise MalformedRecord("its CRC does not match its content")
     return memoryview(content), view[outer.consumed :]
 
 
@@ -53,10 +53,10 @@ def index_entries(indexes: memoryview) -> list[tuple[int, np.ndarray]]:
     """Each message index's channel, and its rows of log time and offset."""
     entries = []
     for opcode, start, end in records.walk(indexes):
-        fields = Fields(indexes[start:end])
+        fields = RecordFields(indexes[start:end])
         channel_id, pairs = fields.u16(), fields.sized()
         if opcode != records.MESSAGE_INDEX or len(pairs) != end - start - 6 or len(pairs) % 16:
-            raise Malformed
+            raise MalformedRecord
         entries.append((channel_id, np.frombuffer(pairs, "<u8").reshape(-1, 2)))
     return entries
 
@@ -65,10 +65,10 @@ def _indexed(content: memoryview, indexes: memoryview, channel_ids: Collection[i
     """Message indexes have no CRC, so they are believed only where the chunk bears them out."""
     entries = index_entries(indexes)
     if not entries or not {channel_id for channel_id, _ in entries}.issuperset(channel_ids):
-        raise Malformed
+        raise MalformedRecord
     times, starts = np.concatenate([pairs for _, pairs in entries]).T
     if not len(starts) or int(starts.max()) + _HEAD.itemsize > len(content):
-        raise Malformed
+        raise MalformedRecord
     order = np.argsort(starts, kind="stable")
     starts = starts[order].astype(np.int64)
     heads = _heads_at(content, starts)
@@ -76,7 +76,7 @@ def _indexed(content: memoryview, indexes: memoryview, channel_ids: Collection[i
     lengths = heads["length"].view(np.int64)
     sound = (heads["opcode"] == records.MESSAGE) & (heads["log_time"] == times[order])
     if not (sound & (lengths >= records.MESSAGE_HEAD.size) & (lengths <= room)).all():
-        raise Malformed
+        raise MalformedRecord
     return starts, heads
 
 
@@ -84,10 +84,10 @@ def _walked(content: memoryview) -> tuple[np.ndarray, np.ndarray]:
     found = [start for opcode, start, _ in records.walk(content) if opcode == records.MESSAGE]
     starts = np.array(found, np.int64) - PREFIX.size
     if found and starts[-1] + _HEAD.itemsize > len(content):
-        raise Malformed("a message is shorter than its own header")
+        raise MalformedRecord("a message is shorter than its own header")
     heads = _heads_at(content, starts) if found else np.empty(0, _HEAD)
     if (heads["length"] < records.MESSAGE_HEAD.size).any():
-        raise Malformed("a message is shorter than its own header")
+        raise MalformedRecord("a message is shorter than its own header")
     return starts, heads
 
 
@@ -95,7 +95,7 @@ def message_rows(content: memoryview, indexes: memoryview, channel_ids: Collecti
     """The chunk's messages in file order. `position` counts from the chunk's start, and `chunk` is 0."""
     try:
         starts, heads = _indexed(content, indexes, channel_ids)
-    except Malformed:
+    except MalformedRecord:
         starts, heads = _walked(content)
     records.check_time(path, int(heads["log_time"].max(initial=0)))
     records.check_time(path, int(heads["publish_time"].max(initial=0)), "publish")

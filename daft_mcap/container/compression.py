@@ -5,7 +5,7 @@ from __future__ import annotations
 import lz4.frame
 import zstandard
 
-from daft_mcap.container.records import Malformed
+from daft_mcap.container.records import MalformedRecord
 from daft_mcap.storage import Buffer
 
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
@@ -26,7 +26,7 @@ def inflate_zstd(data: Buffer, at_most: int) -> bytes:
                 parts.append(part)
                 at_most -= len(part)
     except zstandard.ZstdError as error:
-        raise Malformed(f"it does not decompress ({error})") from None
+        raise MalformedRecord(f"it does not decompress ({error})") from None
     return b"".join(parts)
 
 
@@ -41,7 +41,7 @@ def _inflate_lz4(data: Buffer, at_most: int) -> bytes:
             parts += [part] if part else []
             view, at_most = view[used:], at_most - len(part)
     except RuntimeError as error:
-        raise Malformed(f"it does not decompress ({error})") from None
+        raise MalformedRecord(f"it does not decompress ({error})") from None
     return b"".join(parts)
 
 
@@ -50,11 +50,11 @@ _INFLATE = {"": lambda data, at_most: data, "zstd": inflate_zstd, "lz4": _inflat
 
 def inflate(compression: str, data: Buffer, size: int) -> Buffer:
     if compression not in _INFLATE:
-        raise Malformed(f"its compression {compression[:40]!r} is not one of MCAP's (zstd, lz4, none)")
+        raise MalformedRecord(f"its compression {compression[:40]!r} is not one of MCAP's (zstd, lz4, none)")
     if size > len(data) * _BEST_RATIO:
-        raise Malformed(f"its {len(data):,} bytes cannot hold the {size:,} that it states")
+        raise MalformedRecord(f"its {len(data):,} bytes cannot hold the {size:,} that it states")
     records: Buffer = _INFLATE[compression](data, size + 1)
     if len(records) != size:
         found = "more" if len(records) > size else f"{len(records):,}"
-        raise Malformed(f"it states {size:,} bytes but holds {found}")
+        raise MalformedRecord(f"it states {size:,} bytes but holds {found}")
     return records

@@ -59,7 +59,7 @@ class Selection:
 
 
 @dataclass
-class _Folder:
+class _FolderFiles:
     """`members` are the chosen files and, once `listed`, all the others."""
 
     path: str
@@ -116,7 +116,7 @@ def gather(
 
     A bag is one recording by whichever paths its splits were chosen. `merge` also joins any files named as splits.
     """
-    folders: dict[str, _Folder] = {}
+    folders: dict[str, _FolderFiles] = {}
     places: dict[str, int] = {}
     mentions: Counter[str] = Counter()
     for place, selection in enumerate(selections):
@@ -126,13 +126,13 @@ def gather(
         for chosen, files in ((True, selection.files), (False, selection.beside or ())):
             for file in files:
                 path, name = split_path(file.path)
-                folder = folders.setdefault(path, _Folder(path, selection.typed))
+                folder = folders.setdefault(path, _FolderFiles(path, selection.typed))
                 folder.members.setdefault(name, file)
                 folder.listed |= selection.beside is not None
                 if chosen:
                     folder.chosen.setdefault(name, file)
 
-    def recordings_in(folder: _Folder) -> list[Location]:
+    def recordings_in(folder: _FolderFiles) -> list[Location]:
         try:
             return _recordings_in(folder, settings, merge)
         except McapError as error:
@@ -154,7 +154,7 @@ def gather(
     return sorted(found, key=order), repeats
 
 
-def _recordings_in(folder: _Folder, settings: Settings, merge: bool) -> list[Location]:
+def _recordings_in(folder: _FolderFiles, settings: Settings, merge: bool) -> list[Location]:
     left = dict(folder.chosen)
     found = []
     if (text := _metadata_of(folder, settings)) is not None:
@@ -183,7 +183,7 @@ def _recordings_in(folder: _Folder, settings: Settings, merge: bool) -> list[Loc
     return found + [Location(file.path, (file,)) for file in left.values()]
 
 
-def _metadata_of(folder: _Folder, settings: Settings) -> bytes | None:
+def _metadata_of(folder: _FolderFiles, settings: Settings) -> bytes | None:
     """The text of the bag's metadata. Files named outright cost a look for it only where several may be splits."""
     if folder.listed:
         return read_metadata(folder.members[METADATA]) if METADATA in folder.members else None
@@ -203,7 +203,7 @@ def _metadata_of(folder: _Folder, settings: Settings) -> bytes | None:
     return text
 
 
-def _list(folder: _Folder, settings: Settings) -> None:
+def _list(folder: _FolderFiles, settings: Settings) -> None:
     """A web server cannot be listed, and a key may be allowed to read and not to list."""
     try:
         members = {split_path(file.path)[1]: file for file in list_beside(folder.typed, settings.storage)}
@@ -214,7 +214,7 @@ def _list(folder: _Folder, settings: Settings) -> None:
     folder.members, folder.listed = members | folder.members, True
 
 
-def _take_bag(folder: _Folder, splits: Sequence[File], left: dict[str, File], merge: bool) -> list[Location]:
+def _take_bag(folder: _FolderFiles, splits: Sequence[File], left: dict[str, File], merge: bool) -> list[Location]:
     """Moves the splits out of `left`. Some of a bag's splits make a recording of each unbroken run."""
     named = METADATA in left
     if any(split.path.endswith((".db3", ".db3.zstd")) for split in splits):
@@ -236,7 +236,7 @@ def _one_form(files: dict[str, File]) -> list[File]:
     return [file for name, file in files.items() if name == forms_of(name)[0] or forms_of(name)[0] not in files]
 
 
-def _is_unfinished_bag(folder: _Folder, run: Sequence[Split], settings: Settings) -> bool:
+def _is_unfinished_bag(folder: _FolderFiles, run: Sequence[Split], settings: Settings) -> bool:
     """rosbag2 writes the metadata last, so a recorder that is killed or still running has left none."""
     if len(run) < 2 or not (run[0].stamp or run[0].named_after_folder) or not recorded_as_one(run, settings):
         return False
@@ -245,7 +245,7 @@ def _is_unfinished_bag(folder: _Folder, run: Sequence[Split], settings: Settings
     return True
 
 
-def _is_whole_series(run: Sequence[Split], folder: _Folder) -> bool:
+def _is_whole_series(run: Sequence[Split], folder: _FolderFiles) -> bool:
     splits = filter(None, map(Split.of, _one_form(folder.members)))
     return sum(split.named_after_folder for split in splits) == len(run)
 

@@ -13,7 +13,7 @@ from daft_mcap.container import records
 from daft_mcap.container.index import FileIndex, Span
 from daft_mcap.container.rebuild import rebuild_index
 from daft_mcap.container.recording import Recording
-from daft_mcap.container.records import PREFIX, Fields, Malformed
+from daft_mcap.container.records import PREFIX, MalformedRecord, RecordFields
 from daft_mcap.container.settings import DamageError, Settings
 from daft_mcap.errors import McapError
 from daft_mcap.limits import LimitError, enforce
@@ -58,17 +58,17 @@ def attachments(recording: Recording) -> Iterator[Attachment]:
 
 
 def _metadata(body: Buffer, path: str) -> Metadata:
-    fields = Fields(body)
+    fields = RecordFields(body)
     return Metadata(fields.text(), fields.text_map())
 
 
 def _attachment(body: Buffer, path: str) -> Attachment:
-    fields = Fields(body)
+    fields = RecordFields(body)
     log_time, _, name, media_type = fields.u64(), fields.u64(), fields.text(), fields.text()
     data = fields.take(fields.u64())
     covered = body[: fields.consumed]
     if (crc := fields.u32()) and zlib_ng.crc32(covered) != crc:
-        raise Malformed("its CRC does not match its content")
+        raise MalformedRecord("its CRC does not match its content")
     return Attachment(name, media_type, records.check_time(path, log_time), bytes(data))
 
 
@@ -87,15 +87,15 @@ def _read(
             where = f"the record at offset {offset}"
             try:
                 if offset + length > file.size:
-                    raise Malformed("it runs past the end of the file")
+                    raise MalformedRecord("it runs past the end of the file")
                 enforce(settings.limits, "max_record_bytes", length, f"{where}: its size in bytes")
-                fields = Fields(memoryview(file.read(offset, length)))
+                fields = RecordFields(memoryview(file.read(offset, length)))
                 found, body_length = fields.unpack(PREFIX)
                 if found != opcode:
-                    raise Malformed("it is not of the type that the index says")
+                    raise MalformedRecord("it is not of the type that the index says")
                 # Some writers overstate an attachment's length in the record, but not in the index.
                 yield parse(fields.take(min(body_length, length - PREFIX.size)), file.path)
-            except (Malformed, LimitError) as error:
+            except (MalformedRecord, LimitError) as error:
                 failure: McapError = DamageError(f"{where} is damaged: {error}.", path=file.path)
                 if isinstance(error, LimitError):
                     failure = LimitError(str(error), path=file.path)

@@ -9,16 +9,16 @@ from itertools import groupby
 
 import numpy as np
 
-from daft_mcap.container.cache import Recent
 from daft_mcap.container.chunks import message_rows, open_chunk, unpack_payloads
 from daft_mcap.container.messages import Messages
 from daft_mcap.container.recording import Recording
-from daft_mcap.container.records import Malformed
+from daft_mcap.container.records import MalformedRecord
 from daft_mcap.container.settings import DamageError
 from daft_mcap.errors import reason_of
 from daft_mcap.limits import LimitError, enforce
+from daft_mcap.runtime.cache import LruCache
+from daft_mcap.runtime.process import cores, per_process
 from daft_mcap.storage import Buffer
-from daft_mcap.storage.process import cores, per_process
 from daft_mcap.work import count
 
 # Neighbouring tasks share the chunks at their edges: the end of a window, a lead-in. Only those are kept, and more of
@@ -26,8 +26,8 @@ from daft_mcap.work import count
 _EDGE_CHUNKS = 3
 _USUAL_CHUNK_BYTES, _REMOTE_EDGE_BYTES = 1 << 20, 12 << 20
 # About as many local tasks run as there are cores, and each needs only its neighbours' edges.
-_edges: Recent[Messages] = Recent(min(2 * _EDGE_CHUNKS * (cores() + 1) * _USUAL_CHUNK_BYTES, 64 << 20))
-_remote_edges: Recent[Messages] = Recent(128 << 20)
+_edges: LruCache[Messages] = LruCache(min(2 * _EDGE_CHUNKS * (cores() + 1) * _USUAL_CHUNK_BYTES, 64 << 20))
+_remote_edges: LruCache[Messages] = LruCache(128 << 20)
 
 # Neighbouring tasks also start together, before either has anything to share.
 _on_the_way: Callable[[], dict[Hashable, Future[Messages | None]]] = per_process(dict)
@@ -102,7 +102,7 @@ def _read(recording: Recording, numbers: Sequence[int]) -> Generator[tuple[int, 
             for number, data in zip(members, fetched, strict=True):
                 try:
                     messages = _open(recording, number, data)
-                except (Malformed, LimitError) as error:
+                except (MalformedRecord, LimitError) as error:
                     _give_up(recording, number, error)
                     messages = None
                 yield number, messages
@@ -130,12 +130,12 @@ def _open(recording: Recording, number: int, data: Buffer) -> Messages:
     count("chunks")
     content, indexes = (memoryview(data), memoryview(b"")) if loose else open_chunk(data, where, limits)
     if len(content) != size:
-        raise Malformed(f"it holds {len(content):,} bytes, but the index says {size:,}")
+        raise MalformedRecord(f"it holds {len(content):,} bytes, but the index says {size:,}")
     listed = recording.channel_sets[channel_set] or ()
     own_ids = [own for own, shared in part.channel_ids.items() if shared in listed]
     rows = message_rows(content, indexes, own_ids, part.index.file.path)
     if len(rows) and not start <= rows["log_time"].min() <= rows["log_time"].max() <= last:
-        raise Malformed("it holds log times outside the range that the index gives it; `mcap recover` mends that")
+        raise MalformedRecord("it holds log times outside the range that the index gives it; `mcap recover` mends that")
 
     # One look-up table per property, indexed by the file's own channel id.
     shared_ids = np.full(int(rows["channel_id"].max(initial=0)) + 1, -1, np.int32)
@@ -145,7 +145,9 @@ def _open(recording: Recording, number: int, data: Buffer) -> Messages:
             shared_ids[own], is_cdr[own] = shared, part.index.channels[own].message_encoding == "cdr"
     if (shared_ids[rows["channel_id"]] < 0).any():
         if part.index.from_summary:
-            raise Malformed("a message uses a channel that the summary does not define; `mcap recover` mends that")
+            raise MalformedRecord(
+                "a message uses a channel that the summary does not define; `mcap recover` mends that"
+            )
         rows = rows[shared_ids[rows["channel_id"]] >= 0]
     if is_cdr.any():
         content = unpack_payloads(content, rows, is_cdr[rows["channel_id"]], where, limits)

@@ -10,7 +10,7 @@ import numpy as np
 from daft_mcap.container.chunks import index_entries
 from daft_mcap.container.fetch import fetch_chunks
 from daft_mcap.container.recording import Recording
-from daft_mcap.container.records import Malformed
+from daft_mcap.container.records import MalformedRecord
 
 
 def log_times(recording: Recording, numbers: Sequence[int], channel_ids: Collection[int]) -> np.ndarray:
@@ -35,7 +35,7 @@ def indexed_times(
         ranges = [(int(chunks["offset"][n] + chunks["length"][n]) - length, length) for n, length in lengths.items()]
         with closing(part.index.file.read_ranges(ranges)) as fetched:
             for number, data in zip(lengths, fetched, strict=True):
-                with suppress(Malformed):
+                with suppress(MalformedRecord):
                     times = _times_in(recording, number, memoryview(data))
                     found[number] = {one: times[one] for one in times if channel_ids is None or one in channel_ids}
     return found
@@ -48,5 +48,5 @@ def _times_in(recording: Recording, number: int, indexes: memoryview) -> dict[in
     times = {ids.get(own, -1): pairs[:, 0].astype(np.int64) for own, pairs in index_entries(indexes)}
     within = all(((own >= chunk["start"]) & (own <= chunk["last"])).all() for own in times.values())
     if not within or times.keys() != recording.channel_sets[chunk["channel_set"]]:
-        raise Malformed
+        raise MalformedRecord
     return times

@@ -8,16 +8,16 @@ from itertools import pairwise
 
 import numpy as np
 
-from daft_mcap.container.cache import Recent
 from daft_mcap.container.fetch import fetch_chunks
 from daft_mcap.container.messages import Messages
 from daft_mcap.container.recording import Recording
 from daft_mcap.container.splits import split_number
+from daft_mcap.runtime.cache import LruCache
 
 # With more than this across one moment, time order and file order have little to do with each other.
 _TANGLED = 16
 _TANGLED_BYTES = 16 << 20
-_occupied: Recent[list[tuple[int, int]]] = Recent(100_000)
+_occupied: LruCache[list[tuple[int, int]]] = LruCache(100_000)
 
 
 class Reader:

@@ -13,7 +13,15 @@ from daft_mcap.container import records
 from daft_mcap.container.chunks import message_rows, open_chunk
 from daft_mcap.container.foreign import describe_foreign
 from daft_mcap.container.index import ChunkEntry, FileIndex, Span
-from daft_mcap.container.records import MAGIC, MESSAGE_HEAD, PREFIX, ChunkHead, Definitions, Fields, Malformed
+from daft_mcap.container.records import (
+    MAGIC,
+    MESSAGE_HEAD,
+    PREFIX,
+    ChunkHead,
+    Definitions,
+    MalformedRecord,
+    RecordFields,
+)
 from daft_mcap.container.settings import DamageError, Settings
 from daft_mcap.errors import McapError
 from daft_mcap.limits import LimitError, enforce
@@ -37,7 +45,7 @@ class _Window:
         return self._data[offset - self._start : offset - self._start + length]
 
 
-class _Pass:
+class _FileScan:
     def __init__(self, file: File, settings: Settings) -> None:
         self.file, self.settings, self.window = file, settings, _Window(file)
         self.definitions = Definitions()
@@ -57,13 +65,13 @@ class _Pass:
     def add(self, opcode: int, offset: int, length: int) -> None:
         body = offset + PREFIX.size
         if opcode == records.MESSAGE_INDEX and self._chunk:
-            fields = Fields(self.window.read(body, min(length, 6)))
+            fields = RecordFields(self.window.read(body, min(length, 6)))
             channel_id = fields.u16()
             self._indexed[channel_id] += fields.u32() // 16
             return
         self.close_chunk(offset, trust_indexes=opcode == records.CHUNK)
         if opcode == records.MESSAGE:
-            channel_id, _, time, _ = Fields(self._head(body, length)).unpack(MESSAGE_HEAD)
+            channel_id, _, time, _ = RecordFields(self._head(body, length)).unpack(MESSAGE_HEAD)
             if not self._run_times or offset - self._run_start > _LOOSE_RUN_BYTES:
                 self.close_run()
                 self._run_start = offset
@@ -107,8 +115,8 @@ class _Pass:
         if not (trust_indexes and plausible and counts and all(channel in self.definitions for channel in counts)):
             try:
                 rows = message_rows(self._open(offset, end - offset), memoryview(b""), (), self.file.path)
-            except (Malformed, LimitError) as error:
-                if may_be_cut and isinstance(error, Malformed):
+            except (MalformedRecord, LimitError) as error:
+                if may_be_cut and isinstance(error, MalformedRecord):
                     self.cut_at = offset
                     return
                 failure = error if isinstance(error, LimitError) else DamageError(f"{where} is damaged: {error}.")
@@ -134,7 +142,7 @@ class _Pass:
             if all(channel in self.definitions for channel in self.counts) and not self.definitions.lacks_schemas():
                 return
             if not chunk.loose:
-                with suppress(Malformed, LimitError):
+                with suppress(MalformedRecord, LimitError):
                     self._open(chunk.offset, chunk.length)
 
     def _open(self, offset: int, length: int) -> memoryview:
@@ -149,22 +157,22 @@ class _Pass:
 
 def rebuild_index(file: File, settings: Settings, closed: bool) -> FileIndex:
     """`closed` says that the file has its footer, so a broken record is damage and not the place where it was cut."""
-    state = _Pass(file, settings)
+    state = _FileScan(file, settings)
     if state.window.read(0, len(MAGIC)) != MAGIC:
         raise McapError(f"{describe_foreign(bytes(state.window.read(0, 256)))}", path=file.path)
     offset, broken = len(MAGIC), None
     try:
         while True:
-            opcode, length = Fields(state.window.read(offset, PREFIX.size)).unpack(PREFIX)
+            opcode, length = RecordFields(state.window.read(offset, PREFIX.size)).unpack(PREFIX)
             if opcode == records.FOOTER and closed and offset + PREFIX.size + length + len(MAGIC) == file.size:
                 break
             if not opcode or offset + PREFIX.size + length > file.size:
-                raise Malformed(f"it claims {length:,} bytes, of a file of {file.size:,}")
+                raise MalformedRecord(f"it claims {length:,} bytes, of a file of {file.size:,}")
             if opcode == records.DATA_END and state.chunks and not state.definitions.lacks_schemas():
                 break
             state.add(opcode, offset, length)
             offset += PREFIX.size + length
-    except Malformed as error:
+    except MalformedRecord as error:
         broken = error
     # After a power loss, the last chunk may have its full length but end in zeros.
     state.close_chunk(offset, trust_indexes=False, may_be_cut=not closed)
@@ -173,7 +181,7 @@ def rebuild_index(file: File, settings: Settings, closed: bool) -> FileIndex:
     offset = state.cut_at or offset
     try:
         channels = state.definitions.channels()
-    except Malformed as error:
+    except MalformedRecord as error:
         raise McapError(
             f"a schema or channel record is damaged: {error}. Copy the file again.", path=file.path
         ) from None

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from daft_mcap.container.cache import Recent
 from daft_mcap.container.channel import Channel
 from daft_mcap.container.discovery import Location
 from daft_mcap.container.index import FileIndex
@@ -19,6 +18,7 @@ from daft_mcap.container.splits import split_path, trailing_number
 from daft_mcap.container.summary import read_index
 from daft_mcap.container.unpacked import unpacked
 from daft_mcap.errors import McapError
+from daft_mcap.runtime.cache import LruCache
 
 CHUNK = np.dtype(
     [
@@ -36,11 +36,11 @@ CHUNK = np.dtype(
 """`start` and `last` are log times, both inclusive. `size` is uncompressed; `position` is the sum of those before."""
 
 _TRAVELS_WHOLE = 128
-_reopened: Recent[Recording] = Recent(4_000_000)
+_reopened: LruCache[Recording] = LruCache(4_000_000)
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class RecordingFile:
     """A file of the recording. Its chunks are in the recording's table, and not in `index`."""
 
     index: FileIndex
@@ -60,7 +60,7 @@ class Recording:
     fingerprint: bytes
     """Of those and a sample of the data. It is the same wherever the files lie."""
     channels: Mapping[int, Channel]
-    parts: tuple[Part, ...]
+    parts: tuple[RecordingFile, ...]
     chunks: np.ndarray
     channel_sets: tuple[frozenset[int] | None, ...]
     start_ns: int
@@ -159,7 +159,7 @@ def open_recording(location: Location, settings: Settings) -> Recording:
             rows.append((start, last, offset, length, size, position, set_numbers[own], number, loose))
             position += size
         index_lengths = np.array([entry.index_length for entry in index.chunks], np.int64)
-        parts.append(Part(replace(index, chunks=[]), ids, index_lengths))
+        parts.append(RecordingFile(replace(index, chunks=[]), ids, index_lengths))
     as_in_version_1 = sorted(indexes, key=lambda index: trailing_number(index.file))
     digest = hashlib.sha256(b"".join(index.digest for index in as_in_version_1)).digest()
     fingerprint = hashlib.sha256(b"".join(index.fingerprint for index in indexes)).digest()

@@ -23,7 +23,7 @@ MAX_TIME = (1 << 63) - 1
 _U16, _U32, _U64 = struct.Struct("<H"), struct.Struct("<I"), struct.Struct("<Q")
 
 
-class Malformed(Exception):
+class MalformedRecord(Exception):
     """Bytes that break the format. Callers add the file and the offset."""
 
 
@@ -37,7 +37,7 @@ def check_time(path: str, time: int, kind: str = "log") -> int:
     return time
 
 
-class Fields:
+class RecordFields:
     """Reads a record's fields in order. Fields that a later version of the format appends are passed over."""
 
     __slots__ = ("_at", "_body")
@@ -53,7 +53,7 @@ class Fields:
     def take(self, length: int) -> Buffer:
         start, self._at = self._at, self._at + length
         if self._at > len(self._body):
-            raise Malformed(f"a field of {length:,} bytes runs past the end of its record")
+            raise MalformedRecord(f"a field of {length:,} bytes runs past the end of its record")
         return self._body[start : self._at]
 
     def unpack(self, layout: struct.Struct) -> tuple[int, ...]:
@@ -76,7 +76,7 @@ class Fields:
 
     def text_map(self) -> tuple[tuple[str, str], ...]:
         body = self.sized()
-        entries, pairs = Fields(body), []
+        entries, pairs = RecordFields(body), []
         while entries.consumed < len(body):
             pairs.append((entries.text(), entries.text()))
         return tuple(pairs)
@@ -84,7 +84,7 @@ class Fields:
     def by_channel(self) -> dict[int, int]:
         body = self.sized()
         if len(body) % 10:
-            raise Malformed("a map of channels has a broken length")
+            raise MalformedRecord("a map of channels has a broken length")
         return dict(struct.iter_unpack("<HQ", body))
 
 
@@ -93,11 +93,11 @@ def walk(data: Buffer) -> Iterator[tuple[int, int, int]]:
     at, size, unpack = 0, len(data), PREFIX.unpack_from
     while at < size:
         if at + PREFIX.size > size:
-            raise Malformed("the last record is cut short")
+            raise MalformedRecord("the last record is cut short")
         opcode, length = unpack(data, at)
         at += PREFIX.size + length
         if at > size or not opcode:
-            raise Malformed(f"a record of type {opcode} claims {length:,} bytes, which are not there")
+            raise MalformedRecord(f"a record of type {opcode} claims {length:,} bytes, which are not there")
         yield opcode, at - length, at
 
 
@@ -109,7 +109,7 @@ class Definitions:
         self._channels: dict[int, bytes] = {}
 
     def add(self, opcode: int, body: Buffer) -> None:
-        (self._schemas if opcode == SCHEMA else self._channels).setdefault(Fields(body).u16(), bytes(body))
+        (self._schemas if opcode == SCHEMA else self._channels).setdefault(RecordFields(body).u16(), bytes(body))
 
     def __contains__(self, channel_id: int) -> bool:
         return channel_id in self._channels
@@ -131,7 +131,7 @@ def _schema_id(channel: bytes) -> int:
 # A fleet's files repeat the same definitions, so they are parsed and held once.
 @lru_cache(maxsize=4096)
 def _channel(channel: bytes, schema: bytes | None) -> Channel:
-    fields = Fields(channel)
+    fields = RecordFields(channel)
     channel_id, _, topic, encoding, metadata = (
         fields.u16(),
         fields.u16(),
@@ -141,7 +141,7 @@ def _channel(channel: bytes, schema: bytes | None) -> Channel:
     )
     if schema is None:
         return Channel(channel_id, topic, encoding, "", "", b"", metadata)
-    fields = Fields(schema)
+    fields = RecordFields(schema)
     fields.u16()
     return Channel(channel_id, topic, encoding, fields.text(), fields.text(), bytes(fields.sized()), metadata)
 
@@ -160,7 +160,7 @@ class ChunkHead:
 
     @staticmethod
     def parse(body: Buffer) -> ChunkHead:
-        fields = Fields(body)
+        fields = RecordFields(body)
         start, last, size, crc = fields.u64(), fields.u64(), fields.u64(), fields.u32()
         compression, length = fields.text(), fields.u64()
         return ChunkHead(start, last, size, crc, compression, fields.consumed, length)

@@ -10,20 +10,20 @@ from functools import lru_cache
 from zlib_ng import zlib_ng
 
 from daft_mcap.container import records
-from daft_mcap.container.cache import Recent
 from daft_mcap.container.fingerprint import END_BYTES, cut_fingerprint, fingerprint
 from daft_mcap.container.index import ChunkEntry, FileIndex, Span
 from daft_mcap.container.rebuild import rebuild_index
-from daft_mcap.container.records import MAGIC, PREFIX, Definitions, Fields, Malformed
+from daft_mcap.container.records import MAGIC, PREFIX, Definitions, MalformedRecord, RecordFields
 from daft_mcap.container.settings import DamageError, Settings
 from daft_mcap.limits import enforce
+from daft_mcap.runtime.cache import LruCache
 from daft_mcap.storage import Buffer, File
 
 TAIL_BYTES = (32 << 10) + END_BYTES
 """The first read of a file. It holds the end of the data and the whole summary of most short recordings."""
 
 _LONGEST_TAIL_BYTES = (1 << 20) + END_BYTES
-_tail_guesses: Recent[int] = Recent(256)
+_tail_guesses: LruCache[int] = LruCache(256)
 _FOOTER = struct.Struct("<BQQQI8s")
 _CRC_AND_MAGIC = 12
 _CHUNK_PLACE = struct.Struct("<QQQQ")
@@ -44,7 +44,7 @@ def read_index(file: File, settings: Settings) -> FileIndex:
             tail = _whole_tail(file, tail, start, settings)
             summary = memoryview(tail)[start - file.size :]
             if crc and zlib_ng.crc32(summary[:-_CRC_AND_MAGIC]) != crc:
-                raise Malformed("its CRC does not match")
+                raise MalformedRecord("its CRC does not match")
             if file.remote:
                 _tail_guesses.put(settings.warner.call, _next_guess(len(summary)))
             digest = _digest(file, summary)
@@ -52,7 +52,7 @@ def read_index(file: File, settings: Settings) -> FileIndex:
                 rebuild_index(file, settings, closed), digest=digest
             )
             return replace(index, fingerprint=fingerprint(index, tail, start, has_crcs=bool(crc)))
-        except Malformed as error:
+        except MalformedRecord as error:
             damage = DamageError(f"the summary at offset {start} is damaged: {error}.", path=file.path)
             settings.skip_or_raise(file.path, "summary", damage, "The index is rebuilt from the data")
     index = rebuild_index(file, settings, closed)
@@ -79,7 +79,7 @@ def _whole_tail(file: File, tail: Buffer, start: int, settings: Settings) -> Buf
     """Extends `tail` to hold the summary at `start`, and the end of the data before it."""
     length = file.size - start
     if length < _FOOTER.size:
-        raise Malformed(f"it would begin past the end of the file's {file.size:,} bytes")
+        raise MalformedRecord(f"it would begin past the end of the file's {file.size:,} bytes")
     enforce(settings.limits, "max_summary_bytes", length, f"{file.path}: the size in bytes of the summary")
     first = max(start - END_BYTES, 0)
     lacking = file.size - len(tail) - first
@@ -97,14 +97,14 @@ def _parse(file: File, digest: bytes, data_end: int, summary: memoryview) -> Fil
     spans: dict[int, list[Span]] = {records.METADATA_INDEX: [], records.ATTACHMENT_INDEX: []}
     totals, counts, indexed_messages = None, None, 0
     for opcode, begin, end in records.walk(summary):
-        fields = Fields(summary[begin:end])
+        fields = RecordFields(summary[begin:end])
         if opcode == records.CHUNK_INDEX:
             start, last, offset, length = fields.unpack(_CHUNK_PLACE)
             channel_ids, index_length = tuple(fields.by_channel()), fields.u64()
             fields.sized()
             size = fields.unpack(_SPAN)[1]
             if offset + length + index_length > data_end or start > last or size >> 48:
-                raise Malformed(f"its entry for the chunk at offset {offset} claims more than the file holds")
+                raise MalformedRecord(f"its entry for the chunk at offset {offset} claims more than the file holds")
             records.check_time(file.path, last)
             indexed_messages += (index_length - _INDEX_RECORD_BYTES * len(channel_ids)) // _INDEX_ENTRY_BYTES
             chunks[offset] = ChunkEntry(

@@ -8,15 +8,15 @@ from functools import cached_property
 
 import zstandard
 
-from daft_mcap.container.cache import Recent
 from daft_mcap.errors import McapError
 from daft_mcap.limits import Limits
+from daft_mcap.runtime.cache import LruCache
 from daft_mcap.storage import Buffer, File
 
 _PIECE = 8 << 20
 _DISK_BYTES = 8 << 30
 _OPEN_FILES = 128
-_unpacked: Recent[mmap.mmap | bytes] = Recent(_DISK_BYTES)
+_unpacked: LruCache[mmap.mmap | bytes] = LruCache(_DISK_BYTES)
 
 
 def unpacked(file: File, limits: Limits) -> File:
@@ -25,7 +25,7 @@ def unpacked(file: File, limits: Limits) -> File:
     return UnpackedFile(file, limits) if packed else file
 
 
-class _Stream:
+class _SequentialFile:
     def __init__(self, file: File) -> None:
         self._file, self._at = file, 0
 
@@ -63,7 +63,11 @@ class UnpackedFile(File):
 
     def _unpack(self) -> mmap.mmap | bytes:
         at_most = max(self._limits.max_chunk_bytes, 100 * self._packed.size)
-        source = zstandard.ZstdDecompressor().stream_reader(_Stream(self._packed), _PIECE, read_across_frames=True)  # type: ignore[arg-type]
+        source = zstandard.ZstdDecompressor().stream_reader(
+            _SequentialFile(self._packed),
+            _PIECE,
+            read_across_frames=True,  # type: ignore[arg-type]
+        )
         try:
             with tempfile.TemporaryFile() as target:
                 while piece := source.read(_PIECE):

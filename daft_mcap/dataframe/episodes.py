@@ -26,7 +26,7 @@ from daft_mcap.scan.message_rows import PerMessage
 from daft_mcap.scan.repeats import repeat_times
 from daft_mcap.scan.rows import Batch, Piece
 from daft_mcap.scan.topics import one_topic
-from daft_mcap.timeline.cuts import Cut, between_marks, join_runs
+from daft_mcap.timeline.episode_bounds import EpisodeBounds, between_marks, join_runs
 from daft_mcap.timeline.units import SECOND, duration_ns
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def find_episodes(
     return daft.from_arrow(_table(catalog, list(cuts)))
 
 
-class _Runs(PerMessage):
+class _MessageRuns(PerMessage):
     """A row per run of messages with no silence in it, so that a task gives a few rows however long it is."""
 
     def __init__(self, topic: str, gap_ns: int) -> None:
@@ -104,19 +104,22 @@ class _Runs(PerMessage):
         yield Batch(len(firsts), {"log_time": pa.array(firsts), "last": pa.array(lasts)})
 
 
-def _at_gaps(catalog: Catalog, topic: str, gap_ns: int) -> Iterator[tuple[int, Cut]]:
+def _at_gaps(catalog: Catalog, topic: str, gap_ns: int) -> Iterator[tuple[int, EpisodeBounds]]:
     assert catalog.columns is not None
     runs = scan(
-        _Runs(one_topic(topic, catalog.recordings), gap_ns), replace(catalog, columns=catalog.columns.select([_PLACE]))
+        _MessageRuns(one_topic(topic, catalog.recordings), gap_ns),
+        replace(catalog, columns=catalog.columns.select([_PLACE])),
     )
     for place, rows in _by_episode(runs.exclude("path")):
         firsts, lasts = join_runs(rows["log_time"], rows["last"], gap_ns)
-        yield from ((place, Cut(first, last + 1)) for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True))
+        yield from (
+            (place, EpisodeBounds(first, last + 1)) for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True)
+        )
 
 
 def _at_marks(
     catalog: Catalog, topic: str, marks: dict[str, Expression], sample_messages: int | None
-) -> Iterator[tuple[int, Cut]]:
+) -> Iterator[tuple[int, EpisodeBounds]]:
     messages = scan_topic(catalog, topic, sample_messages)
     if not any(recording.channels for recording in catalog.recordings):
         return
@@ -143,7 +146,7 @@ def _at_marks(
         for time_ns, sent in repeats[episode.recording].items():
             repeated = np.flatnonzero(rows["log_time"] == time_ns)[sent:]
             rows = {name: np.delete(values, repeated) for name, values in rows.items()}
-        whole = Cut(episode.start_ns, episode.end_ns)
+        whole = EpisodeBounds(episode.start_ns, episode.end_ns)
         yield from ((place, cut) for cut in between_marks(rows["log_time"], rows.get("start"), rows.get("end"), whole))
 
 
@@ -156,7 +159,7 @@ def _by_episode(rows: daft.DataFrame) -> Iterator[tuple[int, dict[str, np.ndarra
         yield place, {name: values[first:after] for name, values in columns.items()}
 
 
-def _table(catalog: Catalog, cuts: list[tuple[int, Cut]]) -> pa.Table:
+def _table(catalog: Catalog, cuts: list[tuple[int, EpisodeBounds]]) -> pa.Table:
     assert catalog.columns is not None
     columns = {
         "path": pa.array([catalog.episodes[place].recording.path for place, _ in cuts], pa.large_string()),

@@ -47,7 +47,7 @@ def list_topics(
     options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, task_bytes, limits)
     columns = dict.fromkeys(("topic", "schema_name", "message_encoding"), _TEXT)
     columns |= {"message_count": pa.int64(), "is_video": pa.bool_(), "start_time": _TIME, "end_time": _TIME}
-    return _Listing("topics", _topic_rows, columns, paths, options, per_task=256).read()
+    return _InventorySource("topics", _topic_rows, columns, paths, options, per_task=256).read()
 
 
 def read_metadata(
@@ -63,7 +63,7 @@ def read_metadata(
     """A row per metadata record: `path`, `name` and the map `metadata`. The arguments are those of `list_topics`."""
     options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, task_bytes, limits)
     columns = {"name": _TEXT, "metadata": pa.map_(_TEXT, _TEXT)}
-    return _Listing("metadata", _metadata_rows, columns, paths, options, per_task=16).read()
+    return _InventorySource("metadata", _metadata_rows, columns, paths, options, per_task=16).read()
 
 
 def read_attachments(
@@ -79,7 +79,7 @@ def read_attachments(
     """A row per attachment: `path`, `name`, `media_type`, `log_time` and `data`. The arguments are `list_topics`'s."""
     options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, task_bytes, limits)
     columns = {"name": _TEXT, "media_type": _TEXT, "log_time": _TIME, "data": pa.large_binary()}
-    return _Listing("attachments", _attachment_rows, columns, paths, options, per_task=1).read()
+    return _InventorySource("attachments", _attachment_rows, columns, paths, options, per_task=1).read()
 
 
 Rows = Callable[[Recording], Iterable[tuple[Any, ...]]]
@@ -114,7 +114,7 @@ class _ListingTask(BlockingTask):
         yield RecordBatch.from_arrow_table(pa.Table.from_struct_array(pa.array(rows, pa.struct(self.columns))))
 
 
-class _Listing(DataSource):
+class _InventorySource(DataSource):
     def __init__(
         self, what: str, rows: Rows, columns: dict[str, pa.DataType], paths: Paths, options: ScanOptions, per_task: int
     ) -> None:

@@ -20,40 +20,40 @@ _PLACE = "daft_mcap:place"
 
 
 @dataclass(frozen=True)
-class _Node:
+class _FilterNode:
     name: str
     arguments: Sequence[Any] = ()
 
 
-class _Peek(ExpressionVisitor[_Node]):
+class _Peek(ExpressionVisitor[_FilterNode]):
     """An expression's outermost operation."""
 
-    def visit_(self, name: str, args: list[Expression]) -> _Node:
-        return _Node(name, args)
+    def visit_(self, name: str, args: list[Expression]) -> _FilterNode:
+        return _FilterNode(name, args)
 
-    def visit_col(self, name: str) -> _Node:
-        return _Node("col", [name])
+    def visit_col(self, name: str) -> _FilterNode:
+        return _FilterNode("col", [name])
 
-    def visit_lit(self, value: Any) -> _Node:
-        return _Node("lit", [value])
+    def visit_lit(self, value: Any) -> _FilterNode:
+        return _FilterNode("lit", [value])
 
-    def visit_function(self, name: str, args: list[Expression]) -> _Node:
-        return _Node(name, args)
+    def visit_function(self, name: str, args: list[Expression]) -> _FilterNode:
+        return _FilterNode(name, args)
 
-    def _wrapper(self, inner: Any, *_: Any) -> _Node:
-        return _Node("wrapper", [inner])
+    def _wrapper(self, inner: Any, *_: Any) -> _FilterNode:
+        return _FilterNode("wrapper", [inner])
 
     visit_alias = visit_cast = visit_try_cast = visit_coalesce = _wrapper  # type: ignore[assignment]
 
     def __getattr__(self, name: str) -> Any:
-        return lambda *arguments: _Node(name.removeprefix("visit_"), arguments)
+        return lambda *arguments: _FilterNode(name.removeprefix("visit_"), arguments)
 
 
-def _peek(expression: Expression) -> _Node:
+def _peek(expression: Expression) -> _FilterNode:
     try:
         return _Peek().visit(expression)
     except ValueError:
-        return _Node("unknown")
+        return _FilterNode("unknown")
 
 
 def columns_of(expression: Expression) -> set[str] | None:

@@ -14,8 +14,8 @@ from daft_mcap.dataframe.tensors import tensor_series
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits
 from daft_mcap.scan.arguments import TimeRange, scan_options
-from daft_mcap.scan.cameras import cut_column
-from daft_mcap.scan.frame_rows import FRAME_CUT
+from daft_mcap.scan.cameras import selection_column
+from daft_mcap.scan.frame_rows import FRAME_SELECTION
 from daft_mcap.scan.reading import MAX_ROW_BYTES, plan_reading
 from daft_mcap.timeline.windows import WindowSpec
 from daft_mcap.video.options import Framing, VideoOptions
@@ -74,13 +74,13 @@ def read(
     cameras = reading.cameras
     decoded: dict[str, list[Expression]] = {}
     if window is None:
-        decoded[FRAME_CUT] = [_images(cameras.plan.framing).alias("frame")]
+        decoded[FRAME_SELECTION] = [_images(cameras.plan.framing).alias("frame")]
         for topic in cameras.of_values:
-            tensors = _tensors(cut_column(topic), cameras.framing(topic), cameras.kinds[topic].dtype)
-            decoded[cut_column(topic)] = [tensors.alias(f"frame:{topic}")]
+            tensors = _tensors(selection_column(topic), cameras.framing(topic), cameras.kinds[topic].dtype)
+            decoded[selection_column(topic)] = [tensors.alias(f"frame:{topic}")]
     for topic, kind in cameras.kinds.items() if window else ():
         # One UDF makes both columns, since only the decoder knows which frames it refuses.
-        name = cut_column(topic)
+        name = selection_column(topic)
         rows = rows.with_column(name, _clips(name, cameras.framing(topic), kind.dtype))
         decoded[name] = [col(name)[part].alias(f"{part}:{topic}") for part in ("frames", "frame_times")]
     return rows.select(*(column for name in rows.column_names for column in decoded.get(name, [col(name)])))
@@ -108,4 +108,4 @@ def _images(framing: Framing) -> Expression:
     def decode_frames(cuts: Series) -> Series:
         return picture_series(*render_images(cuts.to_pylist(), framing))
 
-    return decode_frames(col(FRAME_CUT))
+    return decode_frames(col(FRAME_SELECTION))

@@ -17,9 +17,9 @@ from daft_mcap.samples.entries import Entries
 from daft_mcap.samples.fields import CustomField
 from daft_mcap.samples.planning import SampleSource
 from daft_mcap.samples.sampler import Sampler
-from daft_mcap.samples.video import Shots, Video
+from daft_mcap.samples.video import FrameEntries, Video
 from daft_mcap.scan.batches import batch_rows
-from daft_mcap.scan.cameras import cut_column
+from daft_mcap.scan.cameras import selection_column
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.ids import mark_incomplete
 from daft_mcap.scan.rows import Batch, Piece
@@ -58,7 +58,7 @@ class SampleRows(SampleSource):
         bound, axes = self.sampler.fields[name], self.sampler.axes(name)
         if isinstance(bound, Video):
             matched = {matched_column(name): pa.list_(pa.int64(), math.prod(axes))} if include_times else {}
-            return {cut_column(name): None, **matched}
+            return {selection_column(name): None, **matched}
         types: dict[str, DataType] = {
             name: listed_type(self._custom[name], axes) if name in self._custom else number_type(bound.dtype),
             f"mask:{name}": number_type("bool", not axes),
@@ -76,7 +76,7 @@ class SampleRows(SampleSource):
             shots = {
                 name: one
                 for name, one in sampler.resolve(episode, times, reader, cameras).items()
-                if isinstance(one, Shots)
+                if isinstance(one, FrameEntries)
             }
             size = sum(one.mask[0].size * cameras[name].frame_bytes(one.size) for name, one in shots.items())
             self._guard(", ".join(cameras), size, episode.recording.path)
@@ -90,7 +90,7 @@ class SampleRows(SampleSource):
                     column: pa.array(times[part] + distance) for column, distance in self.time_columns.items()
                 }
                 for name, one in shots.items():
-                    arrays[cut_column(name)] = list(cuts[name].popleft())
+                    arrays[selection_column(name)] = list(cuts[name].popleft())
                     arrays[matched_column(name)] = pa.FixedSizeListArray.from_arrays(
                         one.times[part].ravel(), one.mask[0].size
                     )

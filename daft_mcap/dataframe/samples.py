@@ -19,9 +19,9 @@ from daft_mcap.limits import Limits, check_count
 from daft_mcap.samples.fields import Field, VideoField
 from daft_mcap.samples.opening import MAX_GAP_S, MAX_SKEW_S, Sampling, open_sampler, sampling
 from daft_mcap.samples.sampler import Sampler
-from daft_mcap.samples.video import Video, develop
+from daft_mcap.samples.video import Video, decode_entries
 from daft_mcap.scan.arguments import TimeRange, scan_options
-from daft_mcap.scan.cameras import cut_column
+from daft_mcap.scan.cameras import selection_column
 from daft_mcap.scan.episodes import Catalog, open_catalog
 from daft_mcap.scan.reading import MAX_ROW_BYTES
 from daft_mcap.timeline.windows import WindowSpec
@@ -115,8 +115,10 @@ def sample_frame(
                     f"The table of episodes has a column {min(taken)!r}, and so have the samples. Rename one."
                 )
             # One UDF makes all three columns, since only the decoder knows which frames it refuses.
-            rows = rows.with_column(cut_column(name), _decoded(name, bound, sampler.axes(name), include_times))
-            public[cut_column(name)] = [col(cut_column(name))[part].alias(column) for part, column in columns.items()]
+            rows = rows.with_column(selection_column(name), _decoded(name, bound, sampler.axes(name), include_times))
+            public[selection_column(name)] = [
+                col(selection_column(name))[part].alias(column) for part, column in columns.items()
+            ]
             public[matched_column(name)] = []
     return rows.select(*(column for name in rows.column_names for column in public.get(name, [col(name)])))
 
@@ -129,7 +131,7 @@ def _decoded(name: str, video: Video, axes: tuple[int, ...], include_times: bool
 
     @daft.func.batch(return_dtype=DataType.struct(types))
     def decode_samples(cuts: Series, matched: Any = None) -> Series:
-        pictures = develop(cuts.to_pylist(), entries, framing, dtype)
+        pictures = decode_entries(cuts.to_pylist(), entries, framing, dtype)
         shapes = [None if clip is None else clip.shape for clip in pictures.clips]
         parts = [tensor_series(pictures.flat, shapes).to_arrow(), numbers(pictures.mask.reshape(-1, *axes), "bool")]
         if matched is not None:
@@ -137,4 +139,4 @@ def _decoded(name: str, video: Video, axes: tuple[int, ...], include_times: bool
             parts.append(numbers(times.reshape(-1, *axes), "int64", pictures.present))
         return Series.from_arrow(pa.StructArray.from_arrays(parts, list(types)))
 
-    return decode_samples(col(cut_column(name)), *([col(matched_column(name))] if include_times else []))
+    return decode_samples(col(selection_column(name)), *([col(matched_column(name))] if include_times else []))

@@ -59,7 +59,7 @@ class _Scan(DataSource):
         for task in await asyncio.to_thread(self._tasks, pushdowns):
             yield task
 
-    def _tasks(self, pushdowns: Pushdowns) -> list[_Task]:
+    def _tasks(self, pushdowns: Pushdowns) -> list[_ScanTask]:
         plan, times, table = self._plan, ALWAYS, self._catalog.columns
         if pushdowns.filters is not None:
             plan = Plan(matching_episodes(plan.episodes, table, pushdowns.filters), self._source)
@@ -72,7 +72,7 @@ class _Scan(DataSource):
             wanted.update(columns_of(pushdowns.filters) or self._columns)
         columns = {name: kind for name, kind in self._columns.items() if name in wanted} or {"path": pa.large_string()}
         return [
-            _Task(self._source, pieces, columns, *_rows_of(table, pieces), pushdowns.filters, pushdowns.limit)
+            _ScanTask(self._source, pieces, columns, *_rows_of(table, pieces), pushdowns.filters, pushdowns.limit)
             for pieces in tasks or [[]]
         ]
 
@@ -97,7 +97,7 @@ def _rows_of(table: pa.Table | None, pieces: Task) -> tuple[pa.Table | None, int
 
 
 @dataclass(frozen=True, eq=False)
-class _Task(BlockingTask):
+class _ScanTask(BlockingTask):
     source: RowSource
     pieces: Task
     columns: Mapping[str, pa.DataType | None]

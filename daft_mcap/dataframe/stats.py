@@ -15,9 +15,9 @@ from daft_mcap.limits import Limits, check_count
 from daft_mcap.samples.bound import Bound
 from daft_mcap.samples.custom import Custom
 from daft_mcap.samples.fields import Field
-from daft_mcap.samples.moments import Moments
 from daft_mcap.samples.opening import MAX_GAP_S, MAX_SKEW_S, open_sampler, sampling
-from daft_mcap.samples.tallies import TALLIES, Tally, TallyRows, add_tally
+from daft_mcap.samples.running_statistics import RunningStatistics
+from daft_mcap.samples.statistics_rows import TALLIES, PartialStatistics, StatisticsRows, add_tally
 from daft_mcap.samples.video import Video
 from daft_mcap.scan.arguments import TimeRange, scan_options
 from daft_mcap.scan.episodes import open_catalog
@@ -78,8 +78,8 @@ def compute_stats(
     catalog = open_catalog(paths, options)
     sampler = open_sampler(arguments, catalog)
 
-    tallies: dict[str, Tally] = {}
-    rows = scan(TallyRows(sampler, catalog, video_frames), catalog).select(TALLIES)
+    tallies: dict[str, PartialStatistics] = {}
+    rows = scan(StatisticsRows(sampler, catalog, video_frames), catalog).select(TALLIES)
     for batch in rows.to_arrow_iter():
         for pickled in batch[TALLIES].to_pylist():
             for tally in pickle.loads(pickled).values():
@@ -101,11 +101,11 @@ def compute_stats(
     return {name: _figures(bound, tallies.get(name)) for name, bound in measured.items()}
 
 
-def _figures(bound: Bound, tally: Tally | None) -> dict[str, Any]:
+def _figures(bound: Bound, tally: PartialStatistics | None) -> dict[str, Any]:
     names, shape = bound.names, bound.shape or (0,)
     if isinstance(bound, Video):
         names, shape = _channels(bound)
-    moments = tally.moments if tally else Moments.of(np.empty((0, math.prod(shape))), np.empty(0, np.uint64))
+    moments = tally.moments if tally else RunningStatistics.of(np.empty((0, math.prod(shape))), np.empty(0, np.uint64))
     if len(moments.counts) != math.prod(shape):
         names, shape = None, (-1,)
     figures = {name: values.reshape(shape) for name, values in moments.figures().items()}

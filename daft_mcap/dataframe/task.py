@@ -12,7 +12,7 @@ from daft.recordbatch import RecordBatch
 
 from daft_mcap.dataframe.task_errors import serialized
 from daft_mcap.errors import McapError
-from daft_mcap.storage.process import cores, per_process
+from daft_mcap.runtime.process import cores, per_process
 
 # Daft starts about ten tasks at once. With a thread each, all would be late, and each heap would stay full.
 _local_threads = per_process(lambda: ThreadPoolExecutor(cores() + 1, "daft-mcap-scan"))

@@ -15,13 +15,13 @@ import pyarrow.parquet as pq
 from daft.recordbatch import RecordBatch
 
 from daft_mcap.errors import McapError
-from daft_mcap.export.job import read_job
 from daft_mcap.export.keys import KeySet, key_array
-from daft_mcap.export.layout import Piece
+from daft_mcap.export.layout import StagedRows
 from daft_mcap.export.ledger import Ledger
 from daft_mcap.export.resumable import Rules, write_resumably
 from daft_mcap.export.skip import check_rows, open_output
 from daft_mcap.export.tables import parse_table, table_bytes
+from daft_mcap.jobs.record import read_job
 from daft_mcap.limits import check_count
 from daft_mcap.storage import Buffer
 
@@ -130,7 +130,7 @@ class Parts:
             block = table.slice(start, _ROWS_PER_BLOCK)
             yield table_bytes(block), len(block)
 
-    def pack(self, pieces: Iterable[Piece]) -> list[Buffer]:
+    def pack(self, pieces: Iterable[StagedRows]) -> list[Buffer]:
         tables: list[pa.Table] = []
         places: list[int] = []
         for piece in pieces:

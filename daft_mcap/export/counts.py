@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from daft_mcap.export.row_ids import parse_row_id
 from daft_mcap.export.settled import Settled
-from daft_mcap.export.sources import hide_paths
 from daft_mcap.export.stored import first_of_each, unsealed
-from daft_mcap.export.totals import Totals
+from daft_mcap.jobs.source_digests import hide_paths
+from daft_mcap.jobs.totals import Totals
 
 
 def count_input(made: pa.Table, settled: pa.Table, dropped: Settled) -> Totals:

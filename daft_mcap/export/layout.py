@@ -12,7 +12,7 @@ from daft_mcap.storage import Buffer
 
 
 @dataclass(frozen=True)
-class Piece:
+class StagedRows:
     """Some rows of a staged block: `items` counts within the block, and `places` within the file being packed."""
 
     block: Buffer
@@ -20,7 +20,7 @@ class Piece:
     places: Sequence[int]
 
 
-class Layout(Protocol):
+class FileFormat(Protocol):
     end_to_end: ClassVar[bool]
     """Whether each row is a block of its own, which goes into its file unchanged."""
 
@@ -36,5 +36,5 @@ class Layout(Protocol):
     def encode(self, columns: Mapping[str, daft.Series]) -> Iterable[tuple[Buffer, int]]:
         """The rows, in order, as blocks of bytes, each with its count of rows."""
 
-    def pack(self, pieces: Iterable[Piece]) -> Iterable[Buffer]:
+    def pack(self, pieces: Iterable[StagedRows]) -> Iterable[Buffer]:
         """The bytes of one file. The pieces come in the order of their first places."""

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from daft_mcap.export.keys import KEY_TYPE, KeySet, key_array
-from daft_mcap.export.lock import STATE
-from daft_mcap.export.sources import hide_paths, plain_paths
 from daft_mcap.export.tables import fetch_each, read_table, table_bytes
+from daft_mcap.jobs.lock import STATE
+from daft_mcap.jobs.source_digests import hide_paths, plain_paths
 from daft_mcap.storage import Folder
 
 _PACKED = f"{STATE}/packed/"

@@ -13,7 +13,7 @@ import pyarrow as pa
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 from daft import DataType, Expression, Series
 
-from daft_mcap.dataframe.footage import Footage, footage_rows, rgb_frames
+from daft_mcap.dataframe.frame_data import FrameData, frame_rows, rgb_frames
 from daft_mcap.dataframe.udf_arguments import check_column, check_number
 
 _X264 = {
@@ -61,7 +61,7 @@ def encode_mp4(frames: Expression, fps: float, crf: float = 23) -> Expression:
     return _encode_mp4(check_column("frames", frames), Mp4Options(fps, crf))
 
 
-def encode_clip(footage: Footage | None, options: Mp4Options) -> bytes | None:
+def encode_clip(footage: FrameData | None, options: Mp4Options) -> bytes | None:
     """One clip's mp4, made on the calling thread. None where there is no frame."""
     if footage is None or not (frames := rgb_frames(footage)).size:
         return None
@@ -99,4 +99,4 @@ def encode_clip(footage: Footage | None, options: Mp4Options) -> bytes | None:
 # A clip must stay on one thread for its bytes to repeat, so small batches are what uses the other cores.
 @daft.func.batch(return_dtype=DataType.binary(), batch_size=4)
 def _encode_mp4(frames: Series, options: Mp4Options) -> pa.Array:
-    return pa.array([encode_clip(footage, options) for footage in footage_rows(frames)], pa.large_binary())
+    return pa.array([encode_clip(footage, options) for footage in frame_rows(frames)], pa.large_binary())

@@ -10,7 +10,7 @@ import daft
 import numpy as np
 import pyarrow as pa
 
-from daft_mcap.export.layout import Layout, Piece
+from daft_mcap.export.layout import FileFormat, StagedRows
 from daft_mcap.export.ledger import record_packed
 from daft_mcap.export.staging import ENTRY, STAGED, delete_segments
 from daft_mcap.export.tables import fetch_each, parse_table, table_bytes
@@ -19,7 +19,7 @@ from daft_mcap.storage import Folder
 _Block = tuple[str, int, int]
 
 
-def pack(folder: Folder, layout: Layout, entries: pa.Table, names: Sequence[str]) -> Iterator[int]:
+def pack(folder: Folder, layout: FileFormat, entries: pa.Table, names: Sequence[str]) -> Iterator[int]:
     """Fills the files `names` with the sorted `entries`, and yields the count of each file's rows as it appears.
 
     A segment is deleted as soon as its rows are packed, so the folder never needs room for everything twice.
@@ -49,7 +49,7 @@ def pack(folder: Folder, layout: Layout, entries: pa.Table, names: Sequence[str]
             yield len(shares[name])
 
 
-def _pieces(folder: Folder, entries: pa.Table) -> Iterator[Piece]:
+def _pieces(folder: Folder, entries: pa.Table) -> Iterator[StagedRows]:
     places: dict[_Block, list[int]] = defaultdict(list)
     for place, block in enumerate(
         zip(*entries.select(["segment", "offset", "length"]).to_pydict().values(), strict=True)
@@ -57,9 +57,11 @@ def _pieces(folder: Folder, entries: pa.Table) -> Iterator[Piece]:
         places[block].append(place)
     items = entries["item"].to_numpy()
 
-    def fetch(blocks: list[_Block]) -> list[Piece]:
+    def fetch(blocks: list[_Block]) -> list[StagedRows]:
         data = folder.file(f"{STAGED}/{blocks[0][0]}").read_ranges([block[1:] for block in blocks])
-        return [Piece(b, items[places[block]].tolist(), places[block]) for block, b in zip(blocks, data, strict=True)]
+        return [
+            StagedRows(b, items[places[block]].tolist(), places[block]) for block, b in zip(blocks, data, strict=True)
+        ]
 
     runs = (list(blocks) for _, blocks in groupby(places, key=lambda block: block[0]))
     for pieces in fetch_each(folder, fetch, runs):

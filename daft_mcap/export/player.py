@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daft_mcap.dataframe.footage import visible_frames
+from daft_mcap.dataframe.frame_data import visible_frames
 from daft_mcap.export.mp4 import Mp4Options, encode_clip
 
 

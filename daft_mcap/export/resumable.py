@@ -18,24 +18,24 @@ import pyarrow.compute as pc
 from daft_mcap.errors import McapError, Warner
 from daft_mcap.export.counts import count_input
 from daft_mcap.export.history import History, path_column
-from daft_mcap.export.job import FORMAT, RECORD, Job, changed_options, read_job, refuse_changes, write_job
 from daft_mcap.export.keys import KeySet, row_keys
-from daft_mcap.export.layout import Layout
+from daft_mcap.export.layout import FileFormat
 from daft_mcap.export.ledger import IDENTITY, TRIES, Ledger
-from daft_mcap.export.lock import exclusive
 from daft_mcap.export.packing import pack
 from daft_mcap.export.row_ids import parse_row_id
 from daft_mcap.export.settled import Settled
 from daft_mcap.export.skip import check_rows, open_output
 from daft_mcap.export.skipped import EARLY, forget_skipped, read_skipped, without
-from daft_mcap.export.sources import hide_paths, hide_quoted_paths, path_digest
 from daft_mcap.export.stager import ENTRY_TYPE, Stager
 from daft_mcap.export.staging import ENTRY
-from daft_mcap.export.stored import Origin, each_row, extents, first_of_each, unsealed
+from daft_mcap.export.stored import RowOrigin, each_row, extents, first_of_each, unsealed
 from daft_mcap.export.successors import Successors
 from daft_mcap.export.superseded import superseded_rows
-from daft_mcap.export.totals import Totals
 from daft_mcap.io_config import storage_options
+from daft_mcap.jobs.lock import exclusive
+from daft_mcap.jobs.record import FORMAT, RECORD, JobRecord, changed_options, read_job, refuse_changes, write_job
+from daft_mcap.jobs.source_digests import hide_paths, hide_quoted_paths, path_digest
+from daft_mcap.jobs.totals import Totals
 from daft_mcap.storage import Folder, StorageOptions
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ class Output:
         """The job whose work the folder holds."""
         self.settled = Settled(history.rows, {})
         """The finished rows. `recognize` adds those whose ids have changed, and `seal` those of this run."""
-        self._given: set[Origin] = set()
+        self._given: set[RowOrigin] = set()
         self._counts_tries = True
         self._run = uuid4().hex
         self._made = self._skipped = ENTRY.empty_table()
@@ -98,10 +98,10 @@ class Output:
         """Takes a `row_id` and `path` from each episode of the input, copies included. It comes before `claim`."""
         self.settled = self.history.settled(examples, storage)
         rows = ((parse_row_id(row_id), path) for row_id, path in examples)
-        self._given = {Origin(row.episode, path and path_digest(path)) for row, path in rows if row}
+        self._given = {RowOrigin(row.episode, path and path_digest(path)) for row, path in rows if row}
         return self.settled
 
-    def claim(self, job: Job, layout: Layout) -> None:
+    def claim(self, job: JobRecord, layout: FileFormat) -> None:
         prefix, suffix = layout.file_name(0).split("000000")
         ours = re.compile(rf"{re.escape(prefix)}\d+{re.escape(suffix)}")
         if foreign := sorted(set(filter(ours.fullmatch, self.ledger.sizes)) - set(self.ledger.files)):
@@ -123,7 +123,7 @@ class Output:
         if self.earlier is None or migrates:
             write_job(self.folder, replace(job, found=self.earlier.found) if self.earlier else job)
 
-    def stage(self, df: daft.DataFrame, layout: Layout, rules: Rules) -> Iterator[int]:
+    def stage(self, df: daft.DataFrame, layout: FileFormat, rules: Rules) -> Iterator[int]:
         """Runs `df` less its settled rows, and yields the count of each batch of rows once it is safe."""
         df = without(df, self.settled, self.folder, self._run)
         no_text = daft.lit(None).cast(daft.DataType.string())
@@ -159,7 +159,7 @@ class Output:
         self.failed = first_of_each(pa.concat_tables(failed))
         self._made = pa.concat_tables(made)
 
-    def seal(self, layout: Layout, one_query: bool = False) -> Iterator[int]:
+    def seal(self, layout: FileFormat, one_query: bool = False) -> Iterator[int]:
         """Packs what is staged, and yields counts of rows as they are dealt with.
 
         The new files take the lowest free numbers. Every file but the last is full, so after a kill in the middle the
@@ -222,7 +222,7 @@ def write_resumably(
     df: daft.DataFrame,
     out: str | os.PathLike[str],
     io_config: IOConfig | None,
-    layout: Layout,
+    layout: FileFormat,
     rules: Rules,
     writer: str,
     options: Mapping[str, Any],
@@ -233,7 +233,7 @@ def write_resumably(
     if not isinstance(options["version"], str | int | None):
         raise TypeError(f"version must be text or a whole number, not {options['version']!r}.")
     keep = None if rules.keep is None else hide_quoted_paths(_UDF_NUMBER.sub("", repr(rules.keep)))
-    job = Job(writer, {**options, "keep": keep}, {"daft": daft.__version__})
+    job = JobRecord(writer, {**options, "keep": keep}, {"daft": daft.__version__})
     with hold(folder) as output:
         earlier = output.earlier
         if earlier and earlier.found != job.found and keep and earlier.options.get("keep"):

@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from daft_mcap.export.keys import KeySet, key_array, row_keys
 from daft_mcap.export.row_ids import EpisodeId, parse_row_id
-from daft_mcap.export.stored import Origin, each_row
+from daft_mcap.export.stored import RowOrigin, each_row
 from daft_mcap.scan.ids import INCOMPLETE
 
 
 class Settled:
     """The stored rows, under their own ids and under those of their successors."""
 
-    def __init__(self, rows: pa.Table, successors: Mapping[Origin, EpisodeId]) -> None:
+    def __init__(self, rows: pa.Table, successors: Mapping[RowOrigin, EpisodeId]) -> None:
         renamed: list[str] = []
         split: dict[str, list[tuple[int, int]]] = defaultdict(list)
         for _, origin, row in each_row(rows) if successors else ():

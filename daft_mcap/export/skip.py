@@ -10,9 +10,9 @@ import daft
 
 from daft_mcap.errors import McapError
 from daft_mcap.export.history import History
-from daft_mcap.export.job import read_job
 from daft_mcap.export.skipped import EARLY, without
 from daft_mcap.io_config import storage_options
+from daft_mcap.jobs.record import read_job
 from daft_mcap.storage import Folder, open_folder
 
 if TYPE_CHECKING:

@@ -14,11 +14,11 @@ import pyarrow as pa
 
 from daft_mcap.errors import McapError
 from daft_mcap.export.history import path_column
-from daft_mcap.export.lock import STATE
 from daft_mcap.export.row_ids import episode_key
 from daft_mcap.export.settled import Settled
-from daft_mcap.export.sources import hide_paths
 from daft_mcap.export.tables import fetch_each, read_table, table_bytes
+from daft_mcap.jobs.lock import STATE
+from daft_mcap.jobs.source_digests import hide_paths
 from daft_mcap.storage import Folder
 
 _SKIPPED = f"{STATE}/skipped"

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from daft_mcap.errors import McapError
-from daft_mcap.export.job import RECORD
 from daft_mcap.export.keys import KeySet, row_key
-from daft_mcap.export.layout import Layout
+from daft_mcap.export.layout import FileFormat
 from daft_mcap.export.staging import ENTRY, new_segment, write_segment
+from daft_mcap.jobs.record import RECORD
 from daft_mcap.storage import Folder
 
 ENTRY_TYPE = pa.struct(ENTRY)
@@ -23,7 +23,7 @@ class Stager:
     """Runs on the workers. Writes a batch as a segment, and gives its entries. A row to try again has no segment."""
 
     folder: Folder
-    layout: Layout
+    layout: FileFormat
     last_try: KeySet
 
     def __call__(self, facts: daft.Series, *series: daft.Series) -> pa.Array:

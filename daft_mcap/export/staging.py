@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daft_mcap.export.keys import KEY_TYPE
-from daft_mcap.export.lock import STATE
-from daft_mcap.export.sources import hide_paths, plain_paths
 from daft_mcap.export.tables import fetch_each, parse_table, read_table, table_bytes
+from daft_mcap.jobs.lock import STATE
+from daft_mcap.jobs.source_digests import hide_paths, plain_paths
 from daft_mcap.storage import Buffer, Folder
 
 STAGED = f"{STATE}/staged"

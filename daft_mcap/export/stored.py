@@ -16,7 +16,7 @@ from daft_mcap.export.row_ids import EpisodeId, RowId, parse_row_id
 from daft_mcap.timeline.units import FOREVER
 
 
-class Origin(NamedTuple):
+class RowOrigin(NamedTuple):
     """`source` is the digest of the recording's path, or None where the rows had no `path`."""
 
     episode: EpisodeId
@@ -34,18 +34,18 @@ class Extent:
     incomplete: bool = False
 
 
-def each_row(rows: pa.Table) -> Iterator[tuple[int, Origin, RowId]]:
+def each_row(rows: pa.Table) -> Iterator[tuple[int, RowOrigin, RowId]]:
     """The rows that a reader made, with their numbers in the table."""
     number = 0
     for batch in rows.select(["row_id", "path"]).to_batches(65_536):
         for row_id, source in zip(*batch.to_pydict().values(), strict=True):
             if row := parse_row_id(row_id):
-                yield number, Origin(row.episode, source), row
+                yield number, RowOrigin(row.episode, source), row
             number += 1
 
 
-def extents(rows: pa.Table) -> dict[Origin, Extent]:
-    found: dict[Origin, Extent] = {}
+def extents(rows: pa.Table) -> dict[RowOrigin, Extent]:
+    found: dict[RowOrigin, Extent] = {}
     for _, origin, row in each_row(rows):
         extent = found.get(origin) or found.setdefault(origin, Extent(row.place, row.place))
         extent.last = row.place

@@ -16,10 +16,10 @@ from typing import NamedTuple
 from daft_mcap.container import Location, Settings, locate, open_recording
 from daft_mcap.container.splits import Split, split_path
 from daft_mcap.errors import McapError, Warner
-from daft_mcap.export.lock import STATE
 from daft_mcap.export.row_ids import EpisodeId
-from daft_mcap.export.sources import closeness, path_digest, whole_digest
-from daft_mcap.export.stored import Extent, Origin
+from daft_mcap.export.stored import Extent, RowOrigin
+from daft_mcap.jobs.lock import STATE
+from daft_mcap.jobs.source_digests import closeness, path_digest, whole_digest
 from daft_mcap.storage import Buffer, File, Folder, StorageOptions, open_file
 from daft_mcap.storage.local import LocalFile
 from daft_mcap.timeline.units import FOREVER
@@ -41,15 +41,15 @@ class Candidate(NamedTuple):
 class Successors:
     """`of` has the episode whose rows those of a stored origin count as."""
 
-    def __init__(self, folder: Folder, stored: Mapping[Origin, Extent]) -> None:
+    def __init__(self, folder: Folder, stored: Mapping[RowOrigin, Extent]) -> None:
         self._folder, self._stored = folder, stored
-        self.of: dict[Origin, EpisodeId] = {}
-        self.fingerprints: dict[Origin, str] = {}
+        self.of: dict[RowOrigin, EpisodeId] = {}
+        self.fingerprints: dict[RowOrigin, str] = {}
         """For rows of version 1 that have no successor yet: of the file that lay at their path."""
         self._saved = folder.get(_RECORD)
         try:
             for entry in json.loads(self._saved or b"[]"):
-                origin = Origin(EpisodeId.parse(entry["episode"]), entry["path"])
+                origin = RowOrigin(EpisodeId.parse(entry["episode"]), entry["path"])
                 if "successor" in entry:
                     self.of[origin] = EpisodeId.parse(entry["successor"])
                 else:
@@ -58,10 +58,10 @@ class Successors:
             message = "the file is damaged. Restore it, or use a new folder."
             raise McapError(message, path=f"{folder.path}/{_RECORD}") from error
 
-    def current(self, origin: Origin) -> EpisodeId:
+    def current(self, origin: RowOrigin) -> EpisodeId:
         return self.of.get(origin, origin.episode)
 
-    def may_change(self, origin: Origin) -> bool:
+    def may_change(self, origin: RowOrigin) -> bool:
         """Whether a later input could give this episode other ids."""
         episode = self.current(origin)
         lacking = self._stored[origin].incomplete and origin not in self.of
@@ -87,7 +87,7 @@ class Successors:
                 self.of[origin] = successor
                 self.fingerprints.pop(origin, None)
 
-    def _of_version_1(self, origin: Origin, given: _Input, path: str | None) -> EpisodeId | None:
+    def _of_version_1(self, origin: RowOrigin, given: _Input, path: str | None) -> EpisodeId | None:
         """Of the twins that share a version 1 id, the one that made the rows."""
         twins = given.twins(origin.episode)
         if origin not in self.fingerprints:
@@ -136,7 +136,7 @@ class _Input:
     def twins(self, episode: EpisodeId) -> Sequence[Candidate]:
         return self._by_hash.get((episode.name, episode.hash), ())
 
-    def joined(self, origin: Origin, extent: Extent, unmoved: bool) -> EpisodeId | None:
+    def joined(self, origin: RowOrigin, extent: Extent, unmoved: bool) -> EpisodeId | None:
         """The recording that the origin's file is now a split of, or that has more splits than it had."""
         old, series = origin.episode, _bag_name(origin.episode.name)
         bounded = (old.start_time, old.end_time) != (-FOREVER, FOREVER)
@@ -203,16 +203,16 @@ def _fingerprint_at(path: str) -> str | None:
     """Only on this machine: a folder from elsewhere must not decide which servers get a request."""
     if os.path.isabs(path):
         with suppress(McapError):
-            if len(found := locate(path, Settings(warner=_Silent()))) == 1:
+            if len(found := locate(path, Settings(warner=_SilentWarner()))) == 1:
                 return _fingerprint(found[0])
     return None
 
 
 def _fingerprint(location: Location) -> str:
-    return open_recording(location, Settings(skip_errors=True, warner=_Silent())).fingerprint.hex()[:16]
+    return open_recording(location, Settings(skip_errors=True, warner=_SilentWarner())).fingerprint.hex()[:16]
 
 
-class _Silent(Warner):
+class _SilentWarner(Warner):
     def emit(self, path: str, message: str, cause: str = "") -> None:
         pass
 

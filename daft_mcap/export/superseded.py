@@ -8,9 +8,9 @@ from collections.abc import Collection, Mapping
 import pyarrow as pa
 
 from daft_mcap.export.row_ids import EpisodeId
-from daft_mcap.export.sources import whole_digest
-from daft_mcap.export.stored import Extent, Origin, each_row
+from daft_mcap.export.stored import Extent, RowOrigin, each_row
 from daft_mcap.export.successors import UNKNOWN, Successors
+from daft_mcap.jobs.source_digests import whole_digest
 from daft_mcap.timeline.units import FOREVER
 
 _EPISODE, _ROW = "episode", "row"
@@ -19,9 +19,9 @@ _EPISODE, _ROW = "episode", "row"
 
 def superseded_rows(
     rows: pa.Table,
-    stored: Mapping[Origin, Extent],
+    stored: Mapping[RowOrigin, Extent],
     successors: Successors,
-    given: Collection[Origin],
+    given: Collection[RowOrigin],
     earlier: pa.Table,
     one_query: bool,
 ) -> pa.Table:
@@ -63,7 +63,7 @@ def superseded_rows(
 class _Rivals:
     """The episodes of a run, by what they may share with a stored one."""
 
-    def __init__(self, given: Collection[Origin], stored: Mapping[Origin, Extent]) -> None:
+    def __init__(self, given: Collection[RowOrigin], stored: Mapping[RowOrigin, Extent]) -> None:
         self._extents = {origin.episode: extent for origin, extent in stored.items()}
         self._sharing: dict[tuple[str, str | None], list[EpisodeId]] = defaultdict(list)
         for episode, source in given:
@@ -71,7 +71,7 @@ class _Rivals:
                 for fact in (episode.fingerprint, episode.hash, source and whole_digest(source)):
                     self._sharing[episode.name, fact].append(episode)
 
-    def replace(self, origin: Origin, extent: Extent, successors: Successors) -> bool:
+    def replace(self, origin: RowOrigin, extent: Extent, successors: Successors) -> bool:
         old = successors.current(origin)
         same_path = self._sharing.get((old.name, whole_digest(origin.source)), []) if origin.source else []
         if not old.fingerprint:

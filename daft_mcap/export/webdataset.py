@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar
 import daft
 
 from daft_mcap.export.keys import row_key
-from daft_mcap.export.layout import Piece
+from daft_mcap.export.layout import StagedRows
 from daft_mcap.export.members import Member, check_members, column_values
 from daft_mcap.export.resumable import Rules, write_resumably
 from daft_mcap.export.skip import check_rows
@@ -92,7 +92,7 @@ class Shards:
                     parts += header.tobuf(tarfile.USTAR_FORMAT), data, bytes(-len(data) % tarfile.BLOCKSIZE)
             yield b"".join(parts), 1
 
-    def pack(self, pieces: Iterable[Piece]) -> Iterator[Buffer]:
+    def pack(self, pieces: Iterable[StagedRows]) -> Iterator[Buffer]:
         for piece in pieces:
             yield piece.block
         yield bytes(2 * tarfile.BLOCKSIZE)

@@ -14,13 +14,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from daft_mcap.container.once import Once
 from daft_mcap.errors import McapError, Warner, reason_of
-from daft_mcap.export.job import RECORD
+from daft_mcap.jobs.record import RECORD
 from daft_mcap.lerobot.info import EPISODES_PATH, INFO, TASKS, Info, parse_info
 from daft_mcap.lerobot.parquet import ParquetFile
-from daft_mcap.lerobot.shards import Footage, check_names, with_neighbours
+from daft_mcap.lerobot.shards import VideoSegment, check_names, with_neighbours
 from daft_mcap.limits import Limits, check_count
+from daft_mcap.runtime.loading_cache import LoadingCache
 from daft_mcap.scan.opening import overlapped
 from daft_mcap.storage import Folder, MissingFileError, StorageOptions, UnavailableError, open_folder
 
@@ -28,16 +28,16 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[^/\s]+)?")
 _HUB_ROOT = re.compile(r"hf://datasets/[\w.-]+/[\w.-]+/?")
 _FORMAT_TAGS = ("v3.0", "v2.1", "v2.0")
 
-_footers = Once[ParquetFile](128 << 20, lambda file: file.weight)
+_footers = LoadingCache[ParquetFile](128 << 20, lambda file: file.weight)
 
 
 @dataclass(frozen=True, slots=True)
-class Episode:
+class DatasetEpisode:
     """What the metadata claims. `length` and, in v3, `data_name` may be wrong."""
 
     length: int
     data_name: str
-    footage: dict[str, Footage]
+    footage: dict[str, VideoSegment]
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Files:
 class Dataset:
     files: Files
     tasks: dict[int, str]
-    episodes: dict[int, Episode]
+    episodes: dict[int, DatasetEpisode]
 
     def choose(self, episodes: Iterable[int] | int | None) -> list[int] | None:
         """Checks an `episodes` argument."""
@@ -206,20 +206,20 @@ def _videos(info: Info) -> list[str]:
     return [name for name, feature in info.features.items() if feature.dtype == "video"]
 
 
-def _v2_episodes(files: Files) -> dict[int, Episode]:
+def _v2_episodes(files: Files) -> dict[int, DatasetEpisode]:
     info, name, episodes = files.info, "meta/episodes.jsonl", {}
     with _checked(files, name):
         for row in _json_lines(files.folder.get(name) or b""):
             index = int(row["episode_index"])
             place = {"episode_index": index, "episode_chunk": index // info.chunks_size}
-            footage = {key: Footage(info.name(info.video_path, video_key=key, **place)) for key in _videos(info)}
-            episodes[index] = Episode(int(row.get("length") or 0), info.name(info.data_path, **place), footage)
+            footage = {key: VideoSegment(info.name(info.video_path, video_key=key, **place)) for key in _videos(info)}
+            episodes[index] = DatasetEpisode(int(row.get("length") or 0), info.name(info.data_path, **place), footage)
     return dict(sorted(episodes.items()))
 
 
-def _v3_episodes(files: Files) -> dict[int, Episode]:
+def _v3_episodes(files: Files) -> dict[int, DatasetEpisode]:
     info = files.info
-    episodes: dict[int, Episode] = {}
+    episodes: dict[int, DatasetEpisode] = {}
     parts = ("chunk_index", "file_index", "from_timestamp", "to_timestamp")
     columns = {key: [f"videos/{key}/{part}" for part in parts] for key in _videos(info)}
     wanted = {"episode_index", "length", "data/chunk_index", "data/file_index"}.union(*columns.values())
@@ -241,7 +241,7 @@ def _v3_episodes(files: Files) -> dict[int, Episode]:
                 index, length = int(row["episode_index"]), int(row.get("length") or 0)
                 # Either may be wrong, and only what both claim is held against a video.
                 footage = {
-                    key: Footage(
+                    key: VideoSegment(
                         name_of(info.video_path, chunk, file, key),
                         float(start_s),
                         min(length / info.fps, math.inf if end_s is None else end_s - start_s),
@@ -250,7 +250,7 @@ def _v3_episodes(files: Files) -> dict[int, Episode]:
                     if None not in (chunk, file, start_s)
                 }
                 data_name = name_of(info.data_path, row["data/chunk_index"], row["data/file_index"])
-                if episodes.setdefault(index, episode := Episode(length, data_name, footage)) != episode:
+                if episodes.setdefault(index, episode := DatasetEpisode(length, data_name, footage)) != episode:
                     raise ValueError(f"episode {index} is listed twice, in different ways")
     for key in columns:
         own = {index: episode.footage[key] for index, episode in episodes.items() if key in episode.footage}

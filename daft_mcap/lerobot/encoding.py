@@ -31,7 +31,7 @@ _MOST_EARLY_FRAMES = 64
 
 
 @dataclass(frozen=True)
-class Encoding:
+class VideoEncoding:
     codec: str
     crf: int
     gop: int

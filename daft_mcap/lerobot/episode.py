@@ -15,13 +15,13 @@ from daft_mcap.lerobot.features import TASK, Column, Schema
 from daft_mcap.lerobot.holes import Freshness, Tick, filled_offsets, kept_ticks
 from daft_mcap.lerobot.outputs import UnfitError
 from daft_mcap.lerobot.rates import early_end, period_ns
-from daft_mcap.lerobot.staging import Span, Staged, video_name
+from daft_mcap.lerobot.staging import EpisodeSpan, Staged, video_name
 from daft_mcap.lerobot.statistics import vector_stats
-from daft_mcap.lerobot.videos import Decoded, EncodedVideo, decoded
+from daft_mcap.lerobot.videos import EncodedVideo, PlacedPicture, decoded
 from daft_mcap.samples.entries import Entries
 from daft_mcap.samples.fields import offsets_ns
 from daft_mcap.samples.sampler import Sampler
-from daft_mcap.samples.video import Shots, Video
+from daft_mcap.samples.video import FrameEntries, Video
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.storage import Folder
 from daft_mcap.timeline.matching import hold
@@ -54,7 +54,7 @@ class Conversion:
         return len(self._grid(episode))
 
     def convert(self, episode: Episode, folder: Folder, number: int, threads: int) -> Staged:
-        schema, reading = self.schema, _Reading(self, episode, decodes=True)
+        schema, reading = self.schema, _FieldReading(self, episode, decodes=True)
         with ExitStack() as stack:
             settings = schema, threads, len(self.sampler.rows(episode))
             videos = {
@@ -76,7 +76,7 @@ class Conversion:
 
     def foresee(self, episode: Episode) -> Staged:
         """What `convert` gives if every picture decodes, without the cameras' statistics. It decodes nothing."""
-        reading, repeats, last = _Reading(self, episode, decodes=False), list[int](), list[object]()
+        reading, repeats, last = _FieldReading(self, episode, decodes=False), list[int](), list[object]()
         kept: list[list[int]] = []
         for tick, begins in kept_ticks(reading.ticks()):
             _note(kept, tick, begins)
@@ -94,7 +94,7 @@ class Conversion:
     def _grid(self, episode: Episode) -> range:
         return range(*tick_numbers(self.rate, np.array([episode.start_ns, episode.end_ns])).tolist())
 
-    def _staged(self, episode: Episode, reading: _Reading, kept: list[list[int]], repeats: list[int]) -> Staged:
+    def _staged(self, episode: Episode, reading: _FieldReading, kept: list[list[int]], repeats: list[int]) -> Staged:
         """`kept` has each episode's first row and length."""
         if not kept:
             raise reading.nothing_kept()
@@ -104,13 +104,19 @@ class Conversion:
         values["timestamp"] = (frames / float(self.schema.fps)).astype(np.float32)
         columns = {**self.schema.columns, "timestamp": Column("float32", (1,)), TASK: _TEXT}
 
-        grid, numbers, spans, stats, at = self._grid(episode), np.concatenate(reading.tick_numbers), list[Span](), [], 0
+        grid, numbers, spans, stats, at = (
+            self._grid(episode),
+            np.concatenate(reading.tick_numbers),
+            list[EpisodeSpan](),
+            [],
+            0,
+        )
         held, starts = np.concatenate(reading.held), [int(numbers[first]) for first, _ in kept]
         for (first, length), start, following, repeated in zip(
             kept, starts, [*starts[1:], grid.stop], repeats, strict=True
         ):
             spans.append(
-                Span(
+                EpisodeSpan(
                     start_time=int(tick_times(self.rate, numbers[[first]])[0]),
                     length=length,
                     trimmed_ticks=0 if spans else start - grid.start,
@@ -138,7 +144,7 @@ def _note(kept: list[list[int]], tick: Tick, begins: bool) -> None:
     kept[-1][1] += 1
 
 
-class _Reading:
+class _FieldReading:
     """One pass over a recording. It hands on each tick's pictures, and keeps the other values.
 
     Where it `decodes` nothing, a picture's time stands for it.
@@ -154,7 +160,7 @@ class _Reading:
         self.holes: dict[str, list[int]] = {key: [] for key in self._columns}
         self.tick_numbers: list[np.ndarray] = []
         self.held: list[np.ndarray] = []
-        self._shown: dict[str, Decoded | int | None] = dict.fromkeys(cameras)
+        self._shown: dict[str, PlacedPicture | int | None] = dict.fromkeys(cameras)
         self._not_finite: set[str] = set()
         self._rows = 0
         ends = {key: early_end(episode.recording, self._fields[key].field, self._tick_ns) for key in self._columns}
@@ -178,7 +184,9 @@ class _Reading:
             self.tick_numbers.append(tick_numbers(self._conversion.rate, times))
             sources: dict[str, Iterator[bool]] = {}
             for key, found in entries.items():
-                matches = self._pictures(key, found) if isinstance(found, Shots) else self._numbers(key, found, held)
+                matches = (
+                    self._pictures(key, found) if isinstance(found, FrameEntries) else self._numbers(key, found, held)
+                )
                 if key in self._columns:
                     sources[key] = self._holes(key, times, matches, found, following.get(key))
             for place, number in enumerate(self.tick_numbers[-1].tolist()):
@@ -201,7 +209,7 @@ class _Reading:
             for place, one in enumerate(real)
         )
 
-    def _pictures(self, key: str, shots: Shots) -> Iterator[bool]:
+    def _pictures(self, key: str, shots: FrameEntries) -> Iterator[bool]:
         bound = self._fields[key]
         assert isinstance(bound, Video)
         for shown in decoded(bound, shots, self._columns[key].shape) if self._decodes else _first_times(shots):

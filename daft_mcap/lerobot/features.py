@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from daft_mcap.dataframe.sample_columns import custom_type
 from daft_mcap.errors import McapError
-from daft_mcap.lerobot.encoding import Encoding
+from daft_mcap.lerobot.encoding import VideoEncoding
 from daft_mcap.lerobot.info import OWN_COLUMNS
 from daft_mcap.lerobot.language_types import LANGUAGE_TYPES
 from daft_mcap.samples.bound import Bound
@@ -49,7 +49,7 @@ class Schema:
 
     columns: dict[str, Column]
     fps: Fraction
-    encoding: Encoding
+    encoding: VideoEncoding
     extras: dict[str, Any]
 
     @property

@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daft_mcap.errors import McapError
-from daft_mcap.export.lock import STATE
-from daft_mcap.export.sources import path_digest
+from daft_mcap.jobs.lock import STATE
+from daft_mcap.jobs.source_digests import path_digest
 from daft_mcap.lerobot.features import TASK
 from daft_mcap.lerobot.info import DATA_PATH, INDEX_COLUMNS, TASKS
-from daft_mcap.lerobot.sources import Source
+from daft_mcap.lerobot.sources import SourceEpisode
 from daft_mcap.lerobot.staging import Receipt, Staged, as_arrays, read_table, reading_state, stage
 from daft_mcap.storage import Folder
 
@@ -26,7 +26,7 @@ SUMMARY = f"{STATE}/summary.json"
 
 
 @dataclass(frozen=True)
-class Member:
+class FinishedSource:
     """A source that is in the dataset. `number` names its videos, and `tasks` has each episode's first."""
 
     key: str
@@ -37,7 +37,7 @@ class Member:
     receipt: Receipt
     tasks: list[str]
 
-    def became(self, source: Source) -> bool:
+    def became(self, source: SourceEpisode) -> bool:
         """Whether other content at this member's path is the same recording, repaired or grown."""
         start, end = self.bounds_ns
         episode = source.episode
@@ -51,7 +51,7 @@ class Finished:
 
     info: str
     robot_type: str | None
-    members: list[Member]
+    members: list[FinishedSource]
     skipped: list[str]
 
     @classmethod
@@ -60,13 +60,15 @@ class Finished:
             return None
         with reading_state(folder, SUMMARY, "Restore it, or use a new folder"):
             stored = json.loads(data)
-            members = [Member(**{**one, "receipt": Receipt.from_json(one["receipt"])}) for one in stored["members"]]
+            members = [
+                FinishedSource(**{**one, "receipt": Receipt.from_json(one["receipt"])}) for one in stored["members"]
+            ]
             return cls(**{**stored, "members": members})
 
     def write(self, folder: Folder) -> None:
         folder.put(SUMMARY, json.dumps(asdict(self)).encode())
 
-    def match(self, sources: Sequence[Source]) -> dict[str, Member]:
+    def match(self, sources: Sequence[SourceEpisode]) -> dict[str, FinishedSource]:
         """By each source's key, the member that it is, or was before it changed. They are in the dataset's order."""
         by_key = {source.key: source for source in sources}
         known = {member.key for member in self.members}
@@ -79,11 +81,13 @@ class Finished:
                 matched[by_origin.pop(member.origin).key] = member
         return matched
 
-    def is_of(self, sources: Sequence[Source], matched: Mapping[str, Member], robot_type: str | None) -> bool:
+    def is_of(
+        self, sources: Sequence[SourceEpisode], matched: Mapping[str, FinishedSource], robot_type: str | None
+    ) -> bool:
         """Whether the call is the one that made the dataset, but for sources that were skipped or have changed."""
         skipped = set(self.skipped)
 
-        def belongs(source: Source) -> bool:
+        def belongs(source: SourceEpisode) -> bool:
             if source.key in matched:
                 return matched[source.key].task == source.task
             # What was skipped may have been a whole folder.

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from daft_mcap.export.job import Job
+from daft_mcap.jobs.record import JobRecord
 from daft_mcap.lerobot.finished import SUMMARY, other_dataset
-from daft_mcap.lerobot.sources import Source
+from daft_mcap.lerobot.sources import SourceEpisode
 from daft_mcap.lerobot.staging import STAGED, Staged, as_arrays, described_rows, reading_state
 from daft_mcap.scan.episodes import Catalog, Episode, split_episodes
 from daft_mcap.scan.ids import content_hash
@@ -22,7 +22,7 @@ def staged_name(number: int) -> str:
     return f"{STAGED}/{number:09d}.parquet"
 
 
-def carried_numbers(job: Job, sources: Sequence[Source]) -> dict[str, int]:
+def carried_numbers(job: JobRecord, sources: Sequence[SourceEpisode]) -> dict[str, int]:
     """The numbers of the sources that version 1 knew beyond doubt. A key that twins share names none of them."""
     numbers, keys = dict(job.found["numbers"]), _keys([source.episode for source in sources])
     return {source.key: numbers.pop(key) for source, key in zip(sources, keys, strict=True) if key in numbers}

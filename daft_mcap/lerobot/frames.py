@@ -13,19 +13,19 @@ import pyarrow as pa
 from PIL import Image
 
 from daft_mcap.errors import McapError, Warner, reason_of
-from daft_mcap.lerobot.dataset import Episode, Files
-from daft_mcap.lerobot.shards import Footage, check_shard
+from daft_mcap.lerobot.dataset import DatasetEpisode, Files
+from daft_mcap.lerobot.shards import VideoSegment, check_shard
 from daft_mcap.limits import Limits, enforce
 from daft_mcap.storage import MissingFileError
 from daft_mcap.timeline.matching import pick
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.video.mp4 import Mp4Video
 from daft_mcap.video.mp4_index import Mp4Error
-from daft_mcap.video.track import Cut
+from daft_mcap.video.track import FrameSelection
 
 
 @dataclass(frozen=True)
-class _Silent(Warner):
+class _NoWarnings(Warner):
     """A row's frame is never left out: where the decoder passes one over, that is raised as an error instead."""
 
     def warn(self, path: str, cause: str, message: str) -> None:
@@ -50,7 +50,9 @@ def undecodable(path: str, episode: int, camera: str) -> McapError:
     )
 
 
-def shard_of(files: Files, episodes: Mapping[int, Episode], episode: int, camera: str) -> tuple[Mp4Video, Footage]:
+def shard_of(
+    files: Files, episodes: Mapping[int, DatasetEpisode], episode: int, camera: str
+) -> tuple[Mp4Video, VideoSegment]:
     if episode not in episodes or camera not in episodes[episode].footage:
         raise McapError(
             f"episode {episode} has rows, but meta/ does not say where its video of the camera "
@@ -58,10 +60,12 @@ def shard_of(files: Files, episodes: Mapping[int, Episode], episode: int, camera
             path=files.folder.path,
         )
     footage = episodes[episode].footage[camera]
-    return Mp4Video(files.folder.file(footage.name), camera, _Silent(files.warner.call), files.limits), footage
+    return Mp4Video(files.folder.file(footage.name), camera, _NoWarnings(files.warner.call), files.limits), footage
 
 
-def find_samples(video: Mp4Video, footage: Footage, episode: int, timestamps: np.ndarray, fps: float) -> np.ndarray:
+def find_samples(
+    video: Mp4Video, footage: VideoSegment, episode: int, timestamps: np.ndarray, fps: float
+) -> np.ndarray:
     """The sample that a player shows at each of an episode's timestamps, to within half a frame period."""
     with needed_by(episode, video.topic):
         index = video.index
@@ -83,12 +87,12 @@ def find_samples(video: Mp4Video, footage: Footage, episode: int, timestamps: np
 
 
 def video_cuts(
-    files: Files, episodes: Mapping[int, Episode], camera: str, rows: pa.Table, resize: tuple[int, int] | None
-) -> list[Cut]:
+    files: Files, episodes: Mapping[int, DatasetEpisode], camera: str, rows: pa.Table, resize: tuple[int, int] | None
+) -> list[FrameSelection]:
     """A cut for each row, with its packets fetched. Episodes that share a shard share its clusters."""
     indices, timestamps = rows["episode_index"].to_numpy(), rows["timestamp"].to_numpy()
     samples = np.empty(len(indices), np.int64)
-    cuts: dict[int, Cut] = {}
+    cuts: dict[int, FrameSelection] = {}
     shards: dict[str, list[tuple[Mp4Video, np.ndarray]]] = defaultdict(list)
     for episode in np.unique(indices).tolist():
         own = np.flatnonzero(indices == episode)

@@ -9,15 +9,15 @@ from typing import Any
 from daft import DataFrame
 
 from daft_mcap.errors import McapError, reason_of
-from daft_mcap.export.job import Job, changed_options, refuse_changes, write_job
-from daft_mcap.export.sources import path_digest
-from daft_mcap.export.totals import Totals
+from daft_mcap.jobs.record import JobRecord, changed_options, refuse_changes, write_job
+from daft_mcap.jobs.source_digests import path_digest
+from daft_mcap.jobs.totals import Totals
 from daft_mcap.lerobot import format_1
-from daft_mcap.lerobot.finished import SUMMARY, Finished, Member, info_digest, other_dataset
+from daft_mcap.lerobot.finished import SUMMARY, Finished, FinishedSource, info_digest, other_dataset
 from daft_mcap.lerobot.info import INFO
 from daft_mcap.lerobot.outputs import UnfitError, claimed, convert_each, copy_file, encoder_threads
 from daft_mcap.lerobot.publish import COLUMNS, Publication
-from daft_mcap.lerobot.sources import Source, distinct_sources
+from daft_mcap.lerobot.sources import SourceEpisode, distinct_sources
 from daft_mcap.lerobot.staging import STAGED, Receipt, load, staged_name, video_name
 from daft_mcap.lerobot.worker import Converter, Work, Worker
 from daft_mcap.scan.episodes import Catalog, LeftOut
@@ -29,7 +29,7 @@ _WRITER = "write_lerobot"
 
 
 @dataclass(frozen=True)
-class Request:
+class ConversionRequest:
     """`tasks_of` gives each episode's text, None where a topic has it, or the error that it has none.
 
     `proposed` has the first words of the settings that the command chose, and the user did not.
@@ -42,8 +42,8 @@ class Request:
     proposed: tuple[str, ...] = ()
 
 
-def fill(folder: Folder, request: Request) -> DataFrame:
-    job = _Job(folder, request)
+def fill(folder: Folder, request: ConversionRequest) -> DataFrame:
+    job = _ConversionJob(folder, request)
     with claimed(folder) as (earlier, check_held):
         return job.run(earlier, check_held)
 
@@ -57,8 +57,8 @@ def nothing_to_write(catalog: Catalog, folder: Folder) -> McapError:
     return totals.failure([one.error for one in catalog.left_out], "Check the input with `daft-mcap info`.")
 
 
-class _Job:
-    def __init__(self, folder: Folder, request: Request) -> None:
+class _ConversionJob:
+    def __init__(self, folder: Folder, request: ConversionRequest) -> None:
         self._folder, self._request, self._converter = folder, request, request.converter
         self._settings = request.catalog.options.settings
         listed = list(zip(request.catalog.episodes, request.tasks_of(request.catalog), strict=True))
@@ -75,7 +75,7 @@ class _Job:
         self._receipts: dict[str, Receipt] = {}
         self._errors: dict[str, McapError] = {}
 
-    def run(self, earlier: Job | None, check_held: Callable[[], None]) -> DataFrame:
+    def run(self, earlier: JobRecord | None, check_held: Callable[[], None]) -> DataFrame:
         folder, info = self._folder, self._folder.get(INFO)
         if earlier is not None:
             self._check(earlier, info is not None)
@@ -115,20 +115,20 @@ class _Job:
         ]
         return totals.beside([{"episode_index": index, **row} for index, row in enumerate(rows)], COLUMNS)
 
-    def _check(self, earlier: Job, is_finished: bool) -> None:
+    def _check(self, earlier: JobRecord, is_finished: bool) -> None:
         """What the command proposes may change with the recordings and the release. The user's choices may not."""
         before, now = earlier.options, self._converter.settings
         if earlier.format == 1:
             before, now = format_1.comparable(before), format_1.comparable(now)
         if earlier.format == 1 or not is_finished:
             before, now = (_chosen(options, self._request.proposed) for options in (before, now))
-        refuse_changes(self._folder, replace(earlier, options=before), Job(_WRITER, now))
+        refuse_changes(self._folder, replace(earlier, options=before), JobRecord(_WRITER, now))
 
-    def _resume(self, earlier: Job) -> None:
+    def _resume(self, earlier: JobRecord) -> None:
         """Work that was done with other settings is left without a source, and goes when the dataset is published."""
         numbers = earlier.found["numbers"]
         self._free = max(earlier.found.get("free", 0), max(numbers.values(), default=-1) + 1)
-        if not changed_options(earlier, Job(_WRITER, self._converter.settings)):
+        if not changed_options(earlier, JobRecord(_WRITER, self._converter.settings)):
             self._numbers = format_1.carried_numbers(earlier, self._sources) if earlier.format == 1 else dict(numbers)
         if earlier.format == 1:
             self._folder.delete([SUMMARY])
@@ -138,9 +138,9 @@ class _Job:
 
     def _save(self) -> None:
         found = {"numbers": self._numbers, "free": self._free}
-        write_job(self._folder, Job(_WRITER, self._converter.settings, found))
+        write_job(self._folder, JobRecord(_WRITER, self._converter.settings, found))
 
-    def _pending(self, published: Mapping[str, Member]) -> list[Work]:
+    def _pending(self, published: Mapping[str, FinishedSource]) -> list[Work]:
         """Notes the receipts that there are. A source that is done again gets a new number, so its old files stay."""
         folder, numbers = self._folder, self._numbers
         there = {name for name, _ in folder.list(STAGED)}
@@ -170,14 +170,14 @@ class _Job:
                 self._receipts[source.key] = outcome
                 self._warn_of_holes(source, outcome)
 
-    def _warn_of_holes(self, source: Source, receipt: Receipt) -> None:
+    def _warn_of_holes(self, source: SourceEpisode, receipt: Receipt) -> None:
         if dropped := sum(span.dropped_ticks for span in receipt.spans):
             seconds = float(dropped / self._converter.schema.fps)
             parts = f" The rest makes {len(receipt.spans):,} episodes." * (len(receipt.spans) > 1)
             message = f"{dropped:,} ticks ({seconds:.1f} s) are dropped, where {' or '.join(receipt.causes)}.{parts}"
             self._settings.warner.emit(source.path, message)
 
-    def _settle(self, published: Mapping[str, Member]) -> Totals:
+    def _settle(self, published: Mapping[str, FinishedSource]) -> Totals:
         """Accounts for every input, and raises unless the dataset can be published."""
         may_skip = self._settings.skip_errors and bool(self._receipts)
         totals, failed = Totals(), []
@@ -202,7 +202,7 @@ class _Job:
             raise totals.failure(failed, _WAY_OUT)
         return totals
 
-    def _publish(self, sources: Sequence[Source], check_held: Callable[[], None]) -> Finished:
+    def _publish(self, sources: Sequence[SourceEpisode], check_held: Callable[[], None]) -> Finished:
         folder, numbers, last = self._folder, self._numbers, sources[-1].key
         check_held()
         # LeRobot adds episodes to a dataset in the file after its last episode's, which must therefore be free.
@@ -218,7 +218,7 @@ class _Job:
         tasks = publication.write([(numbers[source.key], source.task) for source in sources])
         info = publication.info(self._request.robot_type)
         members = [
-            Member(
+            FinishedSource(
                 one.key,
                 one.origin,
                 [one.episode.start_ns, one.episode.end_ns],

@@ -17,7 +17,7 @@ FORMAT = 2
 
 
 @dataclass(frozen=True)
-class Origin:
+class DatasetOrigin:
     """`features` has each one's topic and type. Version 1 has no `types`, `declared` or `tools`."""
 
     episode_index: int
@@ -39,14 +39,14 @@ class Origin:
         return {name: str(value) for name, value in entries.items() if value is not None}
 
 
-def origin_of(recording: Recording) -> Origin | None:
+def origin_of(recording: Recording) -> DatasetOrigin | None:
     noted = next((dict(record.entries) for record in metadata_records(recording) if record.name == METADATA), {})
     if noted.get("format", "").isdigit() and int(noted["format"]) > FORMAT:
         raise McapError("a newer daft-mcap wrote this recording. Upgrade, or pass --config.", path=recording.path)
     if not {"format", "features", "fps"} <= set(noted):
         return None
     try:
-        return Origin(
+        return DatasetOrigin(
             int(noted["episode_index"]),
             int(noted["length"]),
             noted.get("task"),

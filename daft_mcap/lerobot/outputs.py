@@ -16,10 +16,10 @@ from daft import DataType, Series, col
 from tqdm import tqdm
 
 from daft_mcap.errors import McapError
-from daft_mcap.export.job import RECORD, Job, read_job
-from daft_mcap.export.lock import STATE, exclusive
+from daft_mcap.jobs.lock import STATE, exclusive
+from daft_mcap.jobs.record import RECORD, JobRecord, read_job
+from daft_mcap.runtime.process import cores
 from daft_mcap.storage import Folder
-from daft_mcap.storage.process import cores
 from daft_mcap.temporary import TEMPORARY_PREFIX
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ class UnfitError(McapError):
 
 
 @contextmanager
-def claimed(folder: Folder) -> Iterator[tuple[Job | None, Callable[[], None]]]:
+def claimed(folder: Folder) -> Iterator[tuple[JobRecord | None, Callable[[], None]]]:
     """Holds a folder that is empty or a job's. Gives that job, and a check to call before publishing."""
     if folder.get(RECORD) is None:
         # A fresh clone of a Hub repository, or a folder that a file browser has seen, holds only hidden files.

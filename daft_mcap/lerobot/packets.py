@@ -12,10 +12,10 @@ from foxglove_schemas_protobuf.CompressedImage_pb2 import CompressedImage
 from foxglove_schemas_protobuf.CompressedVideo_pb2 import CompressedVideo
 
 from daft_mcap.errors import McapError
-from daft_mcap.lerobot.dataset import Episode, Files
-from daft_mcap.lerobot.encoding import Encoding, Feeder, in_order
+from daft_mcap.lerobot.dataset import DatasetEpisode, Files
+from daft_mcap.lerobot.encoding import Feeder, VideoEncoding, in_order
 from daft_mcap.lerobot.frames import find_samples, needed_by, shard_of, stored_pictures, undecodable
-from daft_mcap.lerobot.topics import Stream, topic_of
+from daft_mcap.lerobot.topics import FeatureTopic, topic_of
 from daft_mcap.video.bitstream import Broken
 from daft_mcap.video.bitstream.nal import START, split
 from daft_mcap.video.bitstream.stills import still_decoder
@@ -32,8 +32,8 @@ _FRAMES_AT_ONCE = 512
 
 
 def video_stream(
-    files: Files, index: int, episode: Episode, camera: str, timestamps: np.ndarray, crf: int, threads: int
-) -> Stream:
+    files: Files, index: int, episode: DatasetEpisode, camera: str, timestamps: np.ndarray, crf: int, threads: int
+) -> FeatureTopic:
     video, footage = shard_of(files, {index: episode}, index, camera)
     samples = find_samples(video, footage, index, timestamps, files.info.fps)
     copied = _can_copy(video.index, samples)
@@ -41,7 +41,7 @@ def video_stream(
 
     def messages() -> Iterator[tuple[int, CompressedVideo]]:
         fps = Fraction(files.info.fps).limit_denominator(10_000)
-        encoding = Encoding("h264", crf, max(round(fps), 1))
+        encoding = VideoEncoding("h264", crf, max(round(fps), 1))
         packets = _copied(video.index, samples) if copied else _encoded(video, index, samples, encoding, fps, threads)
         try:
             with needed_by(index, camera):
@@ -50,10 +50,10 @@ def video_stream(
         except Broken as error:
             raise undecodable(video.path, index, camera) from error
 
-    return Stream(topic_of(camera), CompressedVideo, messages(), {"dtype": "video", "copied": copied})
+    return FeatureTopic(topic_of(camera), CompressedVideo, messages(), {"dtype": "video", "copied": copied})
 
 
-def image_stream(files: Files, index: int, camera: str, column: pa.ChunkedArray) -> Stream:
+def image_stream(files: Files, index: int, camera: str, column: pa.ChunkedArray) -> FeatureTopic:
     def messages() -> Iterator[tuple[int, CompressedImage]]:
         for row, picture in enumerate(stored_pictures(files, column)):
             if (data := picture.as_py()) is None:
@@ -66,7 +66,7 @@ def image_stream(files: Files, index: int, camera: str, column: pa.ChunkedArray)
                 )
             yield row, CompressedImage(frame_id=camera, data=data, format=decoder.removeprefix("m"))
 
-    return Stream(topic_of(camera), CompressedImage, messages(), {"dtype": "video", "copied": True})
+    return FeatureTopic(topic_of(camera), CompressedImage, messages(), {"dtype": "video", "copied": True})
 
 
 def _can_copy(index: Mp4Index, samples: np.ndarray) -> bool:
@@ -102,7 +102,7 @@ def _copied(index: Mp4Index, samples: np.ndarray) -> Iterator[bytes]:
 
 
 def _encoded(
-    video: Mp4Video, episode: int, samples: np.ndarray, encoding: Encoding, fps: Fraction, threads: int
+    video: Mp4Video, episode: int, samples: np.ndarray, encoding: VideoEncoding, fps: Fraction, threads: int
 ) -> Iterator[bytes]:
     context = av.CodecContext.create(encoding.encoder, "w")
     assert isinstance(context, av.VideoCodecContext)

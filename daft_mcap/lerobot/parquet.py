@@ -17,7 +17,7 @@ _TAIL_BYTES = 128 << 10
 _BRIDGED_BYTES = 256 << 10
 
 
-class _Stream(io.RawIOBase):
+class _RangeFile(io.RawIOBase):
     """Serves reads from the stretches that were fetched ahead, and any other from the file."""
 
     def __init__(self, file: File, held: Sequence[tuple[int, Buffer]]) -> None:
@@ -53,7 +53,7 @@ class ParquetFile:
                 path=file.path,
             )
         with self._named():
-            opened = pq.ParquetFile(_Stream(file, [self._tail]), pre_buffer=False)
+            opened = pq.ParquetFile(_RangeFile(file, [self._tail]), pre_buffer=False)
             self.footer, self.schema = opened.metadata, opened.schema_arrow
 
     @property
@@ -72,7 +72,7 @@ class ParquetFile:
         ranges = self._ranges(groups, columns) if self.file.remote else []
         held = [self._tail, *zip((offset for offset, _ in ranges), self.file.read_ranges(ranges), strict=True)]
         with self._named():
-            opened = pq.ParquetFile(_Stream(self.file, held), metadata=self.footer, pre_buffer=False)
+            opened = pq.ParquetFile(_RangeFile(self.file, held), metadata=self.footer, pre_buffer=False)
             return opened.read_row_groups(groups, columns, use_threads=False).select(columns)
 
     def _chunks(self, groups: Sequence[int], columns: Collection[str]) -> Iterator[pq.ColumnChunkMetaData]:

@@ -8,31 +8,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from daft_mcap.errors import McapError
-from daft_mcap.lerobot.dataset import Dataset, Episode, Files
+from daft_mcap.lerobot.dataset import Dataset, DatasetEpisode, Files
 from daft_mcap.lerobot.numbering import check_files, check_own_episode
 from daft_mcap.scan.opening import overlapped
 from daft_mcap.storage import MissingFileError
 
 
 @dataclass(frozen=True)
-class Part:
+class RowGroup:
     """A row group of a data file or, where `group` is None, all of it. `rows` is then the metadata's claim."""
 
     name: str
     group: int | None
     rows: int
-    episodes: dict[int, Episode]
+    episodes: dict[int, DatasetEpisode]
     """The chosen ones that it may hold."""
 
 
-def find_parts(dataset: Dataset, chosen: Sequence[int], unlisted: bool) -> list[Part]:
+def find_parts(dataset: Dataset, chosen: Sequence[int], unlisted: bool) -> list[RowGroup]:
     """`chosen` ascends. With `unlisted`, rows of episodes that the metadata lacks are wanted too."""
     files, episodes = dataset.files, dataset.episodes
     if files.info.major == 2:
-        listed = [Part(episodes[i].data_name, None, episodes[i].length, {i: episodes[i]}) for i in chosen]
+        listed = [RowGroup(episodes[i].data_name, None, episodes[i].length, {i: episodes[i]}) for i in chosen]
         return listed + (_unlisted_v2(dataset) if unlisted else [])
 
-    parts: dict[str, list[Part]] = {}
+    parts: dict[str, list[RowGroup]] = {}
     absent: set[str] = set()
 
     def look_in(names: Sequence[str]) -> list[int]:
@@ -64,7 +64,7 @@ def find_parts(dataset: Dataset, chosen: Sequence[int], unlisted: bool) -> list[
     return [part for own in parts.values() for part in own]
 
 
-def _unlisted_v2(dataset: Dataset) -> list[Part]:
+def _unlisted_v2(dataset: Dataset) -> list[RowGroup]:
     """The files that no episode names."""
     files, named = dataset.files, {episode.data_name for episode in dataset.episodes.values()}
     names = [name for name in files.present(files.info.data_path) or () if name not in named]
@@ -87,7 +87,7 @@ def _all_listed(dataset: Dataset, least: float, most: float) -> bool:
     return math.isfinite(most - least) and all(index in dataset.episodes for index in range(int(least), int(most) + 1))
 
 
-def _groups(dataset: Dataset, name: str, chosen: Sequence[int], unlisted: bool) -> list[Part]:
+def _groups(dataset: Dataset, name: str, chosen: Sequence[int], unlisted: bool) -> list[RowGroup]:
     file, parts = dataset.files.parquet(name), []
     if "episode_index" not in file.schema.names:
         raise McapError("there is no column episode_index, so this is not a LeRobot data file.", path=file.file.path)
@@ -95,7 +95,7 @@ def _groups(dataset: Dataset, name: str, chosen: Sequence[int], unlisted: bool) 
         inside = chosen[bisect_left(chosen, least) : bisect_right(chosen, most)]
         if inside or (unlisted and not _all_listed(dataset, least, most)):
             about = file.footer.row_group(group)
-            parts.append(Part(name, group, about.num_rows, {i: dataset.episodes[i] for i in inside}))
+            parts.append(RowGroup(name, group, about.num_rows, {i: dataset.episodes[i] for i in inside}))
     return parts
 
 

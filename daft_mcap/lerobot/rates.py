@@ -10,8 +10,8 @@ import numpy as np
 from daft_mcap.container import Recording, message_counts
 from daft_mcap.lerobot.holes import LONGEST_REGULAR_NS, overdue_after
 from daft_mcap.samples.fields import ConcatField, Field, NumericField, VideoField
+from daft_mcap.samples.probe import TopicProbe
 from daft_mcap.samples.staleness import topic_cadence
-from daft_mcap.samples.survey import Survey
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.timeline.cadence import FEWEST_MESSAGES
 from daft_mcap.timeline.units import FOREVER, SECOND
@@ -24,9 +24,9 @@ _FEWEST_STEADY = 5
 def usual_fps(catalog: Catalog, fields: Mapping[str, Field]) -> int:
     """That of the first camera, or else of the first field."""
     field = next((one for one in fields.values() if isinstance(one, VideoField)), next(iter(fields.values())))
-    survey = Survey(catalog)
-    topic = survey.topic(vars(field.fields[0] if isinstance(field, ConcatField) else field)["topic"])
-    for recording in survey.holders(topic):
+    probe = TopicProbe(catalog)
+    topic = probe.topic(vars(field.fields[0] if isinstance(field, ConcatField) else field)["topic"])
+    for recording in probe.holders(topic):
         if 0 < (period := period_ns(recording, topic)) < math.inf:
             return int(np.clip(round(SECOND / period), 1, MOST_FPS))
     raise ValueError(f"{topic} has too few messages to tell its rate. Give fps.")

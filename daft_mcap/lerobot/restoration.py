@@ -16,20 +16,20 @@ from av.video.reformatter import VideoReformatter
 from foxglove_schemas_protobuf.CompressedVideo_pb2 import CompressedVideo
 
 from daft_mcap.container import Recording, message_counts
-from daft_mcap.lerobot.encoding import CODECS, Encoding
+from daft_mcap.lerobot.encoding import CODECS, VideoEncoding
 from daft_mcap.lerobot.features import TASK, Column, Schema, column_of
 from daft_mcap.lerobot.language_types import LANGUAGE_TYPES
-from daft_mcap.lerobot.origin import Origin, origin_of
+from daft_mcap.lerobot.origin import DatasetOrigin, origin_of
 from daft_mcap.lerobot.outputs import UnfitError
-from daft_mcap.lerobot.staging import Span, Staged, video_name
+from daft_mcap.lerobot.staging import EpisodeSpan, Staged, video_name
 from daft_mcap.lerobot.statistics import PictureLevels, Stats, vector_stats
 from daft_mcap.lerobot.topics import TASK_TOPIC, TIMESTAMP_TOPIC, feature_values, timestamps_at
-from daft_mcap.lerobot.videos import CopiedVideo, Decoded, EncodedVideo, decoded
+from daft_mcap.lerobot.videos import CopiedVideo, EncodedVideo, PlacedPicture, decoded
 from daft_mcap.samples.fields import VideoField
 from daft_mcap.samples.opening import MAX_GAP_S, open_sampler, sampling
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.samples.timetable import stretches
-from daft_mcap.samples.video import Shots, Video
+from daft_mcap.samples.video import FrameEntries, Video
 from daft_mcap.scan.episodes import Catalog, Episode
 from daft_mcap.storage import Folder
 from daft_mcap.timeline.matching import hold
@@ -38,7 +38,7 @@ from daft_mcap.video.track import Picture
 _IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 
 
-def is_whole(episode: Episode, origin: Origin) -> bool:
+def is_whole(episode: Episode, origin: DatasetOrigin) -> bool:
     """A recording that has been cut or filtered since is sampled like any other."""
     recording, counts = episode.recording, message_counts(episode.recording)
     channels = [recording.channel_ids([about["topic"]]) for about in origin.features.values()]
@@ -52,14 +52,20 @@ class Restoration:
     """With `copies`, a camera keeps its packets where they have the dataset's codec, and its stored pictures."""
 
     schema: Schema
-    origin: Origin
+    origin: DatasetOrigin
     cameras: dict[str, Sampler]
     copies: bool
     keeps_tasks: bool
 
     @classmethod
     def of(
-        cls, catalog: Catalog, origin: Origin, encoding: Encoding, resize: Any, copies: bool, keeps_tasks: bool
+        cls,
+        catalog: Catalog,
+        origin: DatasetOrigin,
+        encoding: VideoEncoding,
+        resize: Any,
+        copies: bool,
+        keeps_tasks: bool,
     ) -> Restoration:
         first, columns, cameras = catalog.episodes[0], {}, {}
         for key, about in origin.features.items():
@@ -132,19 +138,19 @@ class Restoration:
                 columns[key], stats[key] = self._images(episode, key, times)
             else:
                 stats[key] = self._video(episode, origin, key, timestamps, (folder, video_name(key, number)), threads)
-        return Staged(pa.table(columns), [stats], [Span(int(times[0]), len(times))], [])
+        return Staged(pa.table(columns), [stats], [EpisodeSpan(int(times[0]), len(times))], [])
 
     @staticmethod
-    def _topics(origin: Origin) -> list[str]:
+    def _topics(origin: DatasetOrigin) -> list[str]:
         return [about["topic"] for about in origin.features.values()]
 
-    def _pictures(self, episode: Episode, key: str) -> Iterator[tuple[Picture, bool, Decoded]]:
+    def _pictures(self, episode: Episode, key: str) -> Iterator[tuple[Picture, bool, PlacedPicture]]:
         """Each frame as it is stored, whether it is a keyframe, and decoded."""
         bound = self.cameras[key].fields[key]
         assert isinstance(bound, Video)
         for _, entries in self.cameras[key].stream(episode):
             shots = entries[key]
-            assert isinstance(shots, Shots)
+            assert isinstance(shots, FrameEntries)
             for frame, shown in zip(shots.values, decoded(bound, shots, self.schema.columns[key].shape), strict=True):
                 if shown is None:
                     message = f"a picture of {bound.topic} does not decode. Convert its episode again."
@@ -163,7 +169,13 @@ class Restoration:
         return pa.array(_by_row(times, np.array(own), images), _IMAGE), levels.stats()
 
     def _video(
-        self, episode: Episode, origin: Origin, key: str, times_s: np.ndarray, to: tuple[Folder, str], threads: int
+        self,
+        episode: Episode,
+        origin: DatasetOrigin,
+        key: str,
+        times_s: np.ndarray,
+        to: tuple[Folder, str],
+        threads: int,
     ) -> Stats:
         schema, bound = self.schema, self.cameras[key].fields[key]
         assert isinstance(bound, Video)
@@ -190,7 +202,7 @@ class Restoration:
         return video.levels[0].stats()
 
 
-def _likeness(origin: Origin) -> object:
+def _likeness(origin: DatasetOrigin) -> object:
     return origin.fps, {key: (about["dtype"], about.get("names")) for key, about in origin.features.items()}
 
 
@@ -227,7 +239,7 @@ def _by_row(times: np.ndarray, own: np.ndarray, values: list[Any]) -> list[Any]:
     return [at.get(time) for time in times.tolist()]
 
 
-def _column(key: str, origin: Origin, recording: Recording) -> Column:
+def _column(key: str, origin: DatasetOrigin, recording: Recording) -> Column:
     about, declared = origin.features[key], origin.declared.get(key, {})
     if key in LANGUAGE_TYPES:
         return Column("language", (1,))
@@ -244,7 +256,7 @@ def _column(key: str, origin: Origin, recording: Recording) -> Column:
 
 
 def _restored(
-    key: str, origin: Origin, column: Column, times: np.ndarray, own: np.ndarray, values: list[list[Any]]
+    key: str, origin: DatasetOrigin, column: Column, times: np.ndarray, own: np.ndarray, values: list[list[Any]]
 ) -> pa.Array:
     about = origin.features[key]
     kind = LANGUAGE_TYPES.get(key) or (origin.types.field(key).type if key in origin.types.names else None)

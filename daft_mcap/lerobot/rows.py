@@ -8,15 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from daft_mcap.container.once import Once
 from daft_mcap.errors import McapError
 from daft_mcap.lerobot.dataset import Dataset, Files
 from daft_mcap.lerobot.info import INDEX_COLUMNS
 from daft_mcap.lerobot.language_types import LANGUAGE_TYPES, language_rows
 from daft_mcap.lerobot.numbering import check_own_episode
-from daft_mcap.lerobot.parts import Part, find_parts
+from daft_mcap.lerobot.parts import RowGroup, find_parts
+from daft_mcap.runtime.loading_cache import LoadingCache
 
-_groups = Once[pa.Table](256 << 20, lambda table: table.nbytes + 4096)
+_groups = LoadingCache[pa.Table](256 << 20, lambda table: table.nbytes + 4096)
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:
@@ -64,12 +64,12 @@ class Rows:
             types["timestamp"] = types["timestamp"].value_type
         return cls(files, {**types, "task": types.get("task", pa.large_string())}, dataset.tasks)
 
-    def read(self, part: Part, columns: Collection[str]) -> pa.Table:
+    def read(self, part: RowGroup, columns: Collection[str]) -> pa.Table:
         """`columns` may name cameras that are stored in the rows. Several tasks share one read of a large part."""
         key = self.files.warner.call, part.name, part.group, frozenset(columns)
         return _groups.get(key, lambda: self._read(part, columns))
 
-    def _read(self, part: Part, columns: Collection[str]) -> pa.Table:
+    def _read(self, part: RowGroup, columns: Collection[str]) -> pa.Table:
         file = self.files.parquet(part.name)
         if self.files.info.major == 2:
             for episode in part.episodes:

@@ -16,7 +16,7 @@ _WAY_OUT = "Merge or edit the dataset again with a current LeRobot, correct meta
 
 
 @dataclass(frozen=True, slots=True)
-class Footage:
+class VideoSegment:
     """One camera of one episode. From `end_s` on, the file shows another episode."""
 
     name: str
@@ -29,7 +29,7 @@ class Footage:
     """Two episodes that claim the same frames of the shard."""
 
 
-def with_neighbours(footage: Mapping[int, Footage], fps: float) -> dict[int, Footage]:
+def with_neighbours(footage: Mapping[int, VideoSegment], fps: float) -> dict[int, VideoSegment]:
     """Adds to each episode's footage of one camera what the other episodes in its shard claim."""
     sharing: dict[str, list[tuple[float, float, int]]] = defaultdict(list)
     for episode, one in footage.items():
@@ -51,7 +51,7 @@ def with_neighbours(footage: Mapping[int, Footage], fps: float) -> dict[int, Foo
     return placed
 
 
-def check_shard(path: str, camera: str, footage: Footage, last_frame_s: float, fps: float) -> None:
+def check_shard(path: str, camera: str, footage: VideoSegment, last_frame_s: float, fps: float) -> None:
     """Raises where the shard cannot hold all that is said to be in it, since none of its episodes is then certain."""
     if footage.overlap:
         first, second = footage.overlap

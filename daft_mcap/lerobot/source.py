@@ -19,12 +19,12 @@ from daft_mcap.dataframe.pruning import columns_of, conjuncts, keep_rows
 from daft_mcap.dataframe.task import BlockingTask
 from daft_mcap.lerobot.dataset import Dataset
 from daft_mcap.lerobot.frames import stored_pictures, video_cuts
-from daft_mcap.lerobot.parts import Part, find_parts
+from daft_mcap.lerobot.parts import RowGroup, find_parts
 from daft_mcap.lerobot.rows import Rows
 from daft_mcap.scan.batches import batch_rows
 from daft_mcap.scan.opening import overlapped
 from daft_mcap.video.reels import share_decoding
-from daft_mcap.video.track import Cut
+from daft_mcap.video.track import FrameSelection
 
 _TASK_BYTES = 8 << 20
 _ROW_BYTES = 512
@@ -43,8 +43,8 @@ def encoded_column(camera: str) -> str:
 
 
 @dataclass(frozen=True)
-class _Piece:
-    part: Part
+class _RowRange:
+    part: RowGroup
     start: int = 0
     stop: int | None = None
 
@@ -70,14 +70,14 @@ class FrameSource(DataSource):
         for task in await asyncio.to_thread(self._tasks, pushdowns):
             yield task
 
-    def _tasks(self, pushdowns: Pushdowns) -> list[_Task]:
+    def _tasks(self, pushdowns: Pushdowns) -> list[_FrameTask]:
         # Daft leaves the filter's own columns out of the projection, but still needs them.
         wanted = {"episode_index", *(self.schema.column_names() if pushdowns.columns is None else pushdowns.columns)}
         if pushdowns.filters is not None:
             wanted.update(columns_of(pushdowns.filters) or self._rows.types)
         cameras = [camera for camera in self._cameras if encoded_column(camera) in wanted]
         columns = [name for name in self._rows.types if name in wanted or (cameras and name == "timestamp")]
-        task = _Task(
+        task = _FrameTask(
             self._rows, [], columns, cameras, self._resize, self._chosen is None, pushdowns.filters, pushdowns.limit
         )
 
@@ -86,9 +86,9 @@ class FrameSource(DataSource):
         row_bytes = _ROW_BYTES + pixels // _PIXELS_PER_BYTE
         most_rows = max(_TASK_BYTES // row_bytes, _FEWEST_ROWS)
         pieces = [
-            _Piece(part, start, start + most_rows if start + most_rows < part.rows else None)
+            _RowRange(part, start, start + most_rows if start + most_rows < part.rows else None)
             if cameras
-            else _Piece(part)
+            else _RowRange(part)
             for part in find_parts(self._dataset, *self._episodes(pushdowns.filters))
             for start in (range(0, max(part.rows, 1), most_rows) if cameras else [0])
         ]
@@ -112,8 +112,8 @@ class FrameSource(DataSource):
         return chosen, self._chosen is None and (len(chosen) < len(passing) or not chosen)
 
 
-def _pack(pieces: list[_Piece], most_rows: int) -> Iterator[list[_Piece]]:
-    task: list[_Piece] = []
+def _pack(pieces: list[_RowRange], most_rows: int) -> Iterator[list[_RowRange]]:
+    task: list[_RowRange] = []
     rows = 0
     for piece in pieces:
         length = (piece.stop or piece.part.rows) - piece.start
@@ -137,9 +137,9 @@ def _schema(rows: Rows, columns: Sequence[str], cameras: Sequence[str]) -> Schem
 
 
 @dataclass(frozen=True, eq=False)
-class _Task(BlockingTask):
+class _FrameTask(BlockingTask):
     rows: Rows
-    pieces: list[_Piece]
+    pieces: list[_RowRange]
     columns: list[str]
     cameras: list[str]
     resize: tuple[int, int] | None
@@ -164,10 +164,10 @@ class _Task(BlockingTask):
             remaining -= table.num_rows
             yield from self._with_frames(piece.part, table)
 
-    def _whole(self, piece: _Piece) -> list[RecordBatch]:
+    def _whole(self, piece: _RowRange) -> list[RecordBatch]:
         return self._with_frames(piece.part, self._table(piece))
 
-    def _table(self, piece: _Piece) -> pa.Table:
+    def _table(self, piece: _RowRange) -> pa.Table:
         stored = [camera for camera in self.cameras if not _is_video(self.rows, camera)]
         table = self.rows.read(piece.part, [*self.columns, *stored])[piece.start : piece.stop]
         if not self.every_episode:
@@ -178,7 +178,7 @@ class _Task(BlockingTask):
         kept = keep_rows(RecordBatch.from_arrow_table(numbered), self.filters)
         return table.take(kept.to_arrow_table()[_PLACE])
 
-    def _with_frames(self, part: Part, table: pa.Table) -> list[RecordBatch]:
+    def _with_frames(self, part: RowGroup, table: pa.Table) -> list[RecordBatch]:
         if not table.num_rows:
             return []
         files, videos = self.rows.files, [camera for camera in self.cameras if _is_video(self.rows, camera)]
@@ -200,7 +200,7 @@ class _Task(BlockingTask):
         return [batch.slice(rows.start, rows.stop) for rows in batches]
 
 
-def _split(count: int, cameras: list[list[Cut]]) -> Iterable[slice]:
+def _split(count: int, cameras: list[list[FrameSelection]]) -> Iterable[slice]:
     if not cameras:
         return (slice(row, min(row + _STORED_BATCH_ROWS, count)) for row in range(0, count, _STORED_BATCH_ROWS))
     return batch_rows([sum(3 * math.prod(cut.size) for cut in row) for row in zip(*cameras, strict=True)])

@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from daft_mcap.export.sources import path_digest
+from daft_mcap.jobs.source_digests import path_digest
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.scan.ids import content_hash
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceEpisode:
     """A recording, or a row of a table. `key` follows from its content, and survives a move."""
 
     episode: Episode
@@ -34,14 +34,14 @@ class Source:
         return path_digest(" ".join(part.index.file.version for part in self.episode.recording.parts))
 
 
-def distinct_sources(episodes: Sequence[Episode], tasks: Sequence[str | None]) -> list[Source]:
+def distinct_sources(episodes: Sequence[Episode], tasks: Sequence[str | None]) -> list[SourceEpisode]:
     """Of true copies the first stays. The same span under another task is another episode."""
-    found: dict[tuple[str, str | None], Source] = {}
+    found: dict[tuple[str, str | None], SourceEpisode] = {}
     seen: Counter[str] = Counter()
     for episode, task in zip(episodes, tasks, strict=True):
         recording = episode.recording
         key = content_hash(episode, [recording.name, episode.start_ns, episode.end_ns, recording.fingerprint.hex()])
         if (key, task) not in found:
-            found[key, task] = Source(episode, task, f"{key}.{seen[key]}" if seen[key] else key)
+            found[key, task] = SourceEpisode(episode, task, f"{key}.{seen[key]}" if seen[key] else key)
             seen[key] += 1
     return list(found.values())

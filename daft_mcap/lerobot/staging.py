@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from daft_mcap.errors import McapError
-from daft_mcap.export.lock import STATE
+from daft_mcap.jobs.lock import STATE
 from daft_mcap.lerobot.info import FILES_PER_CHUNK, VIDEO_PATH
 from daft_mcap.lerobot.statistics import Stats
 from daft_mcap.storage import Folder
@@ -23,7 +23,7 @@ _KEY = b"daft_mcap"
 
 
 @dataclass(frozen=True)
-class Span:
+class EpisodeSpan:
     """An episode of the dataset, within its recording. Trimmed ticks lie before it, and dropped ones after."""
 
     start_time: int
@@ -40,7 +40,7 @@ class Staged:
 
     rows: pa.Table
     stats: list[dict[str, Stats]]
-    spans: list[Span]
+    spans: list[EpisodeSpan]
     causes: list[str]
     """Of the dropped ticks."""
 
@@ -49,14 +49,14 @@ class Staged:
 class Receipt:
     """What became of a recording. One that is `tentative` may have been damaged or unfinished at that `version`."""
 
-    spans: list[Span]
+    spans: list[EpisodeSpan]
     causes: list[str]
     tentative: bool
     version: str
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Receipt:
-        return cls(**{**stored, "spans": [Span(**span) for span in stored["spans"]]})
+        return cls(**{**stored, "spans": [EpisodeSpan(**span) for span in stored["spans"]]})
 
     def is_outdated(self, version: str) -> bool:
         return self.tentative and version != self.version

@@ -23,21 +23,21 @@ from mcap.writer import Writer
 from daft_mcap import __version__
 from daft_mcap.container import Location, Settings, open_recording
 from daft_mcap.errors import McapError
-from daft_mcap.export.job import Job, refuse_changes, write_job
 from daft_mcap.export.skip import open_output
-from daft_mcap.export.sources import path_digest
-from daft_mcap.export.totals import Totals
 from daft_mcap.io_config import storage_options
+from daft_mcap.jobs.record import JobRecord, refuse_changes, write_job
+from daft_mcap.jobs.source_digests import path_digest
+from daft_mcap.jobs.totals import Totals
 from daft_mcap.lerobot.dataset import Dataset, open_dataset
-from daft_mcap.lerobot.encoding import Encoding
+from daft_mcap.lerobot.encoding import VideoEncoding
 from daft_mcap.lerobot.info import INFO, OWN_COLUMNS, STATS
-from daft_mcap.lerobot.origin import METADATA, Origin, origin_of
+from daft_mcap.lerobot.origin import METADATA, DatasetOrigin, origin_of
 from daft_mcap.lerobot.outputs import claimed, convert_each, encoder_threads, upload
 from daft_mcap.lerobot.packets import image_stream, video_stream
-from daft_mcap.lerobot.parts import Part, find_parts
+from daft_mcap.lerobot.parts import RowGroup, find_parts
 from daft_mcap.lerobot.rows import Rows
 from daft_mcap.lerobot.topics import (
-    Stream,
+    FeatureTopic,
     feature_stream,
     log_times_at,
     schema_of,
@@ -100,7 +100,7 @@ def lerobot_to_mcap(
     Raises:
         McapError: Some episodes cannot be converted. It names them all, once the others are done.
     """
-    crf, storage = Encoding("h264", crf, 1).crf, storage_options(io_config)
+    crf, storage = VideoEncoding("h264", crf, 1).crf, storage_options(io_config)
     folder, dataset = open_output(out, io_config), open_dataset(root, storage, limits)
     chosen, keys = dataset.choose(episodes), dataset.cameras("cameras", cameras)
     totals, wanted = Totals(), list(dataset.episodes) if chosen is None else chosen
@@ -139,7 +139,7 @@ def lerobot_to_mcap(
 
 def _find_episodes(
     dataset: Dataset, wanted: list[int], unlisted: bool, totals: Totals
-) -> tuple[dict[int, list[Part]], dict[int, McapError]]:
+) -> tuple[dict[int, list[RowGroup]], dict[int, McapError]]:
     """The parts of each episode, or why they cannot be found. Rows of no episode are counted as skipped."""
     errors: dict[int, McapError] = {}
     try:
@@ -155,7 +155,7 @@ def _find_episodes(
                 errors |= dict.fromkeys(indices, error)
         if not errors:
             raise
-    parts: dict[int, list[Part]] = defaultdict(list)
+    parts: dict[int, list[RowGroup]] = defaultdict(list)
     for part in found:
         if not part.episodes:
             message = f"{part.name} has rows of episodes that meta/ does not list. They get no recording."
@@ -166,7 +166,7 @@ def _find_episodes(
     return parts, errors
 
 
-def _job(dataset: Dataset, info: dict[str, Any], cameras: list[str], crf: int) -> Job:
+def _job(dataset: Dataset, info: dict[str, Any], cameras: list[str], crf: int) -> JobRecord:
     """`content` tells the dataset from another of the same size that has taken its place."""
     root = dataset.files.folder
     content = json.dumps(sorted(info["features"])).encode() + (root.get(STATS) or b"")
@@ -175,14 +175,14 @@ def _job(dataset: Dataset, info: dict[str, Any], cameras: list[str], crf: int) -
         "frames": sum(episode.length for episode in dataset.episodes.values()),
         "content": hashlib.sha256(content).hexdigest()[:16],
     }
-    return Job(_WRITER, {**options, "cameras": cameras, "crf": crf})
+    return JobRecord(_WRITER, {**options, "cameras": cameras, "crf": crf})
 
 
 def _root_digest(path: str) -> str:
     return path_digest(tagged[1] if (tagged := _HUB_TAG.fullmatch(path)) else path)
 
 
-def _as_of_now(earlier: Job, job: Job, dataset: Dataset) -> Job:
+def _as_of_now(earlier: JobRecord, job: JobRecord, dataset: Dataset) -> JobRecord:
     """A dataset may have gained episodes since. Version 1 stored the root itself, and nothing of the content."""
     options = dict(earlier.options)
     if earlier.format == 1 and "root" in options:
@@ -214,7 +214,7 @@ class _Recorder:
     crf: int
     threads: int
 
-    def write(self, numbered: tuple[int, list[Part]]) -> None:
+    def write(self, numbered: tuple[int, list[RowGroup]]) -> None:
         (index, parts), files = numbered, self.rows.files
         features = files.info.features
         stored = [camera for camera in self.cameras if features[camera].dtype == "image"]
@@ -234,7 +234,7 @@ class _Recorder:
                 if camera in stored
                 else video_stream(files, index, parts[0].episodes[index], camera, timestamps, self.crf, self.threads)
             )
-        origin = Origin(
+        origin = DatasetOrigin(
             index,
             table.num_rows,
             next(filter(None, tasks), None),
@@ -261,14 +261,14 @@ class _Recorder:
         return log_times_at(timestamps, self.rows.files.info.fps)
 
 
-def _record(file: IO[bytes], streams: Sequence[Stream], times: list[int], origin: Origin) -> None:
+def _record(file: IO[bytes], streams: Sequence[FeatureTopic], times: list[int], origin: DatasetOrigin) -> None:
     writer = Writer(file)
     writer.start(library=f"daft-mcap {__version__}")
     writer.add_metadata(METADATA, origin.entries())
     kinds = dict.fromkeys(stream.kind for stream in streams)
     schemas = {kind: writer.register_schema(kind.DESCRIPTOR.full_name, "protobuf", schema_of(kind)) for kind in kinds}
 
-    def entries(stream: Stream, channel: int) -> Iterator[tuple[int, int, int, bytes]]:
+    def entries(stream: FeatureTopic, channel: int) -> Iterator[tuple[int, int, int, bytes]]:
         for sequence, (row, message) in enumerate(stream.messages, 1):
             yield times[row], channel, sequence, serialised(message, times[row])
 

@@ -41,7 +41,7 @@ _VALUE_TYPES = {
 
 
 @dataclass(frozen=True)
-class Stream:
+class FeatureTopic:
     """A channel. `messages` yields a row's place and its message, which lacks only its `timestamp`."""
 
     topic: str
@@ -99,7 +99,7 @@ def _shape(values: pa.ChunkedArray) -> tuple[int, ...] | None:
     return tuple(shape)
 
 
-def feature_stream(key: str, feature: Feature | None, values: pa.ChunkedArray) -> Stream:
+def feature_stream(key: str, feature: Feature | None, values: pa.ChunkedArray) -> FeatureTopic:
     """A null row has no message. A value of several axes is flattened, and one that is no array is text or JSON."""
     leaf, depth = values.type, 0
     while pa.types.is_large_list(leaf):
@@ -108,9 +108,9 @@ def feature_stream(key: str, feature: Feature | None, values: pa.ChunkedArray) -
     names = feature.names if feature and feature.names and len(set(feature.names)) == len(feature.names) else None
     is_float, shape = pa.types.is_floating(leaf), _shape(values) if depth > 1 else ()
 
-    def stream(kind: Any, make: Callable[[Any], Any], dtype: str) -> Stream:
+    def stream(kind: Any, make: Callable[[Any], Any], dtype: str) -> FeatureTopic:
         about = {"dtype": dtype, "names": names, "select": "joints.position" if kind is JointStates else "values"}
-        return Stream(topic_of(key), kind, ((row, make(value)) for row, value in rows), {**about, "shape": shape})
+        return FeatureTopic(topic_of(key), kind, ((row, make(value)) for row, value in rows), {**about, "shape": shape})
 
     def numbers(value: Any) -> list[Any]:
         return [(math.nan if is_float else 0) if number is None else number for number in _flat(value)]
@@ -161,8 +161,8 @@ def timestamps_at(log_times: np.ndarray, fps: float) -> np.ndarray:
     return np.where(on_tick, ticks / fps, log_times / SECOND).astype(np.float32)
 
 
-def task_stream(tasks: list[str | None]) -> Stream:
+def task_stream(tasks: list[str | None]) -> FeatureTopic:
     """A message wherever the text changes."""
     kind = _values_type("Texts")
     changes = ((row, text) for row, text in enumerate(tasks) if text and (not row or text != tasks[row - 1]))
-    return Stream(TASK_TOPIC, kind, ((row, kind(values=[text])) for row, text in changes), {})
+    return FeatureTopic(TASK_TOPIC, kind, ((row, kind(values=[text])) for row, text in changes), {})

@@ -18,7 +18,7 @@ from daft_mcap.lerobot.encoding import Feeder, in_order
 from daft_mcap.lerobot.features import Schema
 from daft_mcap.lerobot.outputs import UnfitError, upload
 from daft_mcap.lerobot.statistics import PictureLevels
-from daft_mcap.samples.video import Shots, Video
+from daft_mcap.samples.video import FrameEntries, Video
 from daft_mcap.storage import Folder
 from daft_mcap.temporary import TEMPORARY_PREFIX
 from daft_mcap.video.options import Placement
@@ -28,13 +28,13 @@ _ROUNDING_FRAMES = 0.002
 
 
 @dataclass(frozen=True, slots=True)
-class Decoded:
+class PlacedPicture:
     time: int
     picture: av.VideoFrame
     placement: Placement
 
 
-def decoded(bound: Video, shots: Shots, size: tuple[int, ...]) -> Iterator[Decoded | None]:
+def decoded(bound: Video, shots: FrameEntries, size: tuple[int, ...]) -> Iterator[PlacedPicture | None]:
     """Each tick's picture. `size` is the feature's."""
     frames = [frame if real else -1 for frame, real in zip(shots.values.flat, shots.mask.flat, strict=True)]
     pictures = in_order(shots.track, frames, bound.framing)
@@ -50,7 +50,7 @@ def decoded(bound: Video, shots: Shots, size: tuple[int, ...]) -> Iterator[Decod
                 f"recording. Give its field resize={size[:2]}.",
                 path=shots.track.source.path,
             )
-        yield Decoded(time, picture, placement)
+        yield PlacedPicture(time, picture, placement)
 
 
 class VideoFile:
@@ -111,7 +111,7 @@ class CopiedVideo(VideoFile):
         self._stream = self.container.add_mux_stream(codec, schema.fps, height=size[0], width=size[1])
         self.levels.append(PictureLevels(frames))
 
-    def write(self, data: bytes, is_keyframe: bool, shown: Decoded) -> None:
+    def write(self, data: bytes, is_keyframe: bool, shown: PlacedPicture) -> None:
         self.levels[0].add(shown.picture, self._measurer)
         packet = av.Packet(data)
         packet.stream, packet.is_keyframe = self._stream, is_keyframe
@@ -133,7 +133,7 @@ class EncodedVideo(VideoFile):
         self._last: tuple[int, av.VideoFrame] | None = None
         self.repeats: list[int] = []
 
-    def write(self, shown: Decoded, begins_episode: bool) -> None:
+    def write(self, shown: PlacedPicture, begins_episode: bool) -> None:
         if begins_episode:
             self.levels.append(PictureLevels(self._frames))
             self.repeats.append(0)

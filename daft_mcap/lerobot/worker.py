@@ -8,12 +8,12 @@ from typing import Protocol
 from daft_mcap.errors import Warner
 from daft_mcap.lerobot import format_1
 from daft_mcap.lerobot.features import Schema
-from daft_mcap.lerobot.sources import Source
+from daft_mcap.lerobot.sources import SourceEpisode
 from daft_mcap.lerobot.staging import Receipt, Staged, stage
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.storage import Folder
 
-Work = tuple[Source, int, bool]
+Work = tuple[SourceEpisode, int, bool]
 """A source, its number, and whether version 1 staged that number."""
 
 

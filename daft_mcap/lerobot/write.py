@@ -16,11 +16,11 @@ from daft_mcap.dataframe.udf_arguments import check_number
 from daft_mcap.errors import McapError
 from daft_mcap.export.skip import open_output
 from daft_mcap.io_config import storage_options
-from daft_mcap.lerobot.encoding import Encoding
+from daft_mcap.lerobot.encoding import VideoEncoding
 from daft_mcap.lerobot.episode import Conversion
 from daft_mcap.lerobot.features import TASK, Schema, column_of, keyed
 from daft_mcap.lerobot.holes import overdue_after
-from daft_mcap.lerobot.job import Request, fill, nothing_to_write
+from daft_mcap.lerobot.job import ConversionRequest, fill, nothing_to_write
 from daft_mcap.lerobot.rates import MOST_FPS, usual_fps
 from daft_mcap.lerobot.tasks import check_task, episode_tasks
 from daft_mcap.limits import Limits
@@ -99,7 +99,7 @@ def write_lerobot(
     Raises:
         McapError: Some recordings cannot be converted. It names them all, once the others are done.
     """
-    options = Options(fps, task, task_key, robot_type, Encoding(codec, crf, gop), clock, max_gap_s, max_skew_s)
+    options = Options(fps, task, task_key, robot_type, VideoEncoding(codec, crf, gop), clock, max_gap_s, max_skew_s)
     sampling(fields, 1, None, None, clock, max_gap_s, max_skew_s)
     keyed(fields)
     scan = scan_options(storage_options(io_config), merge_splits, time_range, on_error, None, limits)
@@ -114,7 +114,7 @@ class Options:
     task: str | CustomField | None
     task_key: str
     robot_type: str | None
-    encoding: Encoding
+    encoding: VideoEncoding
     clock: str
     max_gap_s: float | None = MAX_GAP_S
     max_skew_s: float = MAX_SKEW_S
@@ -126,7 +126,7 @@ class Options:
         if not isinstance(self.robot_type, str | None):
             raise TypeError(f"robot_type must be text, not {self.robot_type!r}.")
 
-    def request(self, fields: Mapping[str, Field], catalog: Catalog) -> Request:
+    def request(self, fields: Mapping[str, Field], catalog: Catalog) -> ConversionRequest:
         features = read = keyed(fields)
         fps = exact("fps", usual_fps(catalog, fields) if self.fps is None else self.fps).limit_denominator(10_000)
         if isinstance(task := self.task, CustomField):
@@ -135,7 +135,9 @@ class Options:
         sampler = open_sampler(replace(arguments, stale_after=partial(overdue_after, SECOND // fps)), catalog)
         columns = {key: column_of(key, sampler.fields[key], catalog.episodes[0].recording.path) for key in features}
         conversion = Conversion(Schema(columns, fps, self.encoding, {}), sampler, self.max_gap_s)
-        return Request(catalog, conversion, partial(episode_tasks, task=task, task_key=self.task_key), self.robot_type)
+        return ConversionRequest(
+            catalog, conversion, partial(episode_tasks, task=task, task_key=self.task_key), self.robot_type
+        )
 
 
 def planned(catalog: Catalog, folder: Folder, plan: Callable[[Catalog], T]) -> T:

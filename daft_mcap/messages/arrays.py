@@ -10,7 +10,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from daft_mcap.container.messages import binary_array, offsets_of
-from daft_mcap.messages.faults import Malformed
+from daft_mcap.messages.faults import MalformedPayload
 
 Ints: TypeAlias = npt.NDArray[np.int64]
 Bytes: TypeAlias = npt.NDArray[np.uint8]
@@ -60,7 +60,7 @@ def text(spans: pa.LargeBinaryArray) -> pa.LargeStringArray:
     try:
         return spans.cast(pa.large_string())
     except pa.ArrowInvalid:
-        raise Malformed("a string is not UTF-8") from None
+        raise MalformedPayload("a string is not UTF-8") from None
 
 
 def tile(strings: pa.LargeStringArray, times: int) -> pa.LargeStringArray:

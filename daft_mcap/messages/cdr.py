@@ -13,7 +13,7 @@ from daft_mcap.limits import Limits
 from daft_mcap.messages.arrays import gather, structs, unpack
 from daft_mcap.messages.cursor import Cursor
 from daft_mcap.messages.definitions import Struct
-from daft_mcap.messages.faults import Malformed
+from daft_mcap.messages.faults import MalformedPayload
 from daft_mcap.messages.idl import parse_idl
 from daft_mcap.messages.packed import Dialect, Node, compile_node, read_messages
 from daft_mcap.messages.ros_msg import parse_msg
@@ -36,7 +36,7 @@ class CdrCodec:
         data, starts, ends = unpack(payloads)
         cursor = Cursor(data, starts + _HEADER_BYTES, ends - starts - _HEADER_BYTES)
         if cursor.sizes.min() < 0:
-            raise Malformed("it is shorter than a CDR header")
+            raise MalformedPayload("it is shorter than a CDR header")
         kinds = gather(data, starts, np.dtype(">u2"))
         if (kinds == kinds[0]).all():
             return self._read(int(kinds[0]), cursor, selection)
@@ -51,14 +51,14 @@ class CdrCodec:
             return structs({}, len(cursor))
         try:
             return read_messages(node, replace(cursor), selection, max_padding=3 if self._handmade else 7)
-        except Malformed:
+        except MalformedPayload:
             if not self._handmade:
                 raise
         # Scripts that pack CDR by hand often count alignment from before the header. Only an exact fit is believed.
         shifted = Cursor(cursor.data, cursor.origins - _HEADER_BYTES, cursor.sizes + _HEADER_BYTES, _HEADER_BYTES)
         try:
             return read_messages(node, shifted, selection, max_padding=0)
-        except Malformed:
+        except MalformedPayload:
             if len(cursor) == 1:
                 return read_messages(node, cursor, selection, max_padding=7)
         halves = np.array_split(np.arange(len(cursor)), 2)
@@ -67,7 +67,7 @@ class CdrCodec:
     def _node(self, kind: int) -> Node:
         if kind not in self._nodes:
             if kind & ~1 not in _VERSION_1 + _PLAIN_2 + _DELIMITED_2:
-                raise Malformed(f"it starts with {kind:#06x}, which is not the header of plain or delimited CDR")
+                raise MalformedPayload(f"it starts with {kind:#06x}, which is not the header of plain or delimited CDR")
             xcdr2 = kind & ~1 not in _VERSION_1
             dialect = Dialect(
                 order="<" if kind & 1 else ">",

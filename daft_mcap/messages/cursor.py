@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from daft_mcap.messages.arrays import Bytes, Ints, Mask, gather
-from daft_mcap.messages.faults import OVERRUN, Malformed
+from daft_mcap.messages.faults import OVERRUN, MalformedPayload
 
 
 @dataclass(slots=True)
@@ -51,7 +51,7 @@ class Cursor:
     def advance(self, count: int | Ints) -> None:
         self.offset = self.offset + count
         if self.offset > self._shortest if isinstance(self.offset, int) else (self.offset > self.sizes).any():
-            raise Malformed(OVERRUN)
+            raise MalformedPayload(OVERRUN)
 
     def padding(self, alignment: int) -> int | Ints:
         return -self.offset & (alignment - 1) if alignment > 1 else 0

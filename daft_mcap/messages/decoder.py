@@ -13,7 +13,7 @@ import pyarrow as pa
 from daft_mcap.container import Channel
 from daft_mcap.limits import LimitError
 from daft_mcap.messages.arrays import Mask
-from daft_mcap.messages.faults import Malformed, PayloadError
+from daft_mcap.messages.faults import MalformedPayload, PayloadError
 from daft_mcap.messages.selection import FieldPath, Selection, prune, select
 from daft_mcap.messages.stamps import find_stamp, to_nanoseconds
 
@@ -26,7 +26,7 @@ class Codec(Protocol):
         """A struct, or `arrays.struct_type({})` for a message with no fields."""
 
     def read(self, payloads: pa.LargeBinaryArray, selection: Selection) -> pa.Array:
-        """A value per payload, of which there is at least one. Raises `Malformed` if any is bad."""
+        """A value per payload, of which there is at least one. Raises `MalformedPayload` if any is bad."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Decoder:
             return pa.RecordBatch.from_struct_array(pa.array([], prune(pa.struct(self.schema), selection)))
         try:
             rows = self.codec.read(payloads, selection)
-        except (Malformed, RecursionError) as cause:
+        except (MalformedPayload, RecursionError) as cause:
             raise PayloadError(
                 f"a message on {describe(self.channel)} cannot be decoded: {cause}. "
                 "daft_mcap.read gives the topic's messages as bytes."

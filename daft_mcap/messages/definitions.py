@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from daft_mcap.messages.faults import Malformed, check_field_count
+from daft_mcap.messages.faults import MalformedPayload, check_field_count
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Repeated:
 
     def __post_init__(self) -> None:
         if self.count is not None and not 0 <= self.count < 2**32:
-            raise Malformed(f"an array cannot have {self.count} elements")
+            raise MalformedPayload(f"an array cannot have {self.count} elements")
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ class Struct:
         names = set()
         for name, _ in self.fields:
             if name in names:
-                raise Malformed(f"two fields are named {name!r}")
+                raise MalformedPayload(f"two fields are named {name!r}")
             names.add(name)
         self.depth = 1 + max((depth_of(kind) for _, kind in self.fields), default=0)
         self.field_count = sum(1 + _field_count(kind) for _, kind in self.fields)

@@ -13,11 +13,11 @@ import pyarrow as pa
 from daft_mcap.container import Channel
 from daft_mcap.limits import LimitError, Limits
 from daft_mcap.messages.decoder import Codec, Decoder, describe
-from daft_mcap.messages.faults import Malformed, SchemaError
+from daft_mcap.messages.faults import MalformedPayload, SchemaError
 
 
 @dataclass(frozen=True)
-class _Encoding:
+class _MessageEncoding:
     """`module` has `open_codec(channel, limits)`. Where `sampled`, its codec also has `refined(sample)`."""
 
     module: str
@@ -27,11 +27,11 @@ class _Encoding:
 
 # Names from the MCAP specification's registry of well-known encodings.
 _ENCODINGS = {
-    "cdr": _Encoding("cdr", ("ros2msg", "ros2idl", "omgidl")),
-    "ros1": _Encoding("ros1", ("ros1msg",)),
-    "protobuf": _Encoding("protobuf", ("protobuf",)),
-    "flatbuffer": _Encoding("flatbuffer", ("flatbuffer",)),
-    "json": _Encoding("json", ("jsonschema", ""), sampled=True),
+    "cdr": _MessageEncoding("cdr", ("ros2msg", "ros2idl", "omgidl")),
+    "ros1": _MessageEncoding("ros1", ("ros1msg",)),
+    "protobuf": _MessageEncoding("protobuf", ("protobuf",)),
+    "flatbuffer": _MessageEncoding("flatbuffer", ("flatbuffer",)),
+    "json": _MessageEncoding("json", ("jsonschema", ""), sampled=True),
 }
 
 
@@ -73,7 +73,7 @@ def refine(decoder: Decoder, sample: pa.LargeBinaryArray) -> Decoder:
 def _naming(channel: Channel) -> Iterator[None]:
     try:
         yield
-    except (Malformed, RecursionError) as cause:
+    except (MalformedPayload, RecursionError) as cause:
         raise SchemaError(
             f"{describe(channel)} has no typed form: {cause}. daft_mcap.read gives the topic's messages as bytes."
         ) from None
@@ -85,9 +85,9 @@ def _naming(channel: Channel) -> Iterator[None]:
 def _open_codec(channel: Channel, limits: Limits) -> Codec:
     encoding = _ENCODINGS.get(channel.message_encoding)
     if encoding is None:
-        raise Malformed(f"the known message encodings are {', '.join(_ENCODINGS)}")
+        raise MalformedPayload(f"the known message encodings are {', '.join(_ENCODINGS)}")
     if channel.schema_encoding not in encoding.schema_encodings:
         known = " or ".join(filter(None, encoding.schema_encodings))
-        raise Malformed(f"{channel.message_encoding} messages need a schema in {known}")
+        raise MalformedPayload(f"{channel.message_encoding} messages need a schema in {known}")
     codec: Codec = import_module(f"{__package__}.{encoding.module}").open_codec(channel, limits)
     return codec

@@ -19,7 +19,7 @@ class PayloadError(McapError):
     """A message's bytes are not what its channel says they are."""
 
 
-class Malformed(Exception):
+class MalformedPayload(Exception):
     """The bare cause, raised by a parser. `Decoder` and `open_decoder` add the topic and the way out."""
 
 
@@ -29,4 +29,4 @@ def check_depth(depth: int, limits: Limits) -> None:
 
 def check_field_count(count: int) -> None:
     if count > MAX_FIELDS:
-        raise Malformed(f"its types expand to more than {MAX_FIELDS:,} fields")
+        raise MalformedPayload(f"its types expand to more than {MAX_FIELDS:,} fields")

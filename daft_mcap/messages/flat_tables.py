@@ -13,7 +13,7 @@ import pyarrow as pa
 from daft_mcap.limits import Limits
 from daft_mcap.messages import arrays
 from daft_mcap.messages.arrays import Bytes, Ints, Mask
-from daft_mcap.messages.faults import Malformed, check_depth, check_field_count
+from daft_mcap.messages.faults import MalformedPayload, check_depth, check_field_count
 from daft_mcap.messages.selection import Selection, wants, within
 
 _U16, _I32, _U32, _U8 = np.dtype("<u2"), np.dtype("<i4"), np.dtype("<u4"), np.dtype("u1")
@@ -22,12 +22,12 @@ _MAX_EXPANSION = 256
 
 
 @dataclass(frozen=True)
-class String:
+class FlatString:
     pass
 
 
 @dataclass(frozen=True, eq=False)
-class Vector:
+class FlatVector:
     """With `count`, an array inside a struct."""
 
     element: Kind
@@ -35,14 +35,14 @@ class Vector:
 
 
 @dataclass(frozen=True, eq=False)
-class Union:
+class FlatUnion:
     """Its tag is the field in the slot before its own."""
 
     members: dict[int, tuple[str, Kind]]
 
 
 @dataclass(frozen=True, eq=False)
-class Field:
+class FlatField:
     """`offset` is the field's place in its table's vtable, or in its struct. An absent number is `default`."""
 
     name: str
@@ -52,14 +52,14 @@ class Field:
 
 
 @dataclass(eq=False)
-class Table:
+class FlatTable:
     """With `struct_bytes`, a struct, which lies inline."""
 
-    fields: list[Field] = field(default_factory=list)
+    fields: list[FlatField] = field(default_factory=list)
     struct_bytes: int | None = None
 
 
-Kind: TypeAlias = np.dtype | String | Vector | Union | Table
+Kind: TypeAlias = np.dtype | FlatString | FlatVector | FlatUnion | FlatTable
 
 
 class TypeBuilder:
@@ -68,14 +68,16 @@ class TypeBuilder:
     def __init__(self, limits: Limits) -> None:
         self._limits, self._field_count = limits, 0
 
-    def type(self, kind: Kind, parents: tuple[Table | Union, ...] = ()) -> pa.DataType:
+    def type(self, kind: Kind, parents: tuple[FlatTable | FlatUnion, ...] = ()) -> pa.DataType:
         if isinstance(kind, np.dtype):
             return pa.from_numpy_dtype(kind)
-        if isinstance(kind, Vector):
+        if isinstance(kind, FlatVector):
             return pa.large_binary() if _is_bytes(kind) else pa.large_list(self.type(kind.element, parents))
-        if isinstance(kind, String) or (isinstance(kind, Table) and kind in parents):
+        if isinstance(kind, FlatString) or (isinstance(kind, FlatTable) and kind in parents):
             return pa.large_string()
-        members = [(one.name, one.kind) for one in kind.fields] if isinstance(kind, Table) else kind.members.values()
+        members = (
+            [(one.name, one.kind) for one in kind.fields] if isinstance(kind, FlatTable) else kind.members.values()
+        )
         self._field_count += len(members)
         check_field_count(self._field_count)
         check_depth(len(parents) + 1, self._limits)
@@ -102,34 +104,34 @@ class _Places:
 
     def check(self, size: int | Ints) -> None:
         if ((self.at < self.starts) | (self.at + size > self.ends)).any():
-            raise Malformed("an offset or a length in it points outside it")
+            raise MalformedPayload("an offset or a length in it points outside it")
 
 
-def read_tables(payloads: pa.LargeBinaryArray, root: Table, selection: Selection, limits: Limits) -> pa.Array:
+def read_tables(payloads: pa.LargeBinaryArray, root: FlatTable, selection: Selection, limits: Limits) -> pa.Array:
     data, starts, ends = arrays.unpack(payloads)
-    reader = _Reader(data, _MAX_EXPANSION * int(ends[-1] - starts[0]), limits)
+    reader = _TableReader(data, _MAX_EXPANSION * int(ends[-1] - starts[0]), limits)
     return reader.value(root, _Places(starts, starts, ends), selection)
 
 
-class _Reader:
+class _TableReader:
     def __init__(self, data: Bytes, budget: int, limits: Limits) -> None:
         self._data, self._budget, self._limits = data, budget, limits
-        self._parents: list[Table] = []
+        self._parents: list[FlatTable] = []
         self._inside_json = False
 
     def value(self, kind: Kind, places: _Places, selection: Selection, tags: np.ndarray | None = None) -> pa.Array:
         """The values stored at `places`, or pointed to from there."""
         if isinstance(kind, np.dtype):
             return arrays.numbers(self._gather(places, kind))
-        if isinstance(kind, Table):
+        if isinstance(kind, FlatTable):
             return self._object(kind, places if kind.struct_bytes else self._follow(places), selection)
-        if isinstance(kind, Union):
+        if isinstance(kind, FlatUnion):
             return self._union(kind, places, selection, tags)
-        element = _U8 if isinstance(kind, String) else kind.element
-        first, counts = self._vector(places, _stride(element), None if isinstance(kind, String) else kind.count)
-        if isinstance(kind, String) or _is_bytes(kind):
+        element = _U8 if isinstance(kind, FlatString) else kind.element
+        first, counts = self._vector(places, _stride(element), None if isinstance(kind, FlatString) else kind.count)
+        if isinstance(kind, FlatString) or _is_bytes(kind):
             spans = arrays.gather_spans(self._data, first.at, counts)
-            return arrays.text(spans) if isinstance(kind, String) else spans
+            return arrays.text(spans) if isinstance(kind, FlatString) else spans
         if isinstance(element, np.dtype):
             return arrays.lists(counts, arrays.numbers(arrays.gather_runs(self._data, first.at, counts, element)))
         return arrays.lists(counts, self.value(element, first.elements(counts, _stride(element)), selection, tags))
@@ -155,21 +157,21 @@ class _Reader:
     def _spend(self, size: int) -> None:
         self._budget -= size
         if self._budget < 0:
-            raise Malformed(f"its shared parts expand to over {_MAX_EXPANSION} times its size")
+            raise MalformedPayload(f"its shared parts expand to over {_MAX_EXPANSION} times its size")
 
-    def _union(self, kind: Union, places: _Places, selection: Selection, tags: np.ndarray | None) -> pa.Array:
+    def _union(self, kind: FlatUnion, places: _Places, selection: Selection, tags: np.ndarray | None) -> pa.Array:
         if tags is None or len(tags) != len(places.at):
-            raise Malformed("a union and its tags differ in number")
+            raise MalformedPayload("a union and its tags differ in number")
         columns = {}
         for tag, (name, member) in kind.members.items():
             if wants(selection, name):
                 chosen = places.where(tags == tag)
                 # A struct in a union is the one struct that is pointed to.
-                chosen = self._follow(chosen) if isinstance(member, Table) and member.struct_bytes else chosen
+                chosen = self._follow(chosen) if isinstance(member, FlatTable) and member.struct_bytes else chosen
                 columns[name] = arrays.spread(self.value(member, chosen, within(selection, name)), tags == tag)
         return arrays.structs(columns, len(tags))
 
-    def _object(self, table: Table, places: _Places, selection: Selection) -> pa.Array:
+    def _object(self, table: FlatTable, places: _Places, selection: Selection) -> pa.Array:
         recursive = table in self._parents
         if recursive and not len(places.at):
             return pa.array([], pa.large_string())
@@ -189,7 +191,7 @@ class _Reader:
             sizes = self._gather(vtables, _U16)
             vtables.check(sizes.astype(np.int64))
             if ((sizes < 4) | (sizes % 2 == 1)).any():
-                raise Malformed("a table in it has no valid vtable")
+                raise MalformedPayload("a table in it has no valid vtable")
             columns = {
                 one.name: self._field(one, places, vtables, sizes, within(selection, one.name)) for one in wanted
             }
@@ -207,7 +209,7 @@ class _Reader:
         return tables.to(tables.at + inside), inside > 0
 
     def _field(
-        self, one: Field, tables: _Places, vtables: _Places, sizes: np.ndarray, selection: Selection
+        self, one: FlatField, tables: _Places, vtables: _Places, sizes: np.ndarray, selection: Selection
     ) -> pa.Array:
         places, present = self._slot(one.offset, tables, vtables, sizes)
         if isinstance(one.kind, np.dtype) and one.default is not None:
@@ -215,10 +217,10 @@ class _Reader:
             numbers[present] = self._gather(places.where(present), one.kind)
             return arrays.numbers(numbers)
         tags = None
-        if isinstance(one.kind.element if isinstance(one.kind, Vector) else one.kind, Union):
+        if isinstance(one.kind.element if isinstance(one.kind, FlatVector) else one.kind, FlatUnion):
             tagged, has_tag = self._slot(max(one.offset - 2, 0), tables, vtables, sizes)
             present &= has_tag
-            if isinstance(one.kind, Vector):
+            if isinstance(one.kind, FlatVector):
                 first, counts = self._vector(tagged.where(present), 1)
                 tags = arrays.gather_runs(self._data, first.at, counts, _U8)
             else:
@@ -226,14 +228,14 @@ class _Reader:
         return arrays.spread(self.value(one.kind, places.where(present), selection, tags), present)
 
 
-def _is_bytes(vector: Vector) -> bool:
+def _is_bytes(vector: FlatVector) -> bool:
     return isinstance(vector.element, np.dtype) and vector.element == _U8
 
 
 def _stride(kind: Kind) -> int:
     if isinstance(kind, np.dtype):
         return kind.itemsize
-    return kind.struct_bytes if isinstance(kind, Table) and kind.struct_bytes else 4
+    return kind.struct_bytes if isinstance(kind, FlatTable) and kind.struct_bytes else 4
 
 
 def _base64(value: bytes) -> str:

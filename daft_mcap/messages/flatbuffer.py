@@ -9,8 +9,17 @@ import pyarrow as pa
 
 from daft_mcap.container import Channel
 from daft_mcap.limits import Limits
-from daft_mcap.messages.faults import Malformed
-from daft_mcap.messages.flat_tables import Field, Kind, String, Table, TypeBuilder, Union, Vector, read_tables
+from daft_mcap.messages.faults import MalformedPayload
+from daft_mcap.messages.flat_tables import (
+    FlatField,
+    FlatString,
+    FlatTable,
+    FlatUnion,
+    FlatVector,
+    Kind,
+    TypeBuilder,
+    read_tables,
+)
 from daft_mcap.messages.selection import Selection
 
 # reflection.fbs: the members of BaseType, and the ids of the fields that are needed.
@@ -18,16 +27,16 @@ _NUMBERS = dict(enumerate(map(np.dtype, ("u1", "?", "i1", "u1", "i2", "u2", "i4"
 _STRING, _VECTOR, _OBJECT, _UNION, _ARRAY = range(13, 18)
 
 
-def _table(**fields: tuple[int, Kind | str]) -> Table:
-    return Table(
+def _table(**fields: tuple[int, Kind | str]) -> FlatTable:
+    return FlatTable(
         [
-            Field(name, np.dtype(kind) if isinstance(kind, str) else kind, 4 + 2 * place, -(name == "index"))
+            FlatField(name, np.dtype(kind) if isinstance(kind, str) else kind, 4 + 2 * place, -(name == "index"))
             for name, (place, kind) in fields.items()
         ]
     )
 
 
-_NAME = (0, String())
+_NAME = (0, FlatString())
 _TYPE = _table(base=(0, "i1"), element=(1, "i1"), index=(2, "i4"), count=(3, "u2"))
 _FIELD = _table(
     name=_NAME,
@@ -39,13 +48,13 @@ _FIELD = _table(
     deprecated=(6, "?"),
     optional=(11, "?"),
 )
-_TABLE = _table(name=_NAME, fields=(1, Vector(_FIELD)), is_struct=(2, "?"), size=(4, "i4"))
-_ENUM = _table(values=(1, Vector(_table(name=_NAME, value=(1, "i8"), type=(3, _TYPE)))))
-_SCHEMA = _table(objects=(0, Vector(_TABLE)), enums=(1, Vector(_ENUM)), root=(4, _table(name=_NAME)))
+_TABLE = _table(name=_NAME, fields=(1, FlatVector(_FIELD)), is_struct=(2, "?"), size=(4, "i4"))
+_ENUM = _table(values=(1, FlatVector(_table(name=_NAME, value=(1, "i8"), type=(3, _TYPE)))))
+_SCHEMA = _table(objects=(0, FlatVector(_TABLE)), enums=(1, FlatVector(_ENUM)), root=(4, _table(name=_NAME)))
 
 
 class FlatbufferCodec:
-    def __init__(self, root: Table, limits: Limits) -> None:
+    def __init__(self, root: FlatTable, limits: Limits) -> None:
         self.root, self._limits = root, limits
         self.type = TypeBuilder(limits).type(root)
 
@@ -57,31 +66,33 @@ class _Reflection:
     def __init__(self, schema: dict[str, Any]) -> None:
         self._enums = schema["enums"]
         self.tables = [
-            Table(struct_bytes=max(one["size"], 1) if one["is_struct"] else None) for one in schema["objects"]
+            FlatTable(struct_bytes=max(one["size"], 1) if one["is_struct"] else None) for one in schema["objects"]
         ]
-        self._unions: dict[int, Union] = {}
+        self._unions: dict[int, FlatUnion] = {}
         for table, described in zip(self.tables, schema["objects"], strict=True):
             fields = sorted(described["fields"], key=lambda one: one["id"])
             table.fields += [self._field(one) for one in fields if not one["deprecated"]]
             if len({one.name for one in table.fields}) < len(table.fields):
                 raise ValueError("two fields share a name")
 
-    def _field(self, described: dict[str, Any]) -> Field:
+    def _field(self, described: dict[str, Any]) -> FlatField:
         kind = self._kind(described["type"]["base"], described["type"])
         default = described["real" if isinstance(kind, np.dtype) and kind.kind == "f" else "integer"]
-        return Field(_name(described), kind, described["offset"], None if described["optional"] else default)
+        return FlatField(_name(described), kind, described["offset"], None if described["optional"] else default)
 
     def _kind(self, base: int, described: dict[str, Any]) -> Kind:
         index = described["index"]
         if base in (_VECTOR, _ARRAY) and described["element"] not in (_VECTOR, _ARRAY):
-            return Vector(self._kind(described["element"], described), described["count"] if base == _ARRAY else None)
+            return FlatVector(
+                self._kind(described["element"], described), described["count"] if base == _ARRAY else None
+            )
         if base == _UNION:
             if index not in self._unions:
                 members = [one for one in self._enums[index]["values"] if one["value"]]
                 kinds = [
                     self._kind(one["type"]["base"], one["type"]) for one in members if one["type"]["base"] != _UNION
                 ]
-                self._unions[index] = Union(
+                self._unions[index] = FlatUnion(
                     {one["value"]: (_name(one), kind) for one, kind in zip(members, kinds, strict=True)}
                 )
             return self._unions[index]
@@ -89,7 +100,7 @@ class _Reflection:
             return self.tables[index]
         if base != _STRING and base not in _NUMBERS:
             raise ValueError(f"base type {base} is not supported")
-        return String() if base == _STRING else _NUMBERS[base]
+        return FlatString() if base == _STRING else _NUMBERS[base]
 
 
 def _name(described: dict[str, Any]) -> str:
@@ -102,9 +113,9 @@ def open_codec(channel: Channel, limits: Limits) -> FlatbufferCodec:
     try:
         (schema,) = read_tables(pa.array([channel.schema_data], pa.large_binary()), _SCHEMA, None, Limits()).to_pylist()
         tables = dict(zip((one["name"] for one in schema["objects"]), _Reflection(schema).tables, strict=True))
-    except (Malformed, TypeError, IndexError, ValueError) as cause:
-        raise Malformed(f"its schema is not a usable .bfbs file ({cause})") from None
+    except (MalformedPayload, TypeError, IndexError, ValueError) as cause:
+        raise MalformedPayload(f"its schema is not a usable .bfbs file ({cause})") from None
     root = tables.get(channel.schema_name) or tables.get((schema["root"] or {}).get("name"))
     if root is None or root.struct_bytes:
-        raise Malformed("its schema has no table of that name, and no root table")
+        raise MalformedPayload("its schema has no table of that name, and no root table")
     return FlatbufferCodec(root, limits)

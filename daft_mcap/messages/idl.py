@@ -9,7 +9,7 @@ from functools import cache, partial
 
 from daft_mcap.limits import Limits
 from daft_mcap.messages.definitions import NUMBERS, Definition, Optional, Repeated, Scalar, Struct, Text, depth_of
-from daft_mcap.messages.faults import Malformed, check_depth
+from daft_mcap.messages.faults import MalformedPayload, check_depth
 
 _TOKEN = re.compile(
     r"""//[^\n]* | /\*.*?(?:\*/|\Z) | ^[ \t]*(?:\#|IDL:[ ])[^\n]* | ===[^\n]*
@@ -52,16 +52,16 @@ _Later = Callable[[], Definition]
 
 def parse_idl(name: str, data: bytes, limits: Limits) -> Struct:
     tokens = [token for token in _TOKEN.findall(data.decode("utf-8-sig", "replace")) if token]
-    parser = _Parser(tokens, limits)
+    parser = _IdlParser(tokens, limits)
     while parser.peek():
         parser.definition(())
     root = parser.named_type(name.replace("/", "::"), ())
     if not isinstance(root, Struct):
-        raise Malformed(f"{name} is not a struct")
+        raise MalformedPayload(f"{name} is not a struct")
     return root
 
 
-class _Parser:
+class _IdlParser:
     def __init__(self, tokens: list[str], limits: Limits) -> None:
         self._tokens, self._at, self._limits = tokens, 0, limits
         self._types: dict[_Scope, _Later] = {}
@@ -73,7 +73,7 @@ class _Parser:
 
     def _next(self) -> str:
         if not (token := self.peek()):
-            raise Malformed("the IDL ends in the middle of a definition")
+            raise MalformedPayload("the IDL ends in the middle of a definition")
         self._at += 1
         return token
 
@@ -86,9 +86,9 @@ class _Parser:
         if not self._accept(token):
             raise self._unexpected(repr(token))
 
-    def _unexpected(self, wanted: str) -> Malformed:
+    def _unexpected(self, wanted: str) -> MalformedPayload:
         before = " ".join(self._tokens[max(self._at - 5, 0) : self._at])[-80:]
-        return Malformed(f"the IDL has {self.peek()[:40]!r} where {wanted} should follow {before!r}")
+        return MalformedPayload(f"the IDL has {self.peek()[:40]!r} where {wanted} should follow {before!r}")
 
     def _name(self) -> str:
         if not self.peek().lstrip(":")[:1].isidentifier():
@@ -137,7 +137,7 @@ class _Parser:
         elif keyword in ("enum", "bitmask"):
             self._enum(scope, annotations, signed=keyword == "enum")
         else:
-            raise Malformed(f"the IDL has {keyword[:40]!r} where a module, type or constant should be")
+            raise MalformedPayload(f"the IDL has {keyword[:40]!r} where a module, type or constant should be")
         self._expect(";")
 
     def _struct(self, scope: _Scope, extensibility: str | None) -> _Later:
@@ -152,7 +152,7 @@ class _Parser:
         def build() -> Struct:
             parent = base() if base else Struct([])
             if not isinstance(parent, Struct):
-                raise Malformed("a struct inherits from a type that is not a struct")
+                raise MalformedPayload("a struct inherits from a type that is not a struct")
             own = [(name, Optional(kind()) if optional else kind()) for name, kind, optional in members]
             fields = parent.fields + own
             return Struct([] if [*dict(fields)] == [_ROS_FILLER] else fields, extensibility or parent.extensibility)
@@ -179,7 +179,7 @@ class _Parser:
 
         def build() -> Struct:
             if not isinstance(label_type := switch(), Scalar) or "float" in label_type.dtype:
-                raise Malformed("a union switches on a type that is not a whole number")
+                raise MalformedPayload("a union switches on a type that is not a whole number")
             cases = {name: [self._evaluate(label, scope) for label in labels] for name, _, labels in members}
             return Struct(
                 [("discriminator", label_type), *((name, kind()) for name, kind, _ in members)], extensibility, cases
@@ -239,9 +239,9 @@ class _Parser:
     def named_type(self, name: str, scope: _Scope) -> Definition:
         key = next((key for key in _candidates(name, scope) if key in self._types), None)
         if key is None:
-            raise Malformed(f"the type {name!r} is not defined in the schema, or is not supported")
+            raise MalformedPayload(f"the type {name!r} is not defined in the schema, or is not supported")
         if key in self._open:
-            raise Malformed(f"{name} contains itself")
+            raise MalformedPayload(f"{name} contains itself")
         self._open.append(key)
         # Aliases count here but add no level, so this only stops a runaway; the exact check follows.
         check_depth(len(self._open) // 2, self._limits)
@@ -251,14 +251,14 @@ class _Parser:
         return kind
 
     def _evaluate(self, tokens: list[str], scope: _Scope) -> int:
-        expression = _Parser(tokens, self._limits)
+        expression = _IdlParser(tokens, self._limits)
         expression._constants = self._constants
         try:
             value = expression._expression(scope, 0)
         except (ValueError, ZeroDivisionError):
             value = None
         if value is None or expression.peek():
-            raise Malformed(f"{' '.join(tokens)[:80]!r} is not a whole number")
+            raise MalformedPayload(f"{' '.join(tokens)[:80]!r} is not a whole number")
         return value
 
     def _expression(self, scope: _Scope, level: int) -> int:

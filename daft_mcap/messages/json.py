@@ -16,7 +16,7 @@ import pyarrow.json
 from daft_mcap.container import Channel
 from daft_mcap.limits import Limits
 from daft_mcap.messages import arrays
-from daft_mcap.messages.faults import Malformed, check_field_count
+from daft_mcap.messages.faults import MalformedPayload, check_field_count
 from daft_mcap.messages.json_shapes import ELEMENT, SchemaReader, Shape, observe
 from daft_mcap.messages.selection import Selection, wants, within
 
@@ -61,7 +61,7 @@ class JsonCodec:
         for payload in sample.to_pylist():
             try:
                 values.append(_parse(payload))
-            except Malformed:
+            except MalformedPayload:
                 continue  # Decoding reports it, under the caller's `on_error`.
         shape = observe(values, self.shape, self.limits)
         check_field_count(shape.field_count)
@@ -78,7 +78,7 @@ class JsonCodec:
             return arrays.structs(dict(zip(shape.children, values.flatten(), strict=True)), len(payloads))
         messages = [_parse(payload) for payload in payloads.to_pylist()]
         if strict and any(messages):
-            raise Malformed(f"it has content where the sampled messages had none. {_RESAMPLE}")
+            raise MalformedPayload(f"it has content where the sampled messages had none. {_RESAMPLE}")
         return arrays.structs({}, len(payloads))
 
     def _read(self, payloads: pa.LargeBinaryArray, shape: Shape, strict: bool) -> pa.Array:
@@ -137,7 +137,7 @@ def _parse(payload: bytes) -> Any:
     try:
         return json.loads(payload)
     except (ValueError, RecursionError) as error:
-        raise Malformed(f"it is not JSON ({error})") from None
+        raise MalformedPayload(f"it is not JSON ({error})") from None
 
 
 def _column(values: list[Any], shape: Shape, path: tuple[str, ...], strict: bool) -> pa.Array:
@@ -148,10 +148,10 @@ def _column(values: list[Any], shape: Shape, path: tuple[str, ...], strict: bool
     place = repr(".".join(path)) if path else "the message"
     for value in values:
         if type(value) not in _PYTHON_TYPES[shape.kind] or (shape.kind in ("integer", "unsigned") and value % 1):
-            raise Malformed(f"{place} is {json.dumps(value)[:40]}, and its type is {shape.kind}. {_RESAMPLE}")
+            raise MalformedPayload(f"{place} is {json.dumps(value)[:40]}, and its type is {shape.kind}. {_RESAMPLE}")
     if shape.kind == "object":
         if strict and (new := set().union(*values) - set(shape.children)):
-            raise Malformed(f"{place} has the new key {min(new)!r}. {_RESAMPLE}")
+            raise MalformedPayload(f"{place} has the new key {min(new)!r}. {_RESAMPLE}")
         columns = {
             name: _column([value.get(name) for value in values], child, (*path, name), strict)
             for name, child in shape.children.items()
@@ -164,7 +164,7 @@ def _column(values: list[Any], shape: Shape, path: tuple[str, ...], strict: bool
     try:
         return arrays.spread(pa.array(list(map(convert, values)) if convert else values, shape.type), present)
     except (ValueError, OverflowError) as error:
-        raise Malformed(f"{place} does not fit its type, {shape.kind} ({error})") from None
+        raise MalformedPayload(f"{place} does not fit its type, {shape.kind} ({error})") from None
 
 
 def _from_base64(text: str) -> bytes:
@@ -174,6 +174,6 @@ def _from_base64(text: str) -> bytes:
 def open_codec(channel: Channel, limits: Limits) -> JsonCodec:
     try:
         schema = _parse(channel.schema_data) if channel.schema_data.strip() else None
-    except Malformed as cause:
-        raise Malformed(f"its schema is broken: {cause}") from None
+    except MalformedPayload as cause:
+        raise MalformedPayload(f"its schema is broken: {cause}") from None
     return JsonCodec(SchemaReader(schema, limits).shape(schema), limits)

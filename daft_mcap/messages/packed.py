@@ -14,7 +14,7 @@ from daft_mcap.messages import arrays
 from daft_mcap.messages.arrays import Ints
 from daft_mcap.messages.cursor import Cursor
 from daft_mcap.messages.definitions import Definition, Optional, Repeated, Scalar, Struct, Text
-from daft_mcap.messages.faults import OVERRUN, Malformed
+from daft_mcap.messages.faults import OVERRUN, MalformedPayload
 from daft_mcap.messages.selection import Selection, wants, within
 
 _LARGEST = 2**31
@@ -83,7 +83,7 @@ class Node(ABC):
         return self._unpack_length(message, offset)[0], offset + 4
 
 
-class _Number(Node):
+class _NumberNode(Node):
     def __init__(self, dialect: Dialect, kind: Scalar) -> None:
         super().__init__(dialect)
         self.dtype = np.dtype(kind.dtype).newbyteorder(dialect.order)
@@ -95,7 +95,7 @@ class _Number(Node):
         return arrays.numbers(cursor.read(self.dtype, self.alignment))
 
 
-class _String(Node):
+class _StringNode(Node):
     type, least = pa.large_string(), 4
 
     def read(self, cursor: Cursor, selection: Selection) -> pa.Array:
@@ -113,18 +113,18 @@ class _String(Node):
         cursor.advance(lengths)
         # Some writers give an empty string no terminator; the byte before its end is then its length's, also 0.
         if self.dialect.terminator_bytes and cursor.data[cursor.origins + (cursor.offset - 1)].any():
-            raise Malformed("a string lacks its terminator")
+            raise MalformedPayload("a string lacks its terminator")
         return lengths
 
     def end(self, message: memoryview, offset: int) -> int:
         length, offset = self._one_length(message, offset)
         offset += length
         if self.dialect.terminator_bytes and message[offset - 1]:
-            raise Malformed("a string lacks its terminator")
+            raise MalformedPayload("a string lacks its terminator")
         return offset
 
 
-class _WideString(Node):
+class _WideStringNode(Node):
     """ROS 2 counts UTF-16 units and gives each 4 bytes. DDS-XTypes 7.4.3.5.3 counts bytes, and gives each 2."""
 
     type, least = pa.large_string(), 4
@@ -139,10 +139,10 @@ class _WideString(Node):
             units = [span.decode(codec, "surrogatepass") for span in spans]
             return pa.array([text.encode("utf-16", "surrogatepass").decode("utf-16") for text in units], self.type)
         except UnicodeError:
-            raise Malformed("a wide string is not UTF-16") from None
+            raise MalformedPayload("a wide string is not UTF-16") from None
 
 
-class _List(Node):
+class _ListNode(Node):
     """A list of anything. It finds where every element starts, and then reads all the elements as one batch."""
 
     def __init__(self, dialect: Dialect, element: Node, count: int | None) -> None:
@@ -151,7 +151,7 @@ class _List(Node):
         self.type = pa.large_list(element.type)
         self.least = 4 if count is None else count * element.least
         if self.least >= _LARGEST:
-            raise Malformed(f"an array of {count:,} elements is larger than a message can be")
+            raise MalformedPayload(f"an array of {count:,} elements is larger than a message can be")
         if count is not None and element.fixed:
             self.fixed = tuple(int(self._run_bytes(phase, count)) for phase in range(8))
 
@@ -163,14 +163,14 @@ class _List(Node):
     def _counts(self, cursor: Cursor) -> int | Ints:
         counts = self._read_length(cursor) if self.count is None else self.count
         if np.any(counts * self.element.least > cursor.sizes - cursor.offset):
-            raise Malformed(OVERRUN)
+            raise MalformedPayload(OVERRUN)
         return counts
 
     def read(self, cursor: Cursor, selection: Selection) -> pa.Array:
         stated = self._counts(cursor)
         counts = cursor.each(stated)
         if not self.element.least and counts.sum() > len(cursor.data) + 256 * min(len(cursor), len(cursor.data) + 1):
-            raise Malformed("it lists more empty messages than it has bytes")
+            raise MalformedPayload("it lists more empty messages than it has bytes")
         if self.element.fixed:
             start = cursor.offsets
             cursor.advance(self._run_bytes(cursor.offset, stated))
@@ -219,7 +219,7 @@ class _List(Node):
                 offset = end(message, offset)
                 found.append(offset)
         except (struct.error, IndexError):
-            raise Malformed(OVERRUN) from None
+            raise MalformedPayload(OVERRUN) from None
         return found
 
     def end(self, message: memoryview, offset: int) -> int:
@@ -227,19 +227,19 @@ class _List(Node):
             return offset + self.fixed[offset & 7]
         count, offset = self._one_length(message, offset) if self.count is None else (self.count, offset)
         if count * self.element.least > len(message) - offset:
-            raise Malformed(OVERRUN)
+            raise MalformedPayload(OVERRUN)
         if self.element.fixed:
             return offset + int(self._run_bytes(offset, count))
         return self._walk_one(message, offset, count)[-1]
 
 
-class _Numbers(_List):
+class _NumbersNode(_ListNode):
     """A list of numbers, which is one copy per message."""
 
-    element: _Number
+    element: _NumberNode
 
     def __init__(self, dialect: Dialect, kind: Scalar, count: int | None) -> None:
-        super().__init__(dialect, _Number(dialect, kind), count)
+        super().__init__(dialect, _NumberNode(dialect, kind), count)
         if kind.octet:
             self.type = pa.large_binary()
 
@@ -253,7 +253,7 @@ class _Numbers(_List):
         return arrays.lists(counts, arrays.numbers(arrays.gather_runs(cursor.data, starts, counts, self.element.dtype)))
 
 
-class _Strings(_List):
+class _StringsNode(_ListNode):
     """A list of strings. Such lists, joint names above all, are usually the same in every message of a batch."""
 
     def read(self, cursor: Cursor, selection: Selection) -> pa.Array:
@@ -283,7 +283,7 @@ class _Strings(_List):
         return True
 
 
-class _Struct(Node):
+class _StructNode(Node):
     def __init__(self, dialect: Dialect, fields: dict[str, Node]) -> None:
         super().__init__(dialect)
         self.fields = fields
@@ -291,7 +291,7 @@ class _Struct(Node):
         self._filler = 0 if fields else dialect.empty_struct_bytes
         self.least = self._filler + sum(node.least for node in fields.values())
         if self.least >= _LARGEST:
-            raise Malformed("its arrays are larger than a message can be")
+            raise MalformedPayload("its arrays are larger than a message can be")
         if all(node.fixed for node in fields.values()):
             self.fixed = tuple(self.end(memoryview(b""), phase) - phase for phase in range(8))
 
@@ -325,7 +325,7 @@ def _read_where(node: Node, cursor: Cursor, present: arrays.Mask, selection: Sel
     return values
 
 
-class _Union(Node):
+class _UnionNode(Node):
     def __init__(self, dialect: Dialect, fields: dict[str, Node], cases: dict[str, list[int]]) -> None:
         super().__init__(dialect)
         self.type = arrays.struct_type({name: node.type for name, node in fields.items()})
@@ -343,7 +343,7 @@ class _Union(Node):
         return arrays.structs({name: column for name, column in columns.items() if wants(selection, name)}, len(cursor))
 
 
-class _Optional(Node):
+class _OptionalNode(Node):
     """DDS-XTypes 7.4.3.5.3: a flag comes first in version 2, and a parameter's id and size in version 1."""
 
     least = 1
@@ -368,7 +368,7 @@ class _Optional(Node):
         return _read_where(self.element, Cursor(cursor.data, starts, sizes), sizes > 0, selection, selection != {})
 
 
-class _Delimited(Node):
+class _DelimitedNode(Node):
     """A value after its size in bytes, the DHEADER of DDS-XTypes 7.4.3.4.1. It may be longer than its known fields."""
 
     def __init__(self, dialect: Dialect, element: Node) -> None:
@@ -391,25 +391,25 @@ class _Delimited(Node):
 def compile_node(kind: Definition, dialect: Dialect, *, inner_dimension: bool = False) -> Node:
     match kind:
         case Scalar():
-            return _Number(dialect, kind)
+            return _NumberNode(dialect, kind)
         case Text(wide):
-            return _WideString(dialect) if wide else _String(dialect)
+            return _WideStringNode(dialect) if wide else _StringNode(dialect)
         case Optional(element):
-            return _Optional(dialect, compile_node(element, dialect))
+            return _OptionalNode(dialect, compile_node(element, dialect))
         case Repeated(Scalar() as element, count):
-            return _Numbers(dialect, element, count)
+            return _NumbersNode(dialect, element, count)
         case Repeated(element, count):
             is_matrix = count is not None and isinstance(element, Repeated) and element.count is not None
-            list_of = _Strings if isinstance(element, Text) else _List
+            list_of = _StringsNode if isinstance(element, Text) else _ListNode
             node: Node = list_of(dialect, compile_node(element, dialect, inner_dimension=is_matrix), count)
             delimited = not inner_dimension and not kind.of_primitives
         case Struct(members, extensibility, cases):
             if extensibility == "mutable":
-                raise Malformed("it has a mutable IDL type, whose parameter lists are not supported")
+                raise MalformedPayload("it has a mutable IDL type, whose parameter lists are not supported")
             fields = {name: compile_node(member, dialect) for name, member in members}
-            node = _Struct(dialect, fields) if cases is None else _Union(dialect, fields, cases)
+            node = _StructNode(dialect, fields) if cases is None else _UnionNode(dialect, fields, cases)
             delimited = (extensibility or dialect.default_extensibility) == "appendable"
-    return _Delimited(dialect, node) if dialect.xcdr2 and delimited else node
+    return _DelimitedNode(dialect, node) if dialect.xcdr2 and delimited else node
 
 
 def read_messages(node: Node, cursor: Cursor, selection: Selection, max_padding: int) -> pa.Array:
@@ -421,7 +421,9 @@ def read_messages(node: Node, cursor: Cursor, selection: Selection, max_padding:
     lefts = cursor.sizes - cursor.offset
     left = int(lefts.max())
     if left > max_padding or (left > 3 and not _end_in_zero_word(cursor.part(lefts > 3))):
-        raise Malformed(f"{left:,} bytes follow its last field, so it was written with another schema or encoding")
+        raise MalformedPayload(
+            f"{left:,} bytes follow its last field, so it was written with another schema or encoding"
+        )
     return values
 
 

@@ -17,7 +17,7 @@ from daft_mcap.container import Channel
 from daft_mcap.limits import Limits
 from daft_mcap.messages import arrays
 from daft_mcap.messages.arrays import Bytes, Ints
-from daft_mcap.messages.faults import OVERRUN, Malformed, check_depth, check_field_count
+from daft_mcap.messages.faults import OVERRUN, MalformedPayload, check_depth, check_field_count
 from daft_mcap.messages.protobuf_wire import FIXED32, FIXED64, GROUP, LENGTH, VARINT, Spans, join, read_varints, split
 from daft_mcap.messages.selection import Selection, wants, within
 
@@ -91,7 +91,7 @@ def _messages(
             if tag & 7 != _wire_type(field) and not (
                 field.is_repeated and field.type in _NUMBERS and tag & 7 == LENGTH
             ):
-                raise Malformed(f"its field {field.name!r} has another type than the schema's")
+                raise MalformedPayload(f"its field {field.name!r} has another type than the schema's")
             parts[field.name] += values
     for oneof in descriptor.oneofs:
         _keep_last_member(parts, oneof, count)
@@ -165,10 +165,10 @@ def _packed(data: Bytes, spans: Spans, field: Field) -> tuple[Ints, pa.Array]:
     if wire_type != VARINT:
         counts, partial = np.divmod(lengths, np.dtype(dtype).itemsize)
         if partial.any():
-            raise Malformed(OVERRUN)
+            raise MalformedPayload(OVERRUN)
         return counts, arrays.numbers(arrays.gather_runs(data, spans.starts, counts, np.dtype(dtype)))
     if (data[spans.ends[lengths > 0] - 1] > 0x7F).any():
-        raise Malformed(OVERRUN)
+        raise MalformedPayload(OVERRUN)
     joined = arrays.gather_runs(data, spans.starts, lengths, np.dtype("u1"))
     bounds = np.concatenate([[0], np.flatnonzero(joined < 0x80) + 1])
     return np.diff(np.searchsorted(bounds, arrays.offsets_of(lengths))), _varints(joined, bounds[:-1], field)
@@ -194,7 +194,7 @@ def _as_json(data: Bytes, spans: Spans, count: int, descriptor: Descriptor) -> p
         ]
         return pa.array([json.dumps(tree, sort_keys=True) for tree in trees], pa.large_string())
     except (DecodeError, json_format.Error, ValueError, TypeError, AttributeError) as error:
-        raise Malformed(f"its {descriptor.full_name} cannot be read ({error})") from None
+        raise MalformedPayload(f"its {descriptor.full_name} cannot be read ({error})") from None
 
 
 def open_codec(channel: Channel, limits: Limits) -> ProtobufCodec:
@@ -207,9 +207,9 @@ def open_codec(channel: Channel, limits: Limits) -> ProtobufCodec:
             elif name in _WELL_KNOWN:
                 pool.AddSerializedFile(import_module(_WELL_KNOWN[name]).DESCRIPTOR.serialized_pb)
             else:
-                raise Malformed(f"its descriptors import {name!r} and do not include it")
+                raise MalformedPayload(f"its descriptors import {name!r} and do not include it")
         return ProtobufCodec(pool.FindMessageTypeByName(channel.schema_name.removeprefix(".")), limits)
     except KeyError:
-        raise Malformed("its descriptors do not define that message") from None
+        raise MalformedPayload("its descriptors do not define that message") from None
     except (DecodeError, CycleError, TypeError, ValueError, AttributeError) as error:
-        raise Malformed(f"its schema is not a usable FileDescriptorSet ({error})") from None
+        raise MalformedPayload(f"its schema is not a usable FileDescriptorSet ({error})") from None

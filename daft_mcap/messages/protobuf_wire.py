@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daft_mcap.messages.arrays import FEW, Bytes, Ints, Mask
-from daft_mcap.messages.faults import OVERRUN, Malformed
+from daft_mcap.messages.faults import OVERRUN, MalformedPayload
 
 VARINT, FIXED64, LENGTH, GROUP, GROUP_END, FIXED32 = range(6)
 _FIXED_BYTES = {FIXED64: 8, FIXED32: 4}
@@ -51,7 +51,7 @@ def read_varints(data: Bytes, at: Ints) -> tuple[Ints, Ints]:
         values |= (byte & 0x7F).astype(np.int64) << shift
         ends += more
         more = byte > 0x7F
-    raise Malformed(_LONG_VARINT)
+    raise MalformedPayload(_LONG_VARINT)
 
 
 def split(data: Bytes, messages: Spans) -> dict[int, list[Spans]]:
@@ -85,7 +85,7 @@ def split(data: Bytes, messages: Spans) -> dict[int, list[Spans]]:
 
 def _wire_type(tag: int) -> int:
     if not 8 <= tag < 2**32 or tag & 7 in (GROUP_END, 6, 7):
-        raise Malformed(f"it has the tag {tag:#x}, which Protobuf does not allow")
+        raise MalformedPayload(f"it has the tag {tag:#x}, which Protobuf does not allow")
     return tag & 7
 
 
@@ -99,7 +99,7 @@ def _values(data: Bytes, tag: int, rest: Spans) -> Spans:
     else:
         ends = starts + _FIXED_BYTES[wire_type]
     if (ends > rest.ends).any():
-        raise Malformed(OVERRUN)
+        raise MalformedPayload(OVERRUN)
     return Spans(rest.rows, starts, ends)
 
 
@@ -113,9 +113,9 @@ def _split_one_by_one(data: memoryview, messages: Spans) -> dict[int, list[tuple
                 start, stop, at = _value(message, tag, at)
                 records[tag].append((row, start, stop))
             if at > end:
-                raise Malformed(OVERRUN)
+                raise MalformedPayload(OVERRUN)
     except IndexError:
-        raise Malformed(OVERRUN) from None
+        raise MalformedPayload(OVERRUN) from None
     return records
 
 
@@ -145,4 +145,4 @@ def _varint(message: memoryview, at: int) -> tuple[int, int]:
         value |= (byte & 0x7F) << 7 * place
         if byte < 0x80:
             return value, at + place + 1
-    raise Malformed(_LONG_VARINT)
+    raise MalformedPayload(_LONG_VARINT)

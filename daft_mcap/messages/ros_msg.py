@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from daft_mcap.limits import Limits
 from daft_mcap.messages.definitions import NUMBERS, Definition, Repeated, Scalar, Struct, Text
-from daft_mcap.messages.faults import Malformed, check_depth
+from daft_mcap.messages.faults import MalformedPayload, check_depth
 
 _LINE = re.compile(
     r"(?P<type>[A-Za-z][\w/]*)(?:<=\d+)?(?P<array>\s*\[(?:<=\d+|(?P<count>\d{1,12}))?\])?"
@@ -91,7 +91,7 @@ def _generated(name: str, lines: list[str]) -> dict[str, list[str]]:
     if len(parts) == 2:
         return _service(re.sub(r"(_(Event|Request|Response))+$", "", name), *parts)
     if len(parts) > 3:
-        raise Malformed(f"{name} has more parts than a service or an action")
+        raise MalformedPayload(f"{name} has more parts than a service or an action")
     action = re.sub(r"(_(SendGoal|GetResult|Event|Request|Response|Goal|Result|Feedback(Message)?))+$", "", name)
     goal_id = "unique_identifier_msgs/UUID goal_id"
     return {
@@ -121,7 +121,7 @@ class _Resolver:
 
     def struct(self, name: str, parents: tuple[str, ...]) -> Struct:
         if name in parents:
-            raise Malformed(f"{name} contains itself")
+            raise MalformedPayload(f"{name} contains itself")
         check_depth(len(parents) + 1, self._limits)
         if name not in self._done:
             fields = (self._field(line, (*parents, name)) for line in self._sections[name])
@@ -132,7 +132,7 @@ class _Resolver:
     def _field(self, line: str, parents: tuple[str, ...]) -> tuple[str, Definition] | None:
         found = _LINE.fullmatch(line)
         if not found:
-            raise Malformed(f"the line {line[:80]!r} is not a field or a constant")
+            raise MalformedPayload(f"the line {line[:80]!r} is not a field or a constant")
         if found["constant"]:
             return None
         kind = self._builtins.get(found["type"]) or self.struct(self._find(found["type"], parents[-1]), parents)
@@ -148,4 +148,4 @@ class _Resolver:
         for candidate in candidates:
             if candidate in self._sections:
                 return candidate
-        raise Malformed(f"{owner} uses the type {name!r}, which the schema does not define")
+        raise MalformedPayload(f"{owner} uses the type {name!r}, which the schema does not define")

@@ -10,7 +10,7 @@ from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Entries
 from daft_mcap.samples.fields import Field, offsets_ns, stale_by_cadence, staleness_ns
 from daft_mcap.samples.staleness import topic_cadence
-from daft_mcap.samples.wanted import Request
+from daft_mcap.samples.wanted import RowRequest
 from daft_mcap.timeline.cadence import stale_after
 from daft_mcap.timeline.units import FOREVER
 
@@ -60,7 +60,7 @@ class Bound(ABC):
         return min(self.topics)
 
     @abstractmethod
-    def resolve(self, request: Request, axes: tuple[int, ...]) -> Entries:
+    def resolve(self, request: RowRequest, axes: tuple[int, ...]) -> Entries:
         """`axes` are those of the mask."""
 
 

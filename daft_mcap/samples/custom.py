@@ -14,9 +14,9 @@ from daft_mcap.samples.bound import Bound, timing_identity
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Entries
 from daft_mcap.samples.fields import CustomField
-from daft_mcap.samples.streams import Decoded, Key, Readings, as_objects
-from daft_mcap.samples.survey import Survey
-from daft_mcap.samples.wanted import Request, Wanted
+from daft_mcap.samples.probe import TopicProbe
+from daft_mcap.samples.streams import DecodedMessages, Key, Readings, as_objects
+from daft_mcap.samples.wanted import RowRequest, Wanted
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class _Call:
     def paths(self, decoder: Decoder) -> list[FieldPath] | None:
         return [] if decoder.channel.message_encoding == "json" else None
 
-    def parse(self, decoded: Decoded) -> Mapping[Key, Readings]:
+    def parse(self, decoded: DecodedMessages) -> Mapping[Key, Readings]:
         # JSON goes to the user as it was written, with every key that it has and none that it lacks.
         if decoded.channel.message_encoding == "json":
             messages = [json.loads(bytes(payload)) for payload in decoded.messages.views()]
@@ -43,11 +43,11 @@ class Custom(Bound):
     dtype = "object"
     shape = ()
 
-    def __init__(self, field: CustomField, clock: Clock, survey: Survey) -> None:
-        topic = survey.topic(field.topic)
+    def __init__(self, field: CustomField, clock: Clock, probe: TopicProbe) -> None:
+        topic = probe.topic(field.topic)
         self.field, self.topics = field, frozenset([topic])
-        self._stream = survey.check_clock(survey.stream(topic, clock, _Call(field.decode)))
+        self._stream = probe.check_clock(probe.stream(topic, clock, _Call(field.decode)))
         self.identity = {"field": "custom", "topic": topic, "version": field.version, **timing_identity(field, clock)}
 
-    def resolve(self, request: Request, axes: tuple[int, ...]) -> Entries:
+    def resolve(self, request: RowRequest, axes: tuple[int, ...]) -> Entries:
         return Entries.held(Wanted.of(self.field, request).find(self._stream, (), object), axes)

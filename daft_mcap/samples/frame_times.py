@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from daft_mcap.container import Reader, Recording
-from daft_mcap.container.once import Once
+from daft_mcap.runtime.loading_cache import LoadingCache
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.streams import packet_stamps
 from daft_mcap.timeline.dejitter import PHASE_FRAMES, phase_of
@@ -19,7 +19,7 @@ from daft_mcap.video.track import Track
 
 _SAMPLED_RECORDINGS = 3
 _USUAL_LEAD_IN_NS = 10 * SECOND
-_phases: Once[list[float | None]] = Once(100_000, len)
+_phases: LoadingCache[list[float | None]] = LoadingCache(100_000, len)
 
 
 def frames_on_clock(track: Track, recording: Recording, clock: Clock) -> tuple[np.ndarray, np.ndarray]:

@@ -12,10 +12,10 @@ from daft_mcap.samples.bound import Bound, timing_identity
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Entries
 from daft_mcap.samples.fields import CameraInfoField, VideoField
+from daft_mcap.samples.probe import TopicProbe
 from daft_mcap.samples.selects import Select
-from daft_mcap.samples.streams import Decoded, Key, Readings
-from daft_mcap.samples.survey import Survey
-from daft_mcap.samples.wanted import Request, Wanted
+from daft_mcap.samples.streams import DecodedMessages, Key, Readings
+from daft_mcap.samples.wanted import RowRequest, Wanted
 from daft_mcap.video.options import Framing
 
 # sensor_msgs/CameraInfo calibrates the whole sensor. A picture is its region of interest, binned.
@@ -39,7 +39,7 @@ class _Calibration:
             select.check(decoder.schema)
         return [select.path for select in selects]
 
-    def parse(self, decoded: Decoded) -> Mapping[Key, Readings]:
+    def parse(self, decoded: DecodedMessages) -> Mapping[Key, Readings]:
         messages = decoded.batch.to_struct_array()
         matrix, *sizes = (select.take(messages) for select in self._selects(decoded.schema.names))
         columns = 4 if self.rectified else 3
@@ -82,13 +82,13 @@ def _rescaling(scale: np.ndarray, shift: np.ndarray) -> np.ndarray:
     return np.array([[scale[0], 0, shift[0]], [0, scale[1], shift[1]], [0, 0, 1]])
 
 
-def _beside_rectified(field: CameraInfoField, topic: str, survey: Survey, cameras: Sequence[VideoField]) -> bool:
+def _beside_rectified(field: CameraInfoField, topic: str, probe: TopicProbe, cameras: Sequence[VideoField]) -> bool:
     """ROS puts `camera_info` beside `image_raw` and `image_rect`, and each transport's topic one level below those."""
     namespace = topic.strip("/").split("/")[:-1]
     beside: dict[str, bool] = {}
     alike: dict[str, bool] = {}
     for camera in cameras:
-        parts = (name := survey.topic(camera.topic)).strip("/").split("/")
+        parts = (name := probe.topic(camera.topic)).strip("/").split("/")
         own = parts[len(namespace) :]
         if parts[: len(namespace)] == namespace and own and (len(own) == 1 or own[0].startswith("image")):
             beside[name] = own[0].startswith("image_rect")
@@ -106,11 +106,11 @@ class Intrinsics(Bound):
     dtype = "float32"
     shape = (3, 3)
 
-    def __init__(self, field: CameraInfoField, clock: Clock, survey: Survey, cameras: Sequence[VideoField]) -> None:
-        topic, framing = survey.topic(field.topic), Framing(field.resize, field.fit)
+    def __init__(self, field: CameraInfoField, clock: Clock, probe: TopicProbe, cameras: Sequence[VideoField]) -> None:
+        topic, framing = probe.topic(field.topic), Framing(field.resize, field.fit)
         self.field, self.topics = field, frozenset([topic])
-        rectified = _beside_rectified(field, topic, survey, cameras) if field.rectified is None else field.rectified
-        self._stream = survey.stream(topic, clock, _Calibration(framing, rectified), floating=True, latched=True)
+        rectified = _beside_rectified(field, topic, probe, cameras) if field.rectified is None else field.rectified
+        self._stream = probe.stream(topic, clock, _Calibration(framing, rectified), floating=True, latched=True)
         self.identity = {
             "field": "camera_info",
             "topic": topic,
@@ -119,5 +119,5 @@ class Intrinsics(Bound):
             **timing_identity(field, clock),
         }
 
-    def resolve(self, request: Request, axes: tuple[int, ...]) -> Entries:
+    def resolve(self, request: RowRequest, axes: tuple[int, ...]) -> Entries:
         return Entries.held(Wanted.of(self.field, request).find(self._stream, (3, 3), self.dtype), axes)

@@ -46,7 +46,7 @@ class _Within:
 
 
 @dataclass(frozen=True)
-class Layout:
+class JointLayout:
     """`values` leads to a number for each joint or, with `within`, to a struct for each.
 
     `pick` is the select's index into the joints. A `series` lists every joint's value again for each point in time.
@@ -59,7 +59,7 @@ class Layout:
     series: bool = False
 
     @staticmethod
-    def of(select: Select, schema: pa.Schema) -> Layout | None:
+    def of(select: Select, schema: pa.Schema) -> JointLayout | None:
         """Either lists side by side, as in `JointState` and `DynamicJointState`, or a list of structs with a `name`."""
         kind, steps = pa.struct(schema), select.steps
         names: tuple[Step, ...] | None = None
@@ -82,10 +82,10 @@ class Layout:
             elif names is None:
                 continue
             elif _is_number(element):
-                return Layout(Select(select.text, head), Select("names", names), pick)
+                return JointLayout(Select(select.text, head), Select("names", names), pick)
             elif not pa.types.is_null(_member(element, "time_from_start")):
                 if not isinstance(pick, int) and rest and pa.types.is_large_list(_member(element, str(rest[0]))):
-                    return Layout(select, Select("names", names), series=True)
+                    return JointLayout(select, Select("names", names), series=True)
             elif pa.types.is_struct(element) and not _has_names(element, rest):
                 return _per_joint(Select(select.text, head), names, pick, element, rest)
         return None
@@ -134,7 +134,9 @@ class Layout:
         return joints if self.nested and len(set(joints)) == len(joints) else names
 
 
-def _per_joint(head: Select, names: tuple[Step, ...], pick: Pick, kind: pa.DataType, rest: tuple[Step, ...]) -> Layout:
+def _per_joint(
+    head: Select, names: tuple[Step, ...], pick: Pick, kind: pa.DataType, rest: tuple[Step, ...]
+) -> JointLayout:
     """For a list with a struct of type `kind` for each joint, of which `rest` is selected."""
     listed, owner, inner = Select("names", names), kind, None
     path = rest
@@ -143,13 +145,13 @@ def _per_joint(head: Select, names: tuple[Step, ...], pick: Pick, kind: pa.DataT
     for step in path:
         owner, kind = kind, _member(kind, step) if isinstance(step, str) else pa.null()
     if _is_number(kind):
-        return Layout(Select(head.text, (*head.steps, *rest)), listed, pick)
+        return JointLayout(Select(head.text, (*head.steps, *rest)), listed, pick)
     if pa.types.is_large_list(kind) and _is_number(kind.value_type):
         beside = [one.name for one in owner if one.type == _TEXTS and one.name.endswith(("name", "names"))]
         own = Select("names", (*path[:-1], beside[0])) if beside else None
-        return Layout(head, listed, pick, _Within(Select(head.text, path), own, (), inner))
+        return JointLayout(head, listed, pick, _Within(Select(head.text, path), own, (), inner))
     members = members_of(kind) if inner is None and _is_plain(kind) else []
-    return Layout(head, listed, pick, _Within(Select(head.text, rest), None, tuple(members), None))
+    return JointLayout(head, listed, pick, _Within(Select(head.text, rest), None, tuple(members), None))
 
 
 def _has_names(kind: pa.DataType, rest: tuple[Step, ...]) -> bool:

@@ -8,8 +8,8 @@ from itertools import chain
 
 from daft_mcap.errors import McapError
 from daft_mcap.samples.clock import Clock
-from daft_mcap.samples.streams import Decoded, Key, Stream
-from daft_mcap.samples.survey import Survey
+from daft_mcap.samples.probe import TopicProbe
+from daft_mcap.samples.streams import DecodedMessages, Key, TopicStream
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class JointNames:
     wanted: tuple[str, ...]
     presumed: bool = False
 
-    def check(self, decoded: Decoded, seen: Iterable[Key]) -> None:
+    def check(self, decoded: DecodedMessages, seen: Iterable[Key]) -> None:
         """Raises where a joint would be dropped that the user has not chosen to drop. It is no damage to skip."""
         if self.presumed and not set(seen := list(seen)) <= set(self.order):
             raise McapError(
@@ -34,12 +34,12 @@ class JointNames:
 
 
 def find_joint_names(
-    stream: Stream, survey: Survey, names: Sequence[str] | None, what: str, nested: bool = False
+    stream: TopicStream, probe: TopicProbe, names: Sequence[str] | None, what: str, nested: bool = False
 ) -> JointNames | None:
     """From a stream with a key for every joint that it sees. None where the first recordings name no joints."""
     order: dict[Key, None] = {}
     seen, nameable = set(), set()
-    for recording, messages in survey.samples(stream.topic):
+    for recording, messages in probe.samples(stream.topic):
         if not order and recording in seen:
             break
         seen.add(recording)

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from daft_mcap.errors import McapError
 from daft_mcap.messages import Decoder, FieldPath
-from daft_mcap.samples.joint_layouts import Layout
+from daft_mcap.samples.joint_layouts import JointLayout
 from daft_mcap.samples.joint_names import JointNames
 from daft_mcap.samples.selects import Ragged, Select
-from daft_mcap.samples.streams import Decoded, Key, Readings
+from daft_mcap.samples.streams import DecodedMessages, Key, Readings
 
 
 class RepeatedNameError(McapError):
@@ -35,11 +35,11 @@ class Joints:
 
     def paths(self, decoder: Decoder) -> list[FieldPath]:
         self.select.check(decoder.schema)
-        layout = Layout.of(self.select, decoder.schema)
+        layout = JointLayout.of(self.select, decoder.schema)
         return [self.select.path] if layout is None else layout.paths
 
-    def parse(self, decoded: Decoded) -> Mapping[Key, Readings]:
-        layout, messages = Layout.of(self.select, decoded.schema), decoded.batch.to_struct_array()
+    def parse(self, decoded: DecodedMessages) -> Mapping[Key, Readings]:
+        layout, messages = JointLayout.of(self.select, decoded.schema), decoded.batch.to_struct_array()
         if layout is None:
             values = Select(self.select.text, self.select.path).take(messages)
             names = Ragged(pa.array([], pa.large_string()), 0 * values.counts, values.valid)
@@ -93,7 +93,7 @@ class Joints:
         in_order = sorted(found.items(), key=lambda item: item[1][0])
         return {name: Readings(owners[places], values.flat[places]) for name, places in in_order}
 
-    def _report_order(self, decoded: Decoded, joints: np.ndarray, owners: np.ndarray) -> None:
+    def _report_order(self, decoded: DecodedMessages, joints: np.ndarray, owners: np.ndarray) -> None:
         topic, first = decoded.channel.topic, f"the first recording's joints, {list(self.order)}"
         usual = joints >= 0
         if ((np.diff(joints[usual]) < 0) & (np.diff(owners[usual]) == 0)).any():

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from daft_mcap.messages import Decoder, FieldPath
 from daft_mcap.messages.stamps import find_stamp
-from daft_mcap.samples.streams import Decoded, Key, Readings, stamps_in
+from daft_mcap.samples.streams import DecodedMessages, Key, Readings, stamps_in
 
 LINK = np.dtype([("pose", "f8", 7), ("parent", "O")])
 """A frame's pose in its parent."""
@@ -20,7 +20,7 @@ _NUMBERS = [("translation", axis) for axis in "xyz"] + [("rotation", axis) for a
 
 
 @dataclass(frozen=True)
-class _Dialect:
+class _LinkPaths:
     """Paths from one link. `outer` leads from the message to its list of links, and is empty for a lone link."""
 
     outer: FieldPath
@@ -29,7 +29,7 @@ class _Dialect:
     stamp: FieldPath | None
 
     @staticmethod
-    def of(schema: pa.Schema) -> _Dialect:
+    def of(schema: pa.Schema) -> _LinkPaths:
         link = schema
         outer: FieldPath = ()
         if "transforms" in schema.names and pa.types.is_large_list(kind := schema.field("transforms").type):
@@ -38,11 +38,11 @@ class _Dialect:
                 ("transforms",),
             )
         if {"header", "child_frame_id", "transform"} <= set(link.names):
-            return _Dialect(
+            return _LinkPaths(
                 outer, ("header", "frame_id"), [("transform", *path) for path in _NUMBERS], find_stamp(link)
             )
         if {"parent_frame_id", "child_frame_id", "translation", "rotation"} <= set(link.names):
-            return _Dialect(outer, ("parent_frame_id",), list(_NUMBERS), find_stamp(link))
+            return _LinkPaths(outer, ("parent_frame_id",), list(_NUMBERS), find_stamp(link))
         raise ValueError(
             "the messages are not transforms, such as tf2_msgs/TFMessage or foxglove.FrameTransforms. "
             f"They have: {', '.join(schema.names)}. NumericField reads a pose from any message."
@@ -54,14 +54,14 @@ class Links:
     """A key per child frame."""
 
     def paths(self, decoder: Decoder) -> list[FieldPath]:
-        dialect = _Dialect.of(decoder.schema)
+        dialect = _LinkPaths.of(decoder.schema)
         inner = [("child_frame_id",), dialect.parent, *dialect.numbers, *filter(None, [dialect.stamp])]
         paths = [(*dialect.outer, *path) for path in inner]
         decoder.decode(pa.array([], pa.large_binary()), paths)
         return paths
 
-    def parse(self, decoded: Decoded) -> Mapping[Key, Readings]:
-        dialect, links = _Dialect.of(decoded.schema), decoded.batch.to_struct_array()
+    def parse(self, decoded: DecodedMessages) -> Mapping[Key, Readings]:
+        dialect, links = _LinkPaths.of(decoded.schema), decoded.batch.to_struct_array()
         rows = np.arange(len(links))
         if dialect.outer:
             lists = links.field(dialect.outer[0])

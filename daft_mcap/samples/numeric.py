@@ -13,14 +13,14 @@ from daft_mcap.samples.bound import timing_identity
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Found
 from daft_mcap.samples.fields import NumericField
-from daft_mcap.samples.joint_layouts import Layout
+from daft_mcap.samples.joint_layouts import JointLayout
 from daft_mcap.samples.joint_names import JointNames, find_joint_names
 from daft_mcap.samples.joints import Joints, RepeatedNameError
+from daft_mcap.samples.probe import TopicProbe
 from daft_mcap.samples.selects import Ragged, Select
-from daft_mcap.samples.streams import Decoded, Key, Readings, Strand, Stream, as_objects
-from daft_mcap.samples.survey import Survey
+from daft_mcap.samples.streams import DecodedMessages, Key, Readings, TimeSeries, TopicStream, as_objects
 from daft_mcap.samples.vectors import Joined, Vector
-from daft_mcap.samples.wanted import Matches, Request, Wanted
+from daft_mcap.samples.wanted import Matches, RowRequest, Wanted
 from daft_mcap.timeline.units import FOREVER, SECOND
 
 _MOST_LABELS = 4096
@@ -44,11 +44,11 @@ class _ByPlace:
                 f"{self.select.text!r} has the members {members}, but {self.members} in the first recording. "
                 "Select the members one by one."
             )
-        layout = Layout.of(self.select, decoder.schema)
+        layout = JointLayout.of(self.select, decoder.schema)
         return [self.select.path, *([layout.names.path] if layout and layout.series else [])]
 
-    def parse(self, decoded: Decoded) -> Mapping[Key, Readings]:
-        numbers, layout = self.select.take(decoded.batch.to_struct_array()), Layout.of(self.select, decoded.schema)
+    def parse(self, decoded: DecodedMessages) -> Mapping[Key, Readings]:
+        numbers, layout = self.select.take(decoded.batch.to_struct_array()), JointLayout.of(self.select, decoded.schema)
         if self.order and layout and layout.series:
             self._require_order(decoded, layout.names.take(decoded.batch.to_struct_array()))
         # A joint message leaves a list empty to say nothing of it. Elsewhere, as in an empty cloud, it is a value.
@@ -61,7 +61,7 @@ class _ByPlace:
         )
         return {None: Readings(np.flatnonzero(keep), values)}
 
-    def _require_order(self, decoded: Decoded, names: Ragged) -> None:
+    def _require_order(self, decoded: DecodedMessages, names: Ragged) -> None:
         listed, counts = names.flat.to_numpy(zero_copy_only=False), names.counts[names.counts > 0]
         if (counts != len(self.order)).any() or (listed.reshape(-1, len(self.order)) != self.order).any():
             raise McapError(
@@ -74,20 +74,20 @@ class _ByPlace:
 class _Numbers(Vector):
     """One `select`: a key per joint, or else the one key None for the whole vector."""
 
-    def __init__(self, field: NumericField, select: Select, clock: Clock, survey: Survey) -> None:
-        topic = survey.topic(field.topic)
+    def __init__(self, field: NumericField, select: Select, clock: Clock, probe: TopicProbe) -> None:
+        topic = probe.topic(field.topic)
         self.field, self.topics, self.dtype, self._text = field, frozenset([topic]), field.dtype, select.text
         self._keys: tuple[Key, ...] = (None,)
         self.joints: tuple[str, ...] | None = None
         self.has_values = False
-        stream = survey.stream(topic, clock, _ByPlace(select), floating=self.dtype.startswith("float"))
+        stream = probe.stream(topic, clock, _ByPlace(select), floating=self.dtype.startswith("float"))
         members = None
-        for recording, messages in survey.samples(topic):
-            if (decoded := next(stream.decode(survey.thinned(messages), recording), None)) is not None:
-                members, layout = select.check(decoded.schema), Layout.of(select, decoded.schema)
+        for recording, messages in probe.samples(topic):
+            if (decoded := next(stream.decode(probe.thinned(messages), recording), None)) is not None:
+                members, layout = select.check(decoded.schema), JointLayout.of(select, decoded.schema)
                 stream, labelled = replace(stream, content=_ByPlace(select, members)), False
                 try:
-                    joints = _find_joints(field, select, layout, stream, survey) if layout else None
+                    joints = _find_joints(field, select, layout, stream, probe) if layout else None
                 except RepeatedNameError:
                     joints, labelled = None, True
                 if layout and joints:
@@ -96,11 +96,11 @@ class _Numbers(Vector):
                     self.shape, stream = (len(self._keys),), replace(stream, content=Joints(select, joints))
                 else:
                     if layout is not None:
-                        order = _unmatched_joints(field, select, layout, stream, survey)
+                        order = _unmatched_joints(field, select, layout, stream, probe)
                         stream = replace(stream, content=_ByPlace(select, members, order, labelled))
-                    self._measure(_ByPlace(select, labelled=labelled), stream, survey)
+                    self._measure(_ByPlace(select, labelled=labelled), stream, probe)
                 break
-        self._stream = survey.check_clock(stream)
+        self._stream = probe.check_clock(stream)
         self.identity = {
             "field": "numeric",
             "topic": topic,
@@ -110,10 +110,10 @@ class _Numbers(Vector):
             **timing_identity(field, clock),
         }
 
-    def _measure(self, content: _ByPlace, stream: Stream, survey: Survey) -> None:
+    def _measure(self, content: _ByPlace, stream: TopicStream, probe: TopicProbe) -> None:
         select = content.select
-        recording, messages = next(survey.samples(stream.topic))
-        for decoded in stream.decode(survey.thinned(messages), recording):
+        recording, messages = next(probe.samples(stream.topic))
+        for decoded in stream.decode(probe.thinned(messages), recording):
             for readings in content.parse(decoded).values():
                 self.has_values = True
                 if readings.values.dtype != object:
@@ -124,7 +124,7 @@ class _Numbers(Vector):
         message = f"no sampled message on {stream.topic} has a value for {select.text!r}, so the field may be null."
         recording.settings.warner.warn(recording.path, f"empty {select.text} on {stream.topic}", message)
 
-    def find(self, request: Request) -> Found:
+    def find(self, request: RowRequest) -> Found:
         wanted = Wanted.of(self.field, request)
         gathered = wanted.gather(self._stream, lambda _: self._keys)
         if absent := [key for key in self._keys if key not in gathered.strands]:
@@ -155,7 +155,7 @@ class _Numbers(Vector):
             )
             recording.settings.warner.warn(recording.path, f"absent joints on {topic}", message)
 
-    def _cast(self, values: np.ndarray, real: np.ndarray, request: Request) -> np.ndarray:
+    def _cast(self, values: np.ndarray, real: np.ndarray, request: RowRequest) -> np.ndarray:
         if values.dtype == object:
             return as_objects([self._cast(one[None], real[[at]], request)[0] for at, one in enumerate(values)])
         with np.errstate(invalid="ignore", over="ignore"):
@@ -169,7 +169,7 @@ class _Numbers(Vector):
         return cast
 
 
-def _values(strand: Strand, matches: Matches) -> tuple[np.ndarray, np.ndarray]:
+def _values(strand: TimeSeries, matches: Matches) -> tuple[np.ndarray, np.ndarray]:
     """Each entry's value, and whether it is real."""
     before, real = strand.values[matches.places], matches.places >= 0
     if matches.weights is None:
@@ -189,22 +189,22 @@ def _between(before: np.ndarray, after: np.ndarray, weights: np.ndarray) -> np.n
 
 
 def _find_joints(
-    field: NumericField, select: Select, layout: Layout, stream: Stream, survey: Survey
+    field: NumericField, select: Select, layout: JointLayout, stream: TopicStream, probe: TopicProbe
 ) -> JointNames | None:
     """None where the messages of the first recordings name no joints, and `names` does not name every value."""
     if layout.series:
         return None
     what = f"a value for {select.text!r}"
     every = replace(stream, content=Joints(select, may_repeat=field.names is not None))
-    joints = find_joint_names(every, survey, field.names, what, layout.nested)
+    joints = find_joint_names(every, probe, field.names, what, layout.nested)
     if joints is None:
         if field.names is None or layout.pick is not None or layout.nested:
             return None
-        recording, messages = next(survey.samples(stream.topic))
-        sampled = stream.decode(survey.thinned(messages), recording)
+        recording, messages = next(probe.samples(stream.topic))
+        sampled = stream.decode(probe.thinned(messages), recording)
         widths = {width for one in sampled for width in select.take(one.batch.to_struct_array()).counts.tolist()}
         if widths - {0}:
-            _unmatched_joints(field, select, layout, stream, survey)
+            _unmatched_joints(field, select, layout, stream, probe)
         return JointNames(tuple(field.names), tuple(field.names)) if widths <= {0, len(field.names)} else None
     if not (wanted := layout.picked(joints.wanted)):
         raise ValueError(f"{select.text!r} selects none of the joints on {stream.topic}: {', '.join(joints.order)}.")
@@ -212,11 +212,11 @@ def _find_joints(
 
 
 def _unmatched_joints(
-    field: NumericField, select: Select, layout: Layout, stream: Stream, survey: Survey
+    field: NumericField, select: Select, layout: JointLayout, stream: TopicStream, probe: TopicProbe
 ) -> tuple[str, ...]:
     """The joints that the first messages name beside values that are taken by place. `names` cannot choose those."""
-    recording, messages = next(survey.samples(stream.topic))
-    for decoded in replace(stream, content=Joints(select)).decode(survey.thinned(messages), recording):
+    recording, messages = next(probe.samples(stream.topic))
+    for decoded in replace(stream, content=Joints(select)).decode(probe.thinned(messages), recording):
         names = layout.names.take(decoded.batch.to_struct_array())
         if len(names.flat):
             order = tuple(names.flat[: names.counts[names.counts > 0][0]].to_pylist())
@@ -229,9 +229,9 @@ def _unmatched_joints(
     return ()
 
 
-def bind_numeric(field: NumericField, clock: Clock, survey: Survey) -> Vector:
+def bind_numeric(field: NumericField, clock: Clock, probe: TopicProbe) -> Vector:
     texts = [field.select] if isinstance(field.select, str) else field.select
-    parts = [_Numbers(field, Select.parse(text), clock, survey) for text in texts]
+    parts = [_Numbers(field, Select.parse(text), clock, probe) for text in texts]
     bound = parts[0] if len(parts) == 1 else Joined(field, parts, texts)
     if field.names is not None and not any(part.joints for part in parts):
         own = [name.rpartition(".")[2] for name in bound.names or ()]

@@ -23,8 +23,8 @@ from daft_mcap.samples.fields import (
 )
 from daft_mcap.samples.intrinsics import Intrinsics
 from daft_mcap.samples.numeric import bind_numeric
+from daft_mcap.samples.probe import TopicProbe
 from daft_mcap.samples.sampler import Sampler
-from daft_mcap.samples.survey import Survey
 from daft_mcap.samples.timetable import IndexTimetable, RateTimetable, Timetable
 from daft_mcap.samples.trajectories import Trajectory
 from daft_mcap.samples.transforms import Transform
@@ -107,9 +107,9 @@ def _check_fields(fields: object) -> None:
 
 def open_sampler(arguments: Sampling, catalog: Catalog) -> Sampler:
     """Reads a few messages of the first recordings. An unknown topic, field, joint or frame is a ValueError."""
-    survey = Survey(catalog)
+    probe = TopicProbe(catalog)
     cameras = [field for field in arguments.fields.values() if isinstance(field, VideoField)]
-    fields = {name: _bind(field, arguments.clock, survey, cameras) for name, field in arguments.fields.items()}
+    fields = {name: _bind(field, arguments.clock, probe, cameras) for name, field in arguments.fields.items()}
     identity: dict[str, object] = {
         "rows": "samples",
         "fields": {name: field.identity for name, field in fields.items()},
@@ -120,35 +120,35 @@ def open_sampler(arguments: Sampling, catalog: Catalog) -> Sampler:
         timetable = RateTimetable(arguments.rate, arguments.window, topics, arguments.max_gap_ns)
         identity["rate"] = [arguments.rate.count, arguments.rate.span]
     else:
-        stream = survey.check_clock(survey.stream(survey.topic(arguments.index or ""), arguments.clock, None))
+        stream = probe.check_clock(probe.stream(probe.topic(arguments.index or ""), arguments.clock, None))
         depth = 1 + max(abs(offset) for field in arguments.fields.values() for offset in field.offsets or [0])
         timetable = IndexTimetable(stream, arguments.max_gap_ns, depth)
         identity["index"] = [stream.topic, stream.clock.name, stream.clock.skew_ns, arguments.max_gap_ns]
     return Sampler(fields, timetable, arguments.clock, identity, arguments.stale_after)
 
 
-def _bind(field: Field, call_clock: Clock, survey: Survey, cameras: list[VideoField]) -> Bound:
+def _bind(field: Field, call_clock: Clock, probe: TopicProbe, cameras: list[VideoField]) -> Bound:
     clock = call_clock.of(field.clock)
     if isinstance(field, VideoField):
-        return Video(field, clock, survey)
+        return Video(field, clock, probe)
     if isinstance(field, CameraInfoField):
-        return Intrinsics(field, clock, survey, cameras)
+        return Intrinsics(field, clock, probe, cameras)
     if isinstance(field, CustomField):
-        return Custom(field, clock, survey)
-    return _bind_vector(field, call_clock, survey)
+        return Custom(field, clock, probe)
+    return _bind_vector(field, call_clock, probe)
 
 
-def _bind_vector(field: Field, call_clock: Clock, survey: Survey) -> Vector:
+def _bind_vector(field: Field, call_clock: Clock, probe: TopicProbe) -> Vector:
     clock = call_clock.of(field.clock)
     if isinstance(field, NumericField):
-        return bind_numeric(field, clock, survey)
+        return bind_numeric(field, clock, probe)
     if isinstance(field, TrajectoryField):
-        return Trajectory(field, clock, survey)
+        return Trajectory(field, clock, probe)
     if isinstance(field, TransformField):
-        return Transform(field, clock, survey)
+        return Transform(field, clock, probe)
     if not isinstance(field, ConcatField):
         raise TypeError(f"{field!r} is not one of the kinds of field.")
     prefixes = [part.source_frame if isinstance(part, TransformField) else part.topic for part in field.fields]
     if len(set(prefixes)) < len(prefixes):
         prefixes = [str(place) for place in range(len(prefixes))]
-    return Joined(field, [_bind_vector(part, call_clock, survey) for part in field.fields], prefixes)
+    return Joined(field, [_bind_vector(part, call_clock, probe) for part in field.fields], prefixes)

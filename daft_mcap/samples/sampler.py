@@ -15,7 +15,7 @@ from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Entries
 from daft_mcap.samples.fields import ConcatField, offsets_ns, staleness_ns
 from daft_mcap.samples.timetable import IndexTimetable, RowTimes, Timetable, stretches
-from daft_mcap.samples.wanted import Request
+from daft_mcap.samples.wanted import RowRequest
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.scan.ids import content_hash, span_id, suffixed
 from daft_mcap.timeline.cadence import StaleAfter, stale_after
@@ -56,7 +56,7 @@ class Sampler:
         indexed, resolved = isinstance(self.timetable, IndexTimetable), {}
         for name, field in self.fields.items():
             if names is None or name in names:
-                request = Request(episode, reader, ticks, indexed, self.stale_after, set())
+                request = RowRequest(episode, reader, ticks, indexed, self.stale_after, set())
                 resolved[name] = field.resolve(request, (len(times), *self.axes(name)))
                 if request.damaged:
                     damaged = np.isin(np.arange(len(times)), list(request.damaged))

@@ -8,19 +8,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daft_mcap.container import Reader, Recent
-from daft_mcap.samples.streams import Key, Strand, Stream
+from daft_mcap.container import LruCache, Reader
+from daft_mcap.samples.streams import Key, TimeSeries, TopicStream
 from daft_mcap.timeline.spans import Spans, union
 from daft_mcap.timeline.units import FOREVER, SECOND
 
-Needed = Callable[[Mapping[Key, Strand]], Collection[Key]]
+Needed = Callable[[Mapping[Key, TimeSeries]], Collection[Key]]
 """The keys that matter, given what has been read so far."""
 
 _MARGIN_NS = SECOND // 10
 _NEAR_NS = 2 * SECOND
 _CHUNKS_PER_STEP = 8
 # A key that is rare on a busy topic is not found by the index. Where it was looked for in vain, no task looks again.
-_barren: Recent[Spans] = Recent(200_000)
+_barren: LruCache[Spans] = LruCache(200_000)
 
 
 @dataclass(frozen=True)
@@ -43,23 +43,23 @@ class Reach:
 class Gathered:
     """`lost` has the times on the clock at which messages may be missing, as far as the search went."""
 
-    strands: Mapping[Key, Strand]
+    strands: Mapping[Key, TimeSeries]
     lost: Spans = ()
 
 
-def gather(stream: Stream, reader: Reader, reach: Reach, needed: Needed = lambda _: [None]) -> Gathered:
+def gather(stream: TopicStream, reader: Reader, reach: Reach, needed: Needed = lambda _: [None]) -> Gathered:
     """What is returned for a needed key matches any time in the span as the whole recording would."""
-    return _Search(stream, reader, reach, needed).run()
+    return _MessageSearch(stream, reader, reach, needed).run()
 
 
-class _Search:
+class _MessageSearch:
     """Looks both ways with one piece of code: looking back, `sign` is -1 and times are negated. Ends are inclusive."""
 
-    def __init__(self, stream: Stream, reader: Reader, reach: Reach, needed: Needed) -> None:
+    def __init__(self, stream: TopicStream, reader: Reader, reach: Reach, needed: Needed) -> None:
         self._stream, self._reader, self._reach, self._needed = stream, reader, reach, needed
         self._recording = reader.recording
         self._ids = self._recording.channel_ids([stream.topic])
-        self._strands: dict[Key, Strand] = {}
+        self._strands: dict[Key, TimeSeries] = {}
         self._lost: list[tuple[int, int]] = []
 
     def run(self) -> Gathered:
@@ -83,7 +83,7 @@ class _Search:
         logged = ((max(first, reach.since), min(last, reach.until - 1)) for first, last in lost)
         return Gathered(self._strands, self._stream.clock.widened(span for span in logged if span[0] <= span[1]))
 
-    def _read(self, reader: Reader, start_ns: int, end_ns: int) -> tuple[dict[Key, Strand], bool]:
+    def _read(self, reader: Reader, start_ns: int, end_ns: int) -> tuple[dict[Key, TimeSeries], bool]:
         """With whether nothing was lost."""
         skipped: list[int] = []
         strands = self._stream.read(reader.between(self._ids, start_ns, end_ns), self._recording, skipped)
@@ -132,9 +132,9 @@ class _Search:
         later = np.sort(near_ends[near_ends > start])[_CHUNKS_PER_STEP:][:1].tolist()
         return start, min(start + width, limit, *(time - 1 for time in later))
 
-    def _note(self, key: Key, found: Strand | None, sign: int, after: int, end: int, whole: bool) -> None:
+    def _note(self, key: Key, found: TimeSeries | None, sign: int, after: int, end: int, whole: bool) -> None:
         if found is not None and len(found := found[sign * found.log_times > after]):
-            self._strands[key] = Strand.join([found, self._strands[key]]) if key in self._strands else found
+            self._strands[key] = TimeSeries.join([found, self._strands[key]]) if key in self._strands else found
             end = int((sign * found.log_times).min()) - 1
         # Every task must come upon a loss for itself.
         if whole and end - after > SECOND:

@@ -16,10 +16,10 @@ import numpy as np
 
 from daft_mcap.container import Channel, Reader, Recording
 from daft_mcap.container.message_index import log_times
-from daft_mcap.container.once import Once
+from daft_mcap.runtime.loading_cache import LoadingCache
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.search import Reach, gather
-from daft_mcap.samples.streams import Key, Strand, Stream
+from daft_mcap.samples.streams import Key, TimeSeries, TopicStream
 from daft_mcap.samples.timetable import stretches
 from daft_mcap.timeline.cadence import FEWEST_MESSAGES, FEWEST_STREAMED, Cadence, StaleAfter, least_period
 from daft_mcap.timeline.units import FOREVER, SECOND
@@ -27,7 +27,9 @@ from daft_mcap.timeline.units import FOREVER, SECOND
 _BLOCK_NS = 60 * SECOND
 # rosbag2 writes a policy as its number up to Iron, and by name since.
 _DURABILITY = re.compile(r"durability:\s*(\w+)")
-_cadences: Once[Mapping[Key, Cadence]] = Once(32 << 20, lambda all_: sum(512 + c.times.nbytes for c in all_.values()))
+_cadences: LoadingCache[Mapping[Key, Cadence]] = LoadingCache(
+    32 << 20, lambda all_: sum(512 + c.times.nbytes for c in all_.values())
+)
 
 
 def topic_cadence(recording: Recording, topic: str) -> Cadence:
@@ -45,12 +47,12 @@ def topic_cadence(recording: Recording, topic: str) -> Cadence:
 class Staleness:
     """Of one stream, in one task."""
 
-    stream: Stream
+    stream: TopicStream
     reader: Reader
     rule: StaleAfter
     match: str
 
-    def stale(self, key: Key, strand: Strand, places: np.ndarray, ages: np.ndarray) -> np.ndarray:
+    def stale(self, key: Key, strand: TimeSeries, places: np.ndarray, ages: np.ndarray) -> np.ndarray:
         """For each of some places in the strand. An age is negative where the message comes after the wanted time."""
         distances = np.abs(ages)
         stale = distances > self._limit(self._least_period())
@@ -100,11 +102,11 @@ class Staleness:
         return least_period(chunks["start"], chunks["last"], count)
 
     @property
-    def _by_log_time(self) -> Stream:
+    def _by_log_time(self) -> TopicStream:
         stream = self.stream
         return stream if stream.clock.name == "log" else replace(stream, clock=Clock(), token=f"{stream.token} log")
 
-    def _own_times(self, key: Key, strand: Strand, logged: np.ndarray) -> np.ndarray:
+    def _own_times(self, key: Key, strand: TimeSeries, logged: np.ndarray) -> np.ndarray:
         """The key's distinct log times, with none left out from two before the first of `logged` to the last."""
         known = np.unique(strand.log_times) if self.stream.clock.name == "log" else logged[:0]
         if np.searchsorted(known, logged[0]) >= 2:

@@ -13,10 +13,10 @@ import pyarrow as pa
 from daft_mcap.container import Channel, Messages, Recording
 from daft_mcap.errors import McapError
 from daft_mcap.messages import Decoder, FieldPath, PayloadError, SchemaError, open_decoder, schema_of
+from daft_mcap.messages.cameras.envelopes import is_camera, unwrap
 from daft_mcap.messages.stamps import to_nanoseconds
 from daft_mcap.samples.clock import NO_STAMP, Clock
 from daft_mcap.scan.topic_types import in_file
-from daft_mcap.video.envelopes import is_camera, unwrap
 from daft_mcap.video.track import Packet
 
 Key: TypeAlias = Hashable
@@ -34,7 +34,7 @@ class Readings:
 
 
 @dataclass(frozen=True, slots=True)
-class Strand:
+class TimeSeries:
     """The values of one key by ascending time, with ties in log order. Vectors of differing width are objects."""
 
     times: np.ndarray
@@ -43,7 +43,7 @@ class Strand:
     values: np.ndarray
 
     @staticmethod
-    def join(parts: Sequence[Strand]) -> Strand:
+    def join(parts: Sequence[TimeSeries]) -> TimeSeries:
         if len(parts) == 1 and (parts[0].times[1:] >= parts[0].times[:-1]).all():
             return parts[0]
         times, log_times, positions = (
@@ -52,13 +52,15 @@ class Strand:
         values = [part.values for part in parts]
         if len({one.shape[1:] for one in values}) > 1:
             values = [as_objects(one) for one in values]
-        return Strand(times, log_times, positions, np.concatenate(values))[np.lexsort((positions, log_times, times))]
+        return TimeSeries(times, log_times, positions, np.concatenate(values))[
+            np.lexsort((positions, log_times, times))
+        ]
 
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, which: np.ndarray) -> Strand:
-        return Strand(self.times[which], self.log_times[which], self.positions[which], self.values[which])
+    def __getitem__(self, which: np.ndarray) -> TimeSeries:
+        return TimeSeries(self.times[which], self.log_times[which], self.positions[which], self.values[which])
 
 
 def as_objects(rows: Sequence[object] | np.ndarray) -> np.ndarray:
@@ -67,7 +69,7 @@ def as_objects(rows: Sequence[object] | np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Decoded:
+class DecodedMessages:
     """Messages of one channel, as columns."""
 
     recording: Recording
@@ -88,11 +90,11 @@ class Content(Protocol):
     def paths(self, decoder: Decoder) -> list[FieldPath] | None:
         """The parts to decode, or None for all. Raises ValueError where the schema lacks one."""
 
-    def parse(self, decoded: Decoded) -> Mapping[Key, Readings]: ...
+    def parse(self, decoded: DecodedMessages) -> Mapping[Key, Readings]: ...
 
 
 @dataclass(frozen=True)
-class Stream:
+class TopicStream:
     """With no `content`, the messages' times alone."""
 
     topic: str
@@ -105,18 +107,18 @@ class Stream:
     token: str = field(default_factory=lambda: uuid4().hex)
     """Tells this stream from all others in caches. Pickled copies count as the same."""
 
-    def read(self, messages: Messages, recording: Recording, skipped: list[int] | None = None) -> dict[Key, Strand]:
+    def read(self, messages: Messages, recording: Recording, skipped: list[int] | None = None) -> dict[Key, TimeSeries]:
         """The keys that have a value in some of the messages. `skipped` gets the log times of undecodable ones."""
-        parts: dict[Key, list[Strand]] = {}
+        parts: dict[Key, list[TimeSeries]] = {}
         for key, strand in self._strands(messages, recording, skipped):
             if self.latched:
                 times = np.where(self.clock.counts(strand.times, strand.log_times), strand.times, strand.log_times)
-                strand = Strand(times, strand.log_times, strand.positions, strand.values)
+                strand = TimeSeries(times, strand.log_times, strand.positions, strand.values)
             elif self.clock.name != "log":
                 strand = strand[self.clock.believed(strand.times, strand.log_times, recording, self.topic)]
             if len(strand):
                 parts.setdefault(key, []).append(strand)
-        return {key: Strand.join(strands) for key, strands in parts.items()}
+        return {key: TimeSeries.join(strands) for key, strands in parts.items()}
 
     def check_clock(self, sample: Messages, recording: Recording) -> None:
         if self.clock.name != "log" and not self.latched:
@@ -129,12 +131,14 @@ class Stream:
 
     def _strands(
         self, messages: Messages, recording: Recording, skipped: list[int] | None = None
-    ) -> Iterator[tuple[Key, Strand]]:
+    ) -> Iterator[tuple[Key, TimeSeries]]:
         if self.content is None:
             for own, times in self._times(messages, recording):
                 yield (
                     None,
-                    Strand(np.array(times), np.array(own.log_time), np.array(own.position), np.zeros(len(own), bool)),
+                    TimeSeries(
+                        np.array(times), np.array(own.log_time), np.array(own.position), np.zeros(len(own), bool)
+                    ),
                 )
             return
         for decoded in self.decode(messages, recording, skipped):
@@ -146,7 +150,7 @@ class Stream:
                     rows = found.rows
                     at, log_times, positions = times[rows], own.log_time[rows], own.position[rows]
                 stamps = found.stamps if by_header and found.stamps is not None else at
-                yield key, Strand(stamps, log_times, positions, found.values)
+                yield key, TimeSeries(stamps, log_times, positions, found.values)
 
     def _times(self, messages: Messages, recording: Recording) -> Iterator[tuple[Messages, np.ndarray]]:
         if self.clock.name != "header":
@@ -162,7 +166,9 @@ class Stream:
     def decoder(self, channel: Channel, recording: Recording) -> Decoder:
         return self.sampled.get(schema_of(channel)) or open_decoder(channel, recording.settings.limits)
 
-    def decode(self, messages: Messages, recording: Recording, skipped: list[int] | None = None) -> Iterator[Decoded]:
+    def decode(
+        self, messages: Messages, recording: Recording, skipped: list[int] | None = None
+    ) -> Iterator[DecodedMessages]:
         """By channel, under the call's `on_error`."""
         skipped = [] if skipped is None else skipped
         for number in np.unique(messages.channel_id).tolist():
@@ -186,7 +192,7 @@ class Stream:
                 skipped += own.log_time.tolist()
                 continue
             if len(own):
-                yield Decoded(recording, channel, decoder.schema, own, batch, stamp_field)
+                yield DecodedMessages(recording, channel, decoder.schema, own, batch, stamp_field)
 
     def _paths(self, decoder: Decoder, recording: Recording) -> tuple[list[FieldPath] | None, FieldPath | None] | None:
         """None for messages that do not have what is wanted."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from daft_mcap.container import Reader, Recording
 from daft_mcap.samples.search import Gathered, Reach, gather
-from daft_mcap.samples.streams import Stream
+from daft_mcap.samples.streams import TopicStream
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.timeline.silences import heard, surely_heard, without
 from daft_mcap.timeline.slots import Rate
@@ -119,7 +119,7 @@ class _RateTicks:
 class IndexTimetable:
     """A tick per message of a topic. `depth` is the furthest, in ticks, that any field looks from its own."""
 
-    stream: Stream
+    stream: TopicStream
     max_gap_ns: int
     depth: int
 

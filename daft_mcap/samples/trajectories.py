@@ -16,12 +16,12 @@ from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Found
 from daft_mcap.samples.fields import TrajectoryField
 from daft_mcap.samples.joint_names import JointNames, find_joint_names
+from daft_mcap.samples.probe import TopicProbe
 from daft_mcap.samples.search import Reach, gather
 from daft_mcap.samples.selects import Select
-from daft_mcap.samples.streams import Decoded, Key, Readings, Strand, stamps_in
-from daft_mcap.samples.survey import Survey
+from daft_mcap.samples.streams import DecodedMessages, Key, Readings, TimeSeries, stamps_in
 from daft_mcap.samples.vectors import Vector
-from daft_mcap.samples.wanted import Request, Wanted
+from daft_mcap.samples.wanted import RowRequest, Wanted
 from daft_mcap.timeline.spans import Spans, touched
 from daft_mcap.timeline.trajectories import Trajectories
 from daft_mcap.timeline.units import FOREVER, SECOND
@@ -49,7 +49,7 @@ class _Points:
         paths = [("joint_names",), ("points", "positions"), ("points", "time_from_start")]
         return [*paths, *filter(None, [decoder.stamp_field])]
 
-    def parse(self, decoded: Decoded) -> Mapping[Key, Readings]:
+    def parse(self, decoded: DecodedMessages) -> Mapping[Key, Readings]:
         messages = decoded.batch.to_struct_array()
         names, lists = _NAMES.take(messages), messages.field("points")
         points, owners = lists.flatten(), pc.list_parent_indices(lists).to_numpy()
@@ -102,11 +102,11 @@ def _with_stops(readings: Readings | None, rows: np.ndarray) -> Readings:
 
 
 class Trajectory(Vector):
-    def __init__(self, field: TrajectoryField, clock: Clock, survey: Survey) -> None:
-        topic = survey.topic(field.topic)
+    def __init__(self, field: TrajectoryField, clock: Clock, probe: TopicProbe) -> None:
+        topic = probe.topic(field.topic)
         self.field, self.topics, self.dtype = replace(field, match="previous"), frozenset([topic]), field.dtype
-        stream = survey.stream(topic, clock, _Points(), floating=True, latched=True)
-        joints = find_joint_names(stream, survey, field.names, "a trajectory")
+        stream = probe.stream(topic, clock, _Points(), floating=True, latched=True)
+        joints = find_joint_names(stream, probe, field.names, "a trajectory")
         if joints is None and field.names is None:
             raise ValueError(f"No trajectory on {topic} in the first recordings names a joint. Pass names=.")
         joints = joints or JointNames(tuple(field.names or ()), tuple(field.names or ()))
@@ -120,7 +120,7 @@ class Trajectory(Vector):
             **timing_identity(self.field, clock),
         }
 
-    def find(self, request: Request) -> Found:
+    def find(self, request: RowRequest) -> Found:
         wanted, names = Wanted.of(self.field, request), self.names or ()
         reach, depth = wanted.reach(), 2
         while reach is not None:
@@ -137,7 +137,7 @@ class Trajectory(Vector):
         return Found.nothing(len(wanted), (len(names),), self.dtype)
 
 
-def _follow(strand: Strand, lost: Spans, wanted: Wanted, reach: Reach) -> Found | None:
+def _follow(strand: TimeSeries, lost: Spans, wanted: Wanted, reach: Reach) -> Found | None:
     """One joint's entries, or None where they depend on more than `reach.depth` earlier trajectories."""
     earlier = np.unique(strand.times[strand.times <= reach.first])
     complete = len(earlier) < reach.depth

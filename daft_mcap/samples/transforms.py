@@ -7,27 +7,27 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daft_mcap.container import Recent, Recording
+from daft_mcap.container import LruCache, Recording
 from daft_mcap.samples import poses
 from daft_mcap.samples.bound import timing_identity
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Found
 from daft_mcap.samples.fields import TransformField
 from daft_mcap.samples.links import Links
+from daft_mcap.samples.probe import TopicProbe
 from daft_mcap.samples.search import Gathered
-from daft_mcap.samples.streams import Key, Strand
-from daft_mcap.samples.survey import Survey
+from daft_mcap.samples.streams import Key, TimeSeries
 from daft_mcap.samples.timetable import stretches
 from daft_mcap.samples.vectors import Vector
-from daft_mcap.samples.wanted import Matches, Request, Wanted
+from daft_mcap.samples.wanted import Matches, RowRequest, Wanted
 from daft_mcap.timeline import matching
 from daft_mcap.timeline.spans import touched
 from daft_mcap.timeline.units import FOREVER, SECOND
 
-Tree = Mapping[Key, Strand]
+Tree = Mapping[Key, TimeSeries]
 """By child frame."""
 
-_static_trees: Recent[Gathered] = Recent(100_000)
+_static_trees: LruCache[Gathered] = LruCache(100_000)
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,14 @@ class Transform(Vector):
     shape = (7,)
     names = ("x", "y", "z", "qx", "qy", "qz", "qw")
 
-    def __init__(self, field: TransformField, clock: Clock, survey: Survey) -> None:
-        if not any(recording.channel_ids([field.static_topic]) for recording in survey.recordings):
-            survey.topic(field.topic)
+    def __init__(self, field: TransformField, clock: Clock, probe: TopicProbe) -> None:
+        if not any(recording.channel_ids([field.static_topic]) for recording in probe.recordings):
+            probe.topic(field.topic)
         self.field, self.topics, self.dtype = field, frozenset([field.topic, field.static_topic]), field.dtype
         self._ends = field.target_frame.lstrip("/"), field.source_frame.lstrip("/")
-        self._moving = survey.check_clock(survey.stream(field.topic, clock, Links(), floating=True))
-        self._static = survey.stream(field.static_topic, Clock(), Links(), floating=True)
-        self._check_frames(survey)
+        self._moving = probe.check_clock(probe.stream(field.topic, clock, Links(), floating=True))
+        self._static = probe.stream(field.static_topic, Clock(), Links(), floating=True)
+        self._check_frames(probe)
         self.identity = {
             "field": "transform",
             "topics": [field.topic, field.static_topic],
@@ -68,7 +68,7 @@ class Transform(Vector):
     def timed_topic(self) -> str:
         return self._moving.topic
 
-    def find(self, request: Request) -> Found:
+    def find(self, request: RowRequest) -> Found:
         wanted, recording = Wanted.of(self.field, request), request.episode.recording
         fixed = self._static_tree(recording)
         static = fixed.strands
@@ -151,7 +151,7 @@ class Transform(Vector):
         key = recording.key, self._static.token
         if (known := _static_trees.get(key)) is not None:
             return known
-        tree: dict[Key, Strand] = {}
+        tree: dict[Key, TimeSeries] = {}
         ids, lost = recording.channel_ids([self._static.topic]), set[tuple[int, int]]()
         listed = np.array([bool(held and held & ids) for held in recording.channel_sets], bool)
         holders = set(recording.chunks[["start", "last"]][listed[recording.chunks["channel_set"]]].tolist())
@@ -160,15 +160,15 @@ class Transform(Vector):
             strands = self._static.read(reader.between(ids, start, end), recording, skipped)
             lost |= holders.intersection(reader.lost(ids, start, end)) | {(time, time) for time in skipped}
             for child, strand in strands.items():
-                strand = Strand.join([tree[child], strand]) if child in tree else strand
+                strand = TimeSeries.join([tree[child], strand]) if child in tree else strand
                 after_loss = touched(Clock().widened(lost), strand.times[:-1], strand.times[1:])
                 tree[child] = strand[np.r_[True, (strand.values[1:] != strand.values[:-1]) | after_loss]]
         return _static_trees.put(key, Gathered(tree, Clock().widened(lost)), 16 + sum(map(len, tree.values())))
 
-    def _check_frames(self, survey: Survey) -> None:
+    def _check_frames(self, probe: TopicProbe) -> None:
         frames: set[Key] = set()
         for stream in (self._static, self._moving):
-            for recording, messages in survey.samples(stream.topic):
+            for recording, messages in probe.samples(stream.topic):
                 for child, strand in replace(stream, clock=Clock()).read(messages, recording).items():
                     frames |= {child, *strand.values["parent"]}
                 if frames.issuperset(self._ends):
@@ -185,7 +185,7 @@ class Transform(Vector):
 
 
 def _links_at(
-    strand: Strand, wanted: Wanted, entries: np.ndarray, matches: Matches | None
+    strand: TimeSeries, wanted: Wanted, entries: np.ndarray, matches: Matches | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The link that each entry takes, its time, and whether there is one. A static link has no `matches`."""
     if matches is None:

@@ -11,15 +11,15 @@ from daft_mcap.samples.bound import Bound
 from daft_mcap.samples.entries import Entries, Found
 from daft_mcap.samples.fields import Field
 from daft_mcap.samples.streams import as_objects
-from daft_mcap.samples.wanted import Request
+from daft_mcap.samples.wanted import RowRequest
 
 
 class Vector(Bound):
     @abstractmethod
-    def find(self, request: Request) -> Found:
+    def find(self, request: RowRequest) -> Found:
         """The values are a matrix of `dtype`, or objects where they differ in width."""
 
-    def resolve(self, request: Request, axes: tuple[int, ...]) -> Entries:
+    def resolve(self, request: RowRequest, axes: tuple[int, ...]) -> Entries:
         entries = Entries.held(self.find(request), axes)
         if entries.values.dtype != object or len(axes) == 1:
             return entries
@@ -63,7 +63,7 @@ class Joined(Vector):
     def parts(self) -> tuple[Bound, ...]:
         return tuple(leaf for part in self._parts for leaf in part.parts)
 
-    def find(self, request: Request) -> Found:
+    def find(self, request: RowRequest) -> Found:
         found = [part.find(request) for part in self._parts]
         columns = [one.values for one in found]
         if any(column.dtype == object for column in columns):

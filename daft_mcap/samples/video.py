@@ -12,43 +12,43 @@ import pyarrow as pa
 
 from daft_mcap.container import Reader, Recording
 from daft_mcap.messages import SchemaError, needs_sample, open_decoder
+from daft_mcap.messages.cameras.envelopes import is_camera
 from daft_mcap.samples.bound import Bound, timing_identity
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Entries, Found, any_in_row
 from daft_mcap.samples.fields import VideoField
 from daft_mcap.samples.frame_times import frames_on_clock, phase_in
+from daft_mcap.samples.probe import TopicProbe
 from daft_mcap.samples.search import Reach
-from daft_mcap.samples.survey import Survey
-from daft_mcap.samples.wanted import Request, Wanted
+from daft_mcap.samples.wanted import RowRequest, Wanted
 from daft_mcap.timeline import matching
 from daft_mcap.timeline.dejitter import REACH_TICKS, dejittered
 from daft_mcap.timeline.spans import Spans, touched
 from daft_mcap.timeline.units import FOREVER, SECOND, duration_ns
 from daft_mcap.video.camera import Camera, camera_channels, camera_kind
-from daft_mcap.video.envelopes import is_camera
 from daft_mcap.video.options import Framing
-from daft_mcap.video.reels import SharedCut, reels_for
+from daft_mcap.video.reels import SharedSelection, reels_for
 from daft_mcap.video.render import frame_shape, render
 from daft_mcap.video.select import select_frames
-from daft_mcap.video.track import Cut, Track
+from daft_mcap.video.track import FrameSelection, Track
 
 _FIRST_LOOK_NS = SECOND // 8
 
 
 @dataclass(frozen=True)
-class Shots(Entries):
+class FrameEntries(Entries):
     """Pictures that are not decoded yet: `values` are frames of `track`. The decoder may still refuse some."""
 
     track: Track
     size: tuple[int, int]
 
-    def batches(self, parts: Sequence[slice]) -> list[list[Cut | None]]:
+    def batches(self, parts: Sequence[slice]) -> list[list[FrameSelection | None]]:
         """The cuts of parts that are developed one by one, on any threads. Together they decode each packet once."""
         frames = np.where(self.mask, self.values, -1)
         shared = reels_for(self.track, [self.values[part][self.mask[part]] for part in parts])
         return [
             [
-                SharedCut(self.track, frames[row, ...], self.size, reels) if self.present[row] else None
+                SharedSelection(self.track, frames[row, ...], self.size, reels) if self.present[row] else None
                 for row in range(len(self))[part]
             ]
             for part, reels in zip(parts, shared, strict=True)
@@ -76,7 +76,7 @@ class Pictures:
         return np.take_along_axis(matched.reshape(self.shown.shape), self.shown, 1)
 
 
-def develop(cuts: Sequence[Cut | None], entries: int, framing: Framing, dtype: str) -> Pictures:
+def decode_entries(cuts: Sequence[FrameSelection | None], entries: int, framing: Framing, dtype: str) -> Pictures:
     """Decodes rows of so many `entries` each. An entry with no picture repeats the row's last real one."""
     rows = [row for row, cut in enumerate(cuts) if cut is not None]
     rendered = render([cut for cut in cuts if cut is not None], framing, dtype)
@@ -119,21 +119,21 @@ class Video(Bound):
     field: VideoField
     entry_bytes = 256
 
-    def __init__(self, field: VideoField, clock: Clock, survey: Survey) -> None:
-        self.topic = survey.topic(field.topic)
+    def __init__(self, field: VideoField, clock: Clock, probe: TopicProbe) -> None:
+        self.topic = probe.topic(field.topic)
         self.field, self.topics, self._clock = field, frozenset([self.topic]), clock
         self._max_lead_in_ns = duration_ns("max_lead_in_s", field.max_lead_in_s, allow_zero=True)
-        for recording in islice(survey.holders(self.topic), 1):
+        for recording in islice(probe.holders(self.topic), 1):
             _require_camera(recording, self.topic)
-        self.kind = kind = camera_kind(survey.recordings, self.topic)
+        self.kind = kind = camera_kind(probe.recordings, self.topic)
         if field.output_format == "yuv420p" and kind.is_visible:
             kind = kind.in_8_bits
         self.framing = Framing(field.resize, field.fit, kind.channels)
         self.dtype, self.stills = kind.dtype, kind.stills
-        sizes = (self.camera(one).frame_size(self.framing) for one in islice(survey.holders(self.topic), 8))
+        sizes = (self.camera(one).frame_size(self.framing) for one in islice(probe.holders(self.topic), 8))
         if size := field.resize or next((size for size in sizes if all(size)), None):
             self.shape = frame_shape(size, self.dtype, self.framing.channels)
-        survey.check_clock(survey.stream(self.topic, clock, None))
+        probe.check_clock(probe.stream(self.topic, clock, None))
         self.identity = {
             "field": "video",
             "topic": self.topic,
@@ -148,7 +148,7 @@ class Video(Bound):
     def frame_bytes(self, size: tuple[int, int]) -> int:
         return math.prod(frame_shape(size, self.dtype, self.framing.channels)) * np.dtype(self.dtype).itemsize
 
-    def resolve(self, request: Request, axes: tuple[int, ...]) -> Shots:
+    def resolve(self, request: RowRequest, axes: tuple[int, ...]) -> FrameEntries:
         wanted, camera = Wanted.of(self.field, request), self.camera(request.episode.recording)
         found, track, size = Found.nothing(len(wanted), (), np.int64), Track(camera, 0, 0, []), (0, 0)
         if reach := wanted.reach():
@@ -157,7 +157,7 @@ class Video(Bound):
                 found = Found(frames[places], (places >= 0) & wanted.possible, times[places])
                 size = camera.frame_size(self.framing, request.reader)
         held = Entries.held(found, axes)
-        return Shots(held.values, held.mask, held.times, held.present, track, size)
+        return FrameEntries(held.values, held.mask, held.times, held.present, track, size)
 
     def _match(self, camera: Camera, wanted: Wanted, reach: Reach) -> tuple[Track, np.ndarray, np.ndarray, np.ndarray]:
         """What `_frames` gives, and for each entry an index into those frames, or -1."""

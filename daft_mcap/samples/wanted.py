@@ -12,7 +12,7 @@ from daft_mcap.samples.entries import Found
 from daft_mcap.samples.fields import Field, offsets_ns, stale_by_cadence, staleness_ns
 from daft_mcap.samples.search import Gathered, Needed, Reach, gather
 from daft_mcap.samples.staleness import Staleness
-from daft_mcap.samples.streams import Key, Stream
+from daft_mcap.samples.streams import Key, TopicStream
 from daft_mcap.samples.timetable import Ticks
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.timeline import matching
@@ -24,7 +24,7 @@ _NO_OFFSET = np.zeros(1, np.int64)
 
 
 @dataclass(frozen=True)
-class Request:
+class RowRequest:
     """Some rows of an episode. `indexed` says that the ticks are messages of the episode, whatever their stamps.
 
     A field adds to `damaged` the rows in which a loss masks one of its entries.
@@ -59,7 +59,7 @@ class Wanted:
     With `by_cadence`, the user has set no staleness, and it follows from how often the messages come.
     """
 
-    request: Request
+    request: RowRequest
     match: str
     staleness_ns: int
     times: np.ndarray
@@ -68,7 +68,7 @@ class Wanted:
     by_cadence: bool = False
 
     @staticmethod
-    def of(field: Field, request: Request) -> Wanted:
+    def of(field: Field, request: RowRequest) -> Wanted:
         ticks, episode = request.ticks, request.episode
         in_ticks = _NO_OFFSET if field.offsets is None else np.array(field.offsets)
         in_ns = np.array(offsets_ns(field) or _NO_OFFSET)
@@ -100,7 +100,7 @@ class Wanted:
         since = 0 if self.match in ("previous", "linear") else episode.start_ns
         return Reach(first, last, back, ahead, since, episode.end_ns)
 
-    def gather(self, stream: Stream, needed: Needed) -> Gathered:
+    def gather(self, stream: TopicStream, needed: Needed) -> Gathered:
         if (reach := self.reach()) is None:
             return Gathered({})
         gathered = gather(stream, self.request.reader, reach, needed)
@@ -128,7 +128,7 @@ class Wanted:
         before, after, weights = matching.linear(times, self.times, self.staleness_ns)
         return Matches(np.where(self.possible, before, -1), after, weights)
 
-    def matches(self, stream: Stream, gathered: Gathered, keys: Iterable[Key]) -> dict[Key, Matches]:
+    def matches(self, stream: TopicStream, gathered: Gathered, keys: Iterable[Key]) -> dict[Key, Matches]:
         """As `among`, less what has gone stale or lies across a loss. Keys that are sent together share one result."""
         found, times = {}, None
         for key in keys:
@@ -155,7 +155,7 @@ class Wanted:
         old = [np.flatnonzero(real & (np.abs(self.times - times[side]) > least)) for side in sides]
         return [(entries, side[entries]) for entries, side in zip(old, sides, strict=True) if len(entries)]
 
-    def find(self, stream: Stream, shape: tuple[int, ...], dtype: object) -> Found:
+    def find(self, stream: TopicStream, shape: tuple[int, ...], dtype: object) -> Found:
         """For a stream of one key, whose values are not interpolated."""
         gathered = self.gather(stream, lambda _: [None])
         if (strand := gathered.strands.get(None)) is None:

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from daft_mcap.container import Reader, Recording
+from daft_mcap.messages.cameras.envelopes import is_camera
 from daft_mcap.scan.topics import match_topics
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.video.camera import Camera, CameraKind, camera_channels, camera_kind
-from daft_mcap.video.envelopes import is_camera
 from daft_mcap.video.options import Framing, VideoPlan
 from daft_mcap.video.track import Track
 
@@ -17,7 +17,7 @@ INTER_CODED_SPAN_NS = 13 * SECOND
 """In a task of this length, the lead-in of a two-second GOP costs 8% on average."""
 
 
-def cut_column(topic: str) -> str:
+def selection_column(topic: str) -> str:
     """The private column in which the scan hands a camera's packets to its UDF."""
     return f"daft_mcap:cut:{topic}"
 

@@ -14,7 +14,7 @@ from daft_mcap.container.splits import Split
 from daft_mcap.errors import McapError
 from daft_mcap.scan.arguments import ScanOptions
 from daft_mcap.scan.episode_table import WINDOW_COLUMNS, episode_rows
-from daft_mcap.scan.locating import Wanted, split_spans, wanted_by_paths, wanted_by_rows
+from daft_mcap.scan.locating import RequestedSpan, split_spans, wanted_by_paths, wanted_by_rows
 from daft_mcap.scan.opening import open_all, open_each
 from daft_mcap.timeline.units import FOREVER
 
@@ -144,7 +144,7 @@ def open_catalog(paths: Paths, options: ScanOptions, *, keep_going: bool = False
     return Catalog(episodes, columns, options, tuple(left_out), repeats)
 
 
-def _open(wanted: Sequence[Wanted], options: ScanOptions, keep_going: bool) -> dict[str, Recording | McapError]:
+def _open(wanted: Sequence[RequestedSpan], options: ScanOptions, keep_going: bool) -> dict[str, Recording | McapError]:
     distinct = {one.location.path: one.location for one in wanted}
     return dict(zip(distinct, open_each(list(distinct.values()), options.settings, keep_going), strict=True))
 

@@ -11,21 +11,23 @@ import numpy as np
 from daft_mcap.container import Reader
 from daft_mcap.errors import McapError, format_bytes
 from daft_mcap.scan.batches import batch_rows
-from daft_mcap.scan.cameras import Cameras, cut_column
+from daft_mcap.scan.cameras import Cameras, selection_column
 from daft_mcap.scan.message_rows import MessageRows
 from daft_mcap.scan.rows import MAX_TASK_BYTES, Batch, Piece
 from daft_mcap.video.reels import share_decoding
-from daft_mcap.video.render import frame_cut, frame_shape, image_cut
-from daft_mcap.video.track import Cut, Track
+from daft_mcap.video.render import frame_selection, frame_shape, image_selection
+from daft_mcap.video.track import FrameSelection, Track
 
-FRAME_CUT = cut_column("")
+FRAME_SELECTION = selection_column("")
 
 
 class FrameRows(MessageRows):
     def __init__(self, topics: Sequence[str], cameras: Cameras, max_row_bytes: int) -> None:
         super().__init__(topics, max_row_bytes)
         self._cameras = cameras
-        self.columns = {**self.columns, FRAME_CUT: None} | {cut_column(topic): None for topic in cameras.of_values}
+        self.columns = {**self.columns, FRAME_SELECTION: None} | {
+            selection_column(topic): None for topic in cameras.of_values
+        }
         self.identity["video"] = cameras.plan.identity
         self.min_span_ns = cameras.min_span_ns
         self.default_task_bytes = MAX_TASK_BYTES
@@ -35,14 +37,14 @@ class FrameRows(MessageRows):
         if not len(messages):
             return
         keep = np.ones(len(messages), bool)
-        names = [FRAME_CUT, *map(cut_column, self._cameras.of_values)]
-        cuts: dict[str, list[Cut | None]] = {name: [None] * len(messages) for name in names}
+        names = [FRAME_SELECTION, *map(selection_column, self._cameras.of_values)]
+        cuts: dict[str, list[FrameSelection | None]] = {name: [None] * len(messages) for name in names}
         sizes, blank = np.zeros(len(messages)), np.zeros(len(messages), bool)
         # An id tells whether its row is incomplete, whichever other columns are selected.
         for_ids = "row_id" in columns and (recording.settings.skip_errors or recording.ends_early)
         for topic, kind in self._cameras.kinds.items():
-            as_image = FRAME_CUT in columns and kind.is_visible
-            as_tensor = cut_column(topic) in columns
+            as_image = FRAME_SELECTION in columns and kind.is_visible
+            as_tensor = selection_column(topic) in columns
             rows = np.flatnonzero(messages.mask(self._cameras.channel_ids(recording) & recording.channel_ids([topic])))
             if not len(rows) or not (plan.rate or as_image or as_tensor or for_ids):
                 continue
@@ -55,11 +57,11 @@ class FrameRows(MessageRows):
             for row, position in zip(rows.tolist(), messages.position[rows].tolist(), strict=True):
                 keep[row] = plan.rate is None or position in frames
                 blank[row] = position not in frames or not track.exact[frames[position]]
-                if as_image and position in frames and (cut := image_cut(track, frames[position], plan.framing)):
-                    cuts[FRAME_CUT][row] = cut
+                if as_image and position in frames and (cut := image_selection(track, frames[position], plan.framing)):
+                    cuts[FRAME_SELECTION][row] = cut
                     sizes[row] += 3 * math.prod(cut.size)
-                if as_tensor and position in frames and (cut := frame_cut(track, frames[position], plan.framing)):
-                    cuts[cut_column(topic)][row] = cut
+                if as_tensor and position in frames and (cut := frame_selection(track, frames[position], plan.framing)):
+                    cuts[selection_column(topic)][row] = cut
                     shape = frame_shape(cut.size, kind.dtype, kind.channels)
                     sizes[row] += math.prod(shape) * np.dtype(kind.dtype).itemsize
 
@@ -75,7 +77,8 @@ class FrameRows(MessageRows):
         for part in batches:
             own = {name: column[part] for name, column in cuts.items()}
             yield Batch(
-                len(own[FRAME_CUT]), {**self.arrays(messages[part], piece.episode, columns, incomplete[part]), **own}
+                len(own[FRAME_SELECTION]),
+                {**self.arrays(messages[part], piece.episode, columns, incomplete[part]), **own},
             )
 
     def _shown(self, track: Track) -> np.ndarray:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from daft_mcap.container import Channel, Recording, message_counts
-from daft_mcap.video.envelopes import is_camera
+from daft_mcap.messages.cameras.envelopes import is_camera
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from daft_mcap.timeline.units import SECOND
 _each = partial(overlapped, remote=False)
 
 
-class Wanted(NamedTuple):
+class RequestedSpan(NamedTuple):
     """An episode before its recording is opened. With `split`, it is that file's share of the recording."""
 
     location: Location
@@ -31,21 +31,23 @@ class Wanted(NamedTuple):
     row: int = 0
     split: File | None = None
 
-    def alone(self) -> Wanted:
+    def alone(self) -> RequestedSpan:
         """The split as a recording of its own."""
-        return self if self.split is None else Wanted(Location(self.split.path, (self.split,)), row=self.row)
+        return self if self.split is None else RequestedSpan(Location(self.split.path, (self.split,)), row=self.row)
 
 
-def wanted_by_paths(names: Sequence[str], options: ScanOptions, keep_going: bool = False) -> tuple[list[Wanted], int]:
+def wanted_by_paths(
+    names: Sequence[str], options: ScanOptions, keep_going: bool = False
+) -> tuple[list[RequestedSpan], int]:
     """Also counts the repeats. A path that cannot be located gives a location that raises when it is opened."""
     selections = _select_all(names, options, keep_going)
     locations, repeats = gather([selections[name] for name in names], options.settings, options.merge_splits, _each)
-    return [Wanted(location) for location in locations], repeats
+    return [RequestedSpan(location) for location in locations], repeats
 
 
 def wanted_by_rows(
     names: Sequence[str], starts: Times, ends: Times, columns: pa.Table | None, options: ScanOptions, keep_going: bool
-) -> tuple[list[Wanted], int]:
+) -> tuple[list[RequestedSpan], int]:
     """Rows that list a bag's splits are the bag. Where their other columns differ, each is its share of the bag."""
     settings, selections = options.settings, _select_all(names, options, keep_going)
 
@@ -70,18 +72,18 @@ def wanted_by_rows(
             rows_of_bag[bag.path].append(row)
     uniform = {path for path, rows in rows_of_bag.items() if all(alike(row, rows[0]) for row in rows)}
 
-    wanted: list[Wanted] = []
+    wanted: list[RequestedSpan] = []
     repeats = 0
     seen: dict[object, list[int]] = defaultdict(list)
     for row, name in enumerate(names):
         for location in found[name]:
-            one = Wanted(location, starts[row], ends[row], row)
+            one = RequestedSpan(location, starts[row], ends[row], row)
             if row in whole_files and (bag := bags.get(location.path)):
                 if bag.path in uniform and row != rows_of_bag[bag.path][0]:
                     continue
-                one = Wanted(bag, row=row, split=None if bag.path in uniform else location.files[0])
+                one = RequestedSpan(bag, row=row, split=None if bag.path in uniform else location.files[0])
             elif row in whole_files and (folder := failed.get(split_path(location.path)[0])):
-                one = Wanted(folder, row=row)
+                one = RequestedSpan(folder, row=row)
             files = (one.split,) if one.split else one.location.files
             same_span = seen[tuple(file.real_path for file in files), one.start, one.end]
             if any(alike(row, other) for other in same_span):

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from daft_mcap.runtime.process import cores
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.scan.rows import MAX_TASK_BYTES, Piece, RowSource
-from daft_mcap.storage.process import cores
 from daft_mcap.timeline.clusters import CLUSTER_GAP_NS
 from daft_mcap.timeline.spans import ALWAYS, Spans, intersection, union
 from daft_mcap.timeline.tasks import cut_points

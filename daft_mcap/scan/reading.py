@@ -25,7 +25,7 @@ MAX_ROW_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadCall:
     source: RowSource
     catalog: Catalog
     cameras: Cameras | None
@@ -39,7 +39,7 @@ def plan_reading(
     video_topics: str | Sequence[str] | None,
     max_row_bytes: int,
     options: ScanOptions,
-) -> Reading:
+) -> ReadCall:
     patterns = None if topics is None else topic_list("topics", topics)
     if patterns == []:
         raise ValueError("topics is empty. Name at least one, or pass None for all.")
@@ -62,4 +62,4 @@ def plan_reading(
         source = MessageRows(selected, max_row_bytes)
     else:
         source = FrameRows(selected, cameras, max_row_bytes)
-    return Reading(source, catalog.beside(source.columns), cameras)
+    return ReadCall(source, catalog.beside(source.columns), cameras)

@@ -10,29 +10,29 @@ from typing import TypeVar
 
 import numpy as np
 
-from daft_mcap.container import Reader, Recent, Recording, Settings, locate_row
+from daft_mcap.container import LruCache, Reader, Recording, Settings, locate_row
 from daft_mcap.errors import McapError, format_bytes
+from daft_mcap.runtime.process import cores
 from daft_mcap.scan.cameras import INTER_CODED_SPAN_NS, Cameras
 from daft_mcap.scan.opening import open_all
 from daft_mcap.scan.rows import MAX_TASK_BYTES
 from daft_mcap.scan.topics import UnknownTopicError, match_topics
-from daft_mcap.storage.process import cores
 from daft_mcap.timeline import matching
 from daft_mcap.timeline.clusters import CLUSTER_GAP_NS, clusters
 from daft_mcap.timeline.spans import union
 from daft_mcap.timeline.ticks import tick_times
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.video.camera import Camera, CameraKind, camera_channels, camera_kind
-from daft_mcap.video.render import Clip, frame_shape, image_cut, render_clips, render_images
+from daft_mcap.video.render import Clip, frame_shape, image_selection, render_clips, render_images
 from daft_mcap.video.select import select_frames
-from daft_mcap.video.track import Cut, Track
+from daft_mcap.video.track import FrameSelection, Track
 
 T = TypeVar("T")
 
 # Stills need no lead-in, so nothing is gained by reading the chunks between distant ones.
 _STILLS_GAP_NS = SECOND // 2
 _REMOTE_THREADS = 32
-_recordings: Recent[tuple[Recording | None, CameraKind]] = Recent(2_000_000)
+_recordings: LruCache[tuple[Recording | None, CameraKind]] = LruCache(2_000_000)
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Targets:
             holes = reader.lost(reader.recording.channel_ids([self.topic]), track.start_ns, track.end_ns)
             lost = union((first, last + 1) for first, last in holes)
             frames = select_frames(track.times, track.exact, match, wanted, staleness_ns, ends, lost).tolist()
-            cuts = [None if frame < 0 else image_cut(track, frame, plan.framing) for frame in frames]
+            cuts = [None if frame < 0 else image_selection(track, frame, plan.framing) for frame in frames]
             return render_images(cuts, plan.framing)[1]
 
         return self._by_cluster(paths, times, times, decode_cluster)
@@ -86,7 +86,7 @@ class Targets:
                     "Pass resize=, a lower fps or a shorter span, or raise the limit.",
                     path=reader.recording.path,
                 )
-            cuts = [Cut(track, kept[first:stop], size) for first, stop in zip(firsts, stops, strict=True)]
+            cuts = [FrameSelection(track, kept[first:stop], size) for first, stop in zip(firsts, stops, strict=True)]
             return render_clips(cuts, framing, dtype)[1]
 
         return self._by_cluster(paths, starts, ends, decode_cluster)

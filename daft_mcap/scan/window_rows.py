@@ -12,7 +12,7 @@ import pyarrow as pa
 from daft_mcap.container import Messages, Reader, Recording, offsets_of
 from daft_mcap.errors import McapError, format_bytes
 from daft_mcap.scan.batches import batch_rows
-from daft_mcap.scan.cameras import Cameras, cut_column
+from daft_mcap.scan.cameras import Cameras, selection_column
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.scan.ids import content_hash, mark_incomplete, span_id, suffixed
 from daft_mcap.scan.message_rows import MESSAGE_COLUMNS, message_column
@@ -21,7 +21,7 @@ from daft_mcap.timeline.units import FOREVER, SECOND
 from daft_mcap.timeline.windows import Grid, WindowSpec
 from daft_mcap.video.reels import share_decoding
 from daft_mcap.video.render import frame_shape
-from daft_mcap.video.track import Cut, Track
+from daft_mcap.video.track import FrameSelection, Track
 
 _CHANNEL = pa.struct(
     [
@@ -57,7 +57,7 @@ class WindowRows(RowSource):
             "window_start": pa.int64(),
             "window_end": pa.int64(),
             "row_id": pa.large_string(),
-            **{cut_column(topic): None for topic in self._decoded},
+            **{selection_column(topic): None for topic in self._decoded},
             **{name: pa.large_list(kind) for name, kind in MESSAGE_COLUMNS.items()},
             "channels": pa.large_list(_CHANNEL),
         }
@@ -94,7 +94,7 @@ class WindowRows(RowSource):
         span = max(owned[0], episode.start_ns), min(owned[-1] + grid.length, episode.end_ns)
         selected = frozenset(self.channel_ids(recording))
         listed = selected - (self._cameras.channel_ids(recording) if self._cameras else frozenset())
-        decoded = [topic for topic in self._decoded if cut_column(topic) in columns]
+        decoded = [topic for topic in self._decoded if selection_column(topic) in columns]
         wants_lists = any(name in columns for name in [*MESSAGE_COLUMNS, "channels"])
         needed = recording.channel_ids(decoded) | (listed if wants_lists else frozenset())
 
@@ -120,9 +120,9 @@ class WindowRows(RowSource):
             if "row_id" in columns:
                 ids = mark_incomplete(self._ids(episode, starts[rows].tolist(), grid.length), incomplete[rows])
                 arrays["row_id"] = pa.array(ids, pa.large_string())
-            yield Batch(len(starts[rows]), arrays | {cut_column(topic): shared[topic][rows] for topic in decoded})
+            yield Batch(len(starts[rows]), arrays | {selection_column(topic): shared[topic][rows] for topic in decoded})
 
-    def _cuts(self, topic: str, reader: Reader, begins: np.ndarray, ends: np.ndarray) -> list[Cut]:
+    def _cuts(self, topic: str, reader: Reader, begins: np.ndarray, ends: np.ndarray) -> list[FrameSelection]:
         assert self._cameras is not None
         plan = self._cameras.plan
         track = self._cameras.track(topic, reader, int(begins[0]), int(ends[-1]))
@@ -131,10 +131,10 @@ class WindowRows(RowSource):
             self._cameras.camera(reader.recording, topic).frame_size(plan.framing, reader),
         )
         firsts, stops = (np.searchsorted(track.times[kept], times).tolist() for times in (begins, ends))
-        return [Cut(track, kept[first:stop], size) for first, stop in zip(firsts, stops, strict=True)]
+        return [FrameSelection(track, kept[first:stop], size) for first, stop in zip(firsts, stops, strict=True)]
 
     def _row_bytes(
-        self, cuts: dict[str, list[Cut]], before: np.ndarray, firsts: np.ndarray, stops: np.ndarray
+        self, cuts: dict[str, list[FrameSelection]], before: np.ndarray, firsts: np.ndarray, stops: np.ndarray
     ) -> np.ndarray:
         sizes: np.ndarray = before[stops] - before[firsts]
         for topic, own in cuts.items():
@@ -184,7 +184,7 @@ def _occupied(
 
 
 def _touched(
-    lost: Sequence[tuple[int, int]], begins: np.ndarray, ends: np.ndarray, cuts: dict[str, list[Cut]]
+    lost: Sequence[tuple[int, int]], begins: np.ndarray, ends: np.ndarray, cuts: dict[str, list[FrameSelection]]
 ) -> np.ndarray:
     """The windows that overlap a skipped chunk, or that lack a frame whose keyframe may have been in one."""
     touched = np.zeros(len(begins), bool)

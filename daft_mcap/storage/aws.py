@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from daft_mcap.storage.faults import Fault
+from daft_mcap.storage.faults import RequestFailure
 from daft_mcap.storage.options import S3Keys, S3Options
 
 _PROFILE_KEYS_LAST = timedelta(minutes=9)
@@ -50,9 +50,9 @@ def aws_settings(options: S3Options) -> AwsSettings:
             (session.get_config_variable("s3") or {}).get("addressing_style") == "virtual",
         )
     except (exceptions.CredentialRetrievalError, exceptions.MetadataRetrievalError) as error:
-        raise Fault(f"the credentials provider failed: {type(error).__name__}") from None
+        raise RequestFailure(f"the credentials provider failed: {type(error).__name__}") from None
     except exceptions.BotoCoreError as error:
-        raise Fault(f"the AWS profile cannot be used: {type(error).__name__}", final=True) from None
+        raise RequestFailure(f"the AWS profile cannot be used: {type(error).__name__}", final=True) from None
 
 
 def _variable(*names: str) -> str | None:
@@ -62,7 +62,7 @@ def _variable(*names: str) -> str | None:
 def _given_keys(options: S3Options) -> Provider | None:
     key_id, secret, token = options.key_id, options.secret, options.token
     if bool(key_id) != bool(secret):
-        raise Fault("S3Config needs both key_id and access_key, or neither", final=True)
+        raise RequestFailure("S3Config needs both key_id and access_key, or neither", final=True)
     if not key_id and not options.profile:
         key_id, secret, token = map(_variable, ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"))
     if not (key_id and secret):

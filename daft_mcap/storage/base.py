@@ -93,7 +93,7 @@ class UnreadableFile(File):
         raise self.error
 
 
-class Matches(NamedTuple):
+class GlobMatches(NamedTuple):
     """The files below a folder or matching a glob, and the other files in their folders."""
 
     files: list[File]

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from daft_mcap.errors import McapError
+from daft_mcap.runtime.process import per_process
 from daft_mcap.storage.base import Buffer, FileChangedError, MissingFileError
-from daft_mcap.storage.faults import Fault, persist
+from daft_mcap.storage.faults import RequestFailure, persist
 from daft_mcap.storage.options import AzureOptions, GcsOptions, S3Options
-from daft_mcap.storage.process import per_process
 from daft_mcap.storage.relay import fork_safe
 from daft_mcap.storage.remote import Listing, Stamp, Store, join
 from daft_mcap.temporary import TEMPORARY_PREFIX
@@ -61,7 +61,7 @@ class Bucket(Store):
                 result = client.get(key, options=options)
                 stamp, data = _stamp(result.meta), result.bytes().to_bytes()
                 if len(data) != len(range(stamp.size)[span]):
-                    raise Fault("the answer was cut short")
+                    raise RequestFailure("the answer was cut short")
                 return data, stamp
 
             return self._request(key, request)
@@ -174,10 +174,10 @@ class Bucket(Store):
                 if not renewed:
                     return attempt(redirected, True)
             if keyless:
-                raise Fault(f"{fault.cause}; no credentials were found", fault.status)
+                raise RequestFailure(f"{fault.cause}; no credentials were found", fault.status)
             raise fault
 
-        return persist(self.path(key), self.options.patience, attempt)
+        return persist(self.path(key), self.options.retry_policy, attempt)
 
     def _connect(self, paged: bool) -> Connection:
         from obstore.exceptions import BaseError
@@ -191,11 +191,11 @@ class Bucket(Store):
                 if isinstance(options, S3Options):
                     options = replace(options, region=connections.regions.get(self, options.region))
                 try:
-                    connection = connect(self.name, options, retries=options.patience.tries - 1 if paged else 0)
+                    connection = connect(self.name, options, retries=options.retry_policy.tries - 1 if paged else 0)
                 except (BaseError, OSError, ValueError) as error:
                     missing = "Account must be specified" in str(error)
                     cause = "no storage account is named" if missing else "the credentials or settings are malformed"
-                    raise Fault(cause, final=True) from None
+                    raise RequestFailure(cause, final=True) from None
                 if len(connections.open) >= _CONNECTIONS_KEPT:
                     del connections.open[next(iter(connections.open))]
                 connections.open[self, paged] = connection
@@ -215,7 +215,7 @@ class Bucket(Store):
 
         if connection.url is None:
             return False
-        with web.request("HEAD", connection.url, {}, self.options.patience) as response:
+        with web.request("HEAD", connection.url, {}, self.options.retry_policy) as response:
             region = response.headers.get("x-amz-bucket-region")
         if region:
             _connections().regions[self] = region
@@ -246,24 +246,26 @@ def _list_on(client: Any, folder: str, files: dict[str, Stamp]) -> bool:
     return True
 
 
-def _fault(error: Exception) -> Fault:
+def _fault(error: Exception) -> RequestFailure:
     """Takes only the status and the error code from obstore's text, which also quotes URLs and the store's answer."""
     text = str(error)
     spent = re.search(r"after \d+ retries", text) is not None
     if raised := re.search(r"PyErr \{\s*type: <class '([\w.]+)'", text):
-        return Fault(f"the credentials provider failed: {raised[1]}")
+        return RequestFailure(f"the credentials provider failed: {raised[1]}")
     status = re.search(r"status code: (\d{3})", text)
     if re.search("[Tt]oken request|TokenRequest", text):
         # The status is the sign-in service's: its 404 says nothing about the file.
         refused = status is not None and status[1] in ("400", "401", "403")
-        return Fault("no credentials could be obtained; public data needs anonymous=True", final=refused or spent)
+        return RequestFailure(
+            "no credentials could be obtained; public data needs anonymous=True", final=refused or spent
+        )
     if status:
         code = re.search(r"<Code>(\w+)</Code>", text)
         cause = f"HTTP {status[1]} {code[1] if code else ''}".strip()
         # S3 reports an upload that stalled as a bad request.
-        return Fault(cause, None if code and code[1] == "RequestTimeout" else int(status[1]), final=spent)
+        return RequestFailure(cause, None if code and code[1] == "RequestTimeout" else int(status[1]), final=spent)
     if isinstance(error, FileNotFoundError):
-        return Fault("HTTP 404", 404)
+        return RequestFailure("HTTP 404", 404)
     for pattern, cause, final in (
         ("redirect without LOCATION", "the bucket is in another region", True),
         ("InvalidCertificate", "the server's certificate is not trusted", True),
@@ -273,5 +275,5 @@ def _fault(error: Exception) -> Fault:
         ("TimedOut|timed out", "the server fell silent", False),
     ):
         if re.search(pattern, text):
-            return Fault(cause, final=final or spent)
-    return Fault("the connection broke, or the answer was malformed", final=spent)
+            return RequestFailure(cause, final=final or spent)
+    return RequestFailure("the connection broke, or the answer was malformed", final=spent)

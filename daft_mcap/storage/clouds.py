@@ -31,19 +31,19 @@ class Connection(NamedTuple):
 
 
 def connect(bucket: str, options: S3Options | GcsOptions | AzureOptions, *, retries: int) -> Connection:
-    patience = options.patience
+    retry_policy = options.retry_policy
     common: dict[str, Any] = {
         "client_options": {
             "allow_http": True,
-            "connect_timeout": timedelta(seconds=patience.connect_timeout_s),
-            "read_timeout": timedelta(seconds=patience.read_timeout_s),
+            "connect_timeout": timedelta(seconds=retry_policy.connect_timeout_s),
+            "read_timeout": timedelta(seconds=retry_policy.read_timeout_s),
             "timeout": timedelta(days=1),
         },
         "retry_config": {
             "max_retries": retries,
             "retry_timeout": timedelta(minutes=3),
             "backoff": {
-                "init_backoff": timedelta(seconds=max(patience.first_backoff_s, 0.001)),
+                "init_backoff": timedelta(seconds=max(retry_policy.first_backoff_s, 0.001)),
                 "max_backoff": timedelta(seconds=10),
                 "base": 2,
             },

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from daft_mcap.errors import McapError
 from daft_mcap.storage.base import FileChangedError, MissingFileError, OutageError, UnavailableError
-from daft_mcap.storage.options import Patience
+from daft_mcap.storage.options import RetryPolicy
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=
 """Set around a request made ahead of need. Once the event is set, the request is not tried again."""
 
 
-class Fault(Exception):
+class RequestFailure(Exception):
     """One failed request. `cause` is free of secrets; `status` is None where no whole answer came."""
 
     def __init__(self, cause: str, status: int | None = None, *, wait_s: float = 0.0, final: bool = False) -> None:
@@ -37,17 +37,17 @@ class Fault(Exception):
         self.passing = not final and (status is None or status in (408, 429) or (status >= 500 and status != 501))
 
 
-def persist(path: str, patience: Patience, request: Callable[[], T]) -> T:
-    """The result of `request`, which is repeated with backoff while it raises a passing `Fault`."""
+def persist(path: str, retry_policy: RetryPolicy, request: Callable[[], T]) -> T:
+    """The result of `request`, which is repeated with backoff while it raises a passing `RequestFailure`."""
     tries = 0
     while True:
         tries += 1
         try:
             return request()
-        except Fault as fault:
+        except RequestFailure as fault:
             error = _explained(path, fault, tries)
-            again, asked_s = fault.passing and tries < patience.tries, fault.wait_s
-        backoff_s = min(patience.first_backoff_s * 2 ** min(tries - 1, 30), _LONGEST_BACKOFF_S)
+            again, asked_s = fault.passing and tries < retry_policy.tries, fault.wait_s
+        backoff_s = min(retry_policy.first_backoff_s * 2 ** min(tries - 1, 30), _LONGEST_BACKOFF_S)
         if not again or not _pause(backoff_s * _jitter.uniform(0.5, 1) + min(asked_s, _LONGEST_RETRY_AFTER_S)):
             raise error
 
@@ -60,7 +60,7 @@ def _pause(seconds: float) -> bool:
     return not event.wait(seconds)
 
 
-def _explained(path: str, fault: Fault, tries: int) -> McapError:
+def _explained(path: str, fault: RequestFailure, tries: int) -> McapError:
     if fault.status in (404, 410):
         return MissingFileError(f"not found ({fault.cause}). Check the URL.", path=path)
     if fault.status in (401, 403):

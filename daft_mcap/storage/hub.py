@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
 from daft_mcap.storage.base import LocationError
-from daft_mcap.storage.faults import Fault, persist
-from daft_mcap.storage.options import HubOptions, Patience
+from daft_mcap.storage.faults import RequestFailure, persist
+from daft_mcap.storage.options import HubOptions, RetryPolicy
 from daft_mcap.storage.remote import Listing, Stamp, Store, join
 
 _URL = re.compile(r"datasets/([\w.-]+/[\w.-]+)(?:@(refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(.*))?", re.S)
@@ -21,15 +21,15 @@ class HubDataset(Store):
     revision: str | None
     """As it is written in the URL."""
     options: HubOptions
-    patience: Patience
+    retry_policy: RetryPolicy
 
     @classmethod
-    def parse(cls, rest: str, options: HubOptions, patience: Patience) -> tuple[HubDataset, str]:
+    def parse(cls, rest: str, options: HubOptions, retry_policy: RetryPolicy) -> tuple[HubDataset, str]:
         """`rest` is what follows `hf://`."""
         match = _URL.fullmatch(rest)
         if match is None:
             raise LocationError("A Hub URL must have the form hf://datasets/OWNER/NAME[@REVISION]/PATH.")
-        return cls(match[1], match[2], options, patience), match[3] or ""
+        return cls(match[1], match[2], options, retry_policy), match[3] or ""
 
     def path(self, key: str) -> str:
         return join(f"hf://datasets/{self.repository}{f'@{self.revision}' if self.revision else ''}", key)
@@ -45,10 +45,10 @@ class HubDataset(Store):
         except ValueError as error:
             raise LocationError(f"{error}", path=self.path(key)) from None
         headers = build_hf_headers(token=self._token, library_name="daft-mcap")
-        return web.fetch(web.Resource(self.path(key), url, headers, self.patience), span, known)
+        return web.fetch(web.Resource(self.path(key), url, headers, self.retry_policy), span, known)
 
     def list(self, folder: str, *, deep: bool) -> Listing:
-        return persist(self.path(folder), self.patience, lambda: self._list_once(folder, deep))
+        return persist(self.path(folder), self.retry_policy, lambda: self._list_once(folder, deep))
 
     def _list_once(self, folder: str, deep: bool) -> Listing:
         from huggingface_hub import HfApi, RepoFile, errors
@@ -67,13 +67,13 @@ class HubDataset(Store):
             pass
         except errors.HfHubHTTPError as error:
             status, code = error.response.status_code, error.response.headers.get("X-Error-Code", "")
-            raise Fault(f"HTTP {status} {code}".strip(), status) from None
+            raise RequestFailure(f"HTTP {status} {code}".strip(), status) from None
         except errors.HFValidationError as error:
             raise LocationError(f"{error}", path=self.path(folder)) from None
         except errors.OfflineModeIsEnabled:
-            raise Fault("HF_HUB_OFFLINE is set", final=True) from None
+            raise RequestFailure("HF_HUB_OFFLINE is set", final=True) from None
         except Exception as error:  # The Hub's client changes its HTTP library, and so these types, between releases.
-            raise Fault(type(error).__name__) from None
+            raise RequestFailure(type(error).__name__) from None
         return listing
 
     @property

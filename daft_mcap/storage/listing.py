@@ -8,13 +8,13 @@ import posixpath
 from collections.abc import Iterable
 from contextlib import suppress
 
-from daft_mcap.storage.base import File, Matches, MissingFileError
+from daft_mcap.storage.base import File, GlobMatches, MissingFileError
 from daft_mcap.storage.local import LocalFile, entries_in, list_local
 from daft_mcap.storage.locations import FILE_NAME, local_path, open_file, parse_remote
 from daft_mcap.storage.options import StorageOptions
 from daft_mcap.storage.patterns import expand
 from daft_mcap.storage.remote import RemoteFile, Stamp, Store, join
-from daft_mcap.storage.site import Site
+from daft_mcap.storage.web_store import WebStore
 
 
 def list_files(location: str, options: StorageOptions) -> list[File] | None:
@@ -23,27 +23,27 @@ def list_files(location: str, options: StorageOptions) -> list[File] | None:
     return None if matches is None else matches.files
 
 
-def list_matches(location: str, options: StorageOptions) -> Matches | None:
+def list_matches(location: str, options: StorageOptions) -> GlobMatches | None:
     """As `list_files`, with the files that lie beside those. They cost no further request."""
     remote = parse_remote(location, options)
     if remote is None:
         return list_local(local_path(location))
     store, key = remote
     folder, pattern = not key or key.endswith("/"), glob.has_magic(key)
-    if isinstance(store, Site) and not folder and "*" not in key:
+    if isinstance(store, WebStore) and not folder and "*" not in key:
         return None
     # What exists under exactly this name comes before any reading of it as a pattern.
     if "*" not in key and "?" not in key:
         if not FILE_NAME.search(key):
             found = store.list(key.rstrip("/"), deep=True).files
             if found or (folder and not pattern):
-                return Matches(_files(store, found, found), [])
+                return GlobMatches(_files(store, found, found), [])
         if not pattern or (not folder and _exists(store, key)):
             return None
     listed, fit = expand(store, key)
     folders = set(map(posixpath.dirname, fit))
     near = {name for name in listed.keys() - fit if posixpath.dirname(name) in folders}
-    return Matches(_files(store, listed, fit), _files(store, listed, near))
+    return GlobMatches(_files(store, listed, fit), _files(store, listed, near))
 
 
 def _files(store: Store, listed: dict[str, Stamp], keys: Iterable[str]) -> list[File]:
@@ -62,7 +62,7 @@ def open_beside(location: str, name: str, options: StorageOptions) -> File:
     if remote is None:
         return LocalFile(os.path.join(os.path.dirname(local_path(location)), name))
     store, key = remote
-    if isinstance(store, Site):
+    if isinstance(store, WebStore):
         # A query belongs to the one file that it names or signs.
         return open_file(f"{location.partition('?')[0].rpartition('/')[0]}/{name}", options)
     return RemoteFile(store, join(posixpath.dirname(key), name))

@@ -12,8 +12,8 @@ from pathlib import Path
 from uuid import uuid4
 
 from daft_mcap.errors import McapError
-from daft_mcap.storage.base import Buffer, File, FileChangedError, Folder, Matches, MissingFileError, UnreadableFile
-from daft_mcap.storage.patterns import Entries, Parts, walk
+from daft_mcap.storage.base import Buffer, File, FileChangedError, Folder, GlobMatches, MissingFileError, UnreadableFile
+from daft_mcap.storage.patterns import FolderEntries, Parts, walk
 
 _PARTIAL = ".partial"
 _FILE_NAME = re.compile(
@@ -144,7 +144,7 @@ def _walk(folder: str) -> Iterator[str]:
             yield os.path.join(parent, name)
 
 
-def entries_in(folder: str) -> Entries:
+def entries_in(folder: str) -> FolderEntries:
     def may_be_folder(entry: os.DirEntry[str]) -> bool:
         if not entry.is_symlink():
             return entry.is_dir()
@@ -155,10 +155,10 @@ def entries_in(folder: str) -> Entries:
             found = list(scan)
         folders = {entry.name for entry in found if may_be_folder(entry)}
         links = {entry.name for entry in found if entry.is_symlink()}
-    return Entries({entry.name for entry in found} - folders, folders, links)
+    return FolderEntries({entry.name for entry in found} - folders, folders, links)
 
 
-def list_local(location: str) -> Matches | None:
+def list_local(location: str) -> GlobMatches | None:
     """None where `location` names one file. A folder that cannot be listed is matched as an `UnreadableFile`."""
     if not os.path.isdir(location) and (os.path.lexists(location) or not glob.has_magic(location)):
         return None
@@ -175,7 +175,7 @@ def list_local(location: str) -> Matches | None:
         return os.path.realpath(os.path.join(root, *folder))
 
     @cache
-    def entries(folder: Parts) -> Entries:
+    def entries(folder: Parts) -> FolderEntries:
         path = os.path.join(root, *folder)
         try:
             # A link to a folder above the root would take in everything beside the root.
@@ -184,7 +184,7 @@ def list_local(location: str) -> Matches | None:
         except McapError as error:
             if not (folder and _SYSTEM_FOLDER.fullmatch(folder[-1])):
                 unreadable.append(UnreadableFile(path, error))
-        return Entries((), ())
+        return FolderEntries((), ())
 
     @cache
     def prefixes(folder: Parts) -> tuple[str, str]:
@@ -202,8 +202,8 @@ def list_local(location: str) -> Matches | None:
         with suppress(MissingFileError), _named(os.path.join(root, pattern[0]), "list it"):
             os.lstat(os.path.join(root, pattern[0]))
             entries((pattern[0],))
-        return Matches(unreadable, [])
+        return GlobMatches(unreadable, [])
     fit = set(walk(pattern, entries, real_path))
     near = {(folder, name) for folder in {folder for folder, _ in fit} for name in entries(folder).files} - fit
     files = [file_at(*place) for place in fit] + unreadable
-    return Matches(sorted(files, key=lambda file: file.path), [file_at(*place) for place in near])
+    return GlobMatches(sorted(files, key=lambda file: file.path), [file_at(*place) for place in near])

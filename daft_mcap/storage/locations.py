@@ -14,7 +14,7 @@ from daft_mcap.storage.hub import HubDataset
 from daft_mcap.storage.local import LocalFile, LocalFolder
 from daft_mcap.storage.options import StorageOptions
 from daft_mcap.storage.remote import RemoteFile, RemoteFolder, Store
-from daft_mcap.storage.site import Site
+from daft_mcap.storage.web_store import WebStore
 
 _URL = re.compile(r"\s*([a-z][a-z0-9+.-]+)://(.*?)\s*", re.I | re.S)
 FILE_NAME = re.compile(r"\.(mcap|zstd?|bag|db3|jsonl?|ndjson|csv|tsv|parquet|ya?ml|toml|mp4|tar)$", re.I)
@@ -46,10 +46,10 @@ def parse_remote(location: str, options: StorageOptions) -> tuple[Store, str] | 
     if scheme in ("http", "https"):
         with suppress(ValueError):
             if (parts := urlparse(f"{scheme}://{rest}")).hostname and parts.port != 0:
-                return Site.parse(f"{scheme}://{rest}", options.http)
+                return WebStore.parse(f"{scheme}://{rest}", options.http)
         raise LocationError(f"A URL has a malformed host or port. Write {scheme}://HOST[:PORT]/PATH.")
     if scheme == "hf":
-        return HubDataset.parse(rest, options.hub, options.http.patience)
+        return HubDataset.parse(rest, options.hub, options.http.retry_policy)
     if scheme in ("az", "abfs", "abfss"):
         return _azure(scheme, rest, options)
     if scheme not in ("s3", "s3a", "gs", "gcs"):

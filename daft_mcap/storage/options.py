@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 
 @dataclass(frozen=True)
-class Patience:
+class RetryPolicy:
     """How long to keep at one request."""
 
     tries: int = 10
@@ -39,7 +39,7 @@ class S3Options:
     requester_pays: bool = False
     virtual_hosts: bool = False
     verify_tls: bool = True
-    patience: Patience = Patience()
+    retry_policy: RetryPolicy = RetryPolicy()
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class GcsOptions:
     """The JSON of a credentials file, or its path."""
     token: str | None = field(default=None, repr=False)
     anonymous: bool = False
-    patience: Patience = Patience()
+    retry_policy: RetryPolicy = RetryPolicy()
 
 
 @dataclass(frozen=True)
@@ -63,13 +63,13 @@ class AzureOptions:
     client_secret: str | None = field(default=None, repr=False)
     fabric: bool = False
     anonymous: bool = False
-    patience: Patience = Patience()
+    retry_policy: RetryPolicy = RetryPolicy()
 
 
 @dataclass(frozen=True)
 class HttpOptions:
     token: str | None = field(default=None, repr=False)
-    patience: Patience = Patience()
+    retry_policy: RetryPolicy = RetryPolicy()
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ _FOLDERS_LISTED_APART = 64
 Parts = tuple[str, ...]
 
 
-class Entries(NamedTuple):
+class FolderEntries(NamedTuple):
     """The names in a folder. `links` are those of either kind that are symbolic links."""
 
     files: Collection[str]
@@ -35,7 +35,7 @@ def fitting(part: str, names: Collection[str]) -> list[str]:
 
 
 def walk(
-    pattern: Sequence[str], entries_of: Callable[[Parts], Entries], identity: Callable[[Parts], Hashable] = tuple
+    pattern: Sequence[str], entries_of: Callable[[Parts], FolderEntries], identity: Callable[[Parts], Hashable] = tuple
 ) -> Iterator[tuple[Parts, str]]:
     """The folder and name of each file that fits, or lies below a folder that fits. A file may come more than once.
 
@@ -88,5 +88,5 @@ def expand(store: Store, pattern: str) -> tuple[dict[str, Stamp], set[str]]:
         names = tuple(key.split("/")[fixed:])
         for depth, name in enumerate(names):
             tree[names[:depth]][depth + 1 < len(names)].add(name)
-    fit = walk(parts[fixed:] + ["**", "*"] * pattern.endswith("/"), lambda folder: Entries(*tree[folder]))
+    fit = walk(parts[fixed:] + ["**", "*"] * pattern.endswith("/"), lambda folder: FolderEntries(*tree[folder]))
     return files, {"/".join([*parts[:fixed], *folder, name]) for folder, name in fit}

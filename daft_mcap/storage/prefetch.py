@@ -8,9 +8,9 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
+from daft_mcap.runtime.process import per_process
 from daft_mcap.storage.base import Buffer
 from daft_mcap.storage.faults import abandoned
-from daft_mcap.storage.process import per_process
 
 BUDGET_BYTES = 256 << 20
 """Fetched or on its way, and not yet asked for, over all readers of a process."""
@@ -28,7 +28,7 @@ Read = Callable[[int, int], Buffer]
 
 
 @dataclass
-class Request:
+class RangeRequest:
     """One stretch of a file, and the wanted `(offset, length)`s inside it."""
 
     start: int
@@ -40,7 +40,7 @@ class Request:
         return self.end - self.start
 
 
-def join_neighbours(ranges: Sequence[tuple[int, int]]) -> Iterator[Request]:
+def join_neighbours(ranges: Sequence[tuple[int, int]]) -> Iterator[RangeRequest]:
     """Requests in the order of `ranges`. The first are small, so that the reader starts soon.
 
     A gap is bridged only where it is tiny, and under a tenth of the range after it.
@@ -56,7 +56,7 @@ def join_neighbours(ranges: Sequence[tuple[int, int]]) -> Iterator[Request]:
                 continue
             yield request
             limit = min(2 * limit, _REQUEST_BYTES)
-        request = Request(offset, offset + length, [(offset, length)])
+        request = RangeRequest(offset, offset + length, [(offset, length)])
     if request is not None:
         yield request
 
@@ -67,7 +67,7 @@ class _Fetcher:
         self._lock = threading.RLock()  # The garbage collector may close a reader while this is held.
         self._threads = ThreadPoolExecutor(CONNECTIONS, thread_name_prefix="daft-mcap-fetch")
 
-    def start(self, read: Read, request: Request, stop: threading.Event) -> Future[Buffer] | None:
+    def start(self, read: Read, request: RangeRequest, stop: threading.Event) -> Future[Buffer] | None:
         """None where the budget is spent. Nobody waits for it, so readers cannot block one another."""
         with self._lock:
             if self.held_bytes + request.length > BUDGET_BYTES:
@@ -75,7 +75,7 @@ class _Fetcher:
             self.held_bytes += request.length
         return self._threads.submit(_fetch, read, request, stop)
 
-    def release(self, request: Request, future: Future[Buffer]) -> None:
+    def release(self, request: RangeRequest, future: Future[Buffer]) -> None:
         def give_back(_: object) -> None:
             with self._lock:
                 self.held_bytes -= request.length
@@ -83,7 +83,7 @@ class _Fetcher:
         future.add_done_callback(give_back)
 
 
-def _fetch(read: Read, request: Request, stop: threading.Event) -> Buffer:
+def _fetch(read: Read, request: RangeRequest, stop: threading.Event) -> Buffer:
     abandoned.set(stop)
     return read(request.start, request.length)
 
@@ -95,7 +95,7 @@ def fetch_ahead(read: Read, ranges: Sequence[tuple[int, int]]) -> Generator[Buff
     """`read(offset, length)` of each range in turn. The lead grows as the reader shows that it reads on."""
     fetcher, stop = _fetcher(), threading.Event()
     waiting = deque(join_neighbours(ranges))
-    started: deque[tuple[Request, Future[Buffer]]] = deque()
+    started: deque[tuple[RangeRequest, Future[Buffer]]] = deque()
     lead_bytes = _FIRST_LEAD_BYTES
     try:
         while started or waiting:

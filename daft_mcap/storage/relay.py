@@ -19,8 +19,8 @@ from functools import wraps
 from multiprocessing.connection import Connection
 from typing import Any, ParamSpec, TypeVar
 
+from daft_mcap.runtime.process import per_process
 from daft_mcap.storage.base import UnavailableError
-from daft_mcap.storage.process import per_process
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -21,11 +21,11 @@ from weakref import WeakValueDictionary
 import urllib3
 
 from daft_mcap.errors import Warner
-from daft_mcap.storage.faults import Fault, persist
+from daft_mcap.runtime.process import per_process
+from daft_mcap.storage.faults import RequestFailure, persist
 from daft_mcap.storage.hub import is_resolve_url
-from daft_mcap.storage.options import Patience
+from daft_mcap.storage.options import RetryPolicy
 from daft_mcap.storage.prefetch import CONNECTIONS
-from daft_mcap.storage.process import per_process
 from daft_mcap.storage.remote import Stamp
 
 _REDIRECTS = 10
@@ -47,7 +47,7 @@ class Resource:
     path: str
     url: str = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
-    patience: Patience
+    retry_policy: RetryPolicy
 
     def headers_for(self, url: str) -> dict[str, str]:
         return dict(self.headers) if urlsplit(url)[:2] == urlsplit(self.url)[:2] else {}
@@ -141,9 +141,9 @@ def unlogged() -> Iterator[None]:
 
 @contextmanager
 def request(
-    method: str, url: str, headers: Mapping[str, str], patience: Patience
+    method: str, url: str, headers: Mapping[str, str], retry_policy: RetryPolicy
 ) -> Iterator[urllib3.BaseHTTPResponse]:
-    """One exchange, with its body unread. Whatever breaks it, also while the body is read, is a `Fault`."""
+    """One exchange, with its body unread. Whatever breaks it, also while the body is read, is a `RequestFailure`."""
     token = _requesting.set(True)
     response = None
     try:
@@ -154,7 +154,7 @@ def request(
                 method,
                 url,
                 headers={"Accept-Encoding": "identity", "User-Agent": "daft-mcap", **headers},
-                timeout=urllib3.Timeout(connect=patience.connect_timeout_s, read=patience.read_timeout_s),
+                timeout=urllib3.Timeout(connect=retry_policy.connect_timeout_s, read=retry_policy.read_timeout_s),
                 retries=False,
                 redirect=False,
                 preload_content=False,
@@ -170,12 +170,14 @@ def request(
         _requesting.reset(token)
 
 
-def _fault(error: Exception) -> Fault:
+def _fault(error: Exception) -> RequestFailure:
     kinds = urllib3.exceptions
     if isinstance(error, kinds.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
-        return Fault("the server's certificate is not trusted; SSL_CERT_FILE names other authorities", final=True)
+        return RequestFailure(
+            "the server's certificate is not trusted; SSL_CERT_FILE names other authorities", final=True
+        )
     if isinstance(error, ValueError | http.client.InvalidURL) and not isinstance(error, http.client.IncompleteRead):
-        return Fault("a URL or header is malformed", final=True)
+        return RequestFailure("a URL or header is malformed", final=True)
     for kind, cause in (
         (kinds.NameResolutionError, "the host name is unknown"),
         (kinds.NewConnectionError, "no connection could be made"),
@@ -183,8 +185,8 @@ def _fault(error: Exception) -> Fault:
         (kinds.TimeoutError, "the server fell silent"),
     ):
         if isinstance(error, kind):
-            return Fault(cause)
-    return Fault("the connection broke")
+            return RequestFailure(cause)
+    return RequestFailure("the connection broke")
 
 
 def fetch(resource: Resource, span: slice, known: Stamp | None) -> tuple[bytes, Stamp]:
@@ -194,7 +196,7 @@ def fetch(resource: Resource, span: slice, known: Stamp | None) -> tuple[bytes, 
             if copy.size == known.size:
                 return copy.read(span), known
     with suppress(_NoSuffixRanges):
-        return persist(resource.path, resource.patience, lambda: _fetch_once(resource, span, known))
+        return persist(resource.path, resource.retry_policy, lambda: _fetch_once(resource, span, known))
     size = (stamp := fetch(resource, slice(0, 1), known)[1]).size
     return fetch(resource, slice(max(0, size + span.start), size), stamp) if size else (b"", stamp)
 
@@ -204,7 +206,7 @@ def _fetch_once(resource: Resource, span: slice, known: Stamp | None) -> tuple[b
     if (link := client.links.get((resource.url, known))) is not None:
         try:
             return _follow(resource, span, link)[:2]
-        except Fault as fault:
+        except RequestFailure as fault:
             if fault.passing:
                 raise
             with client.lock:  # The target's signature has expired. Another thread may have renewed it.
@@ -227,7 +229,7 @@ def _hub_link(resource: Resource, known: Stamp | None) -> _Link:
             return link
         link = _Link(resource.url, None)
         for _ in range(_REDIRECTS):  # A renamed repository redirects to the resolve URL of its new name.
-            with request("HEAD", link.url, resource.headers_for(link.url), resource.patience) as response:
+            with request("HEAD", link.url, resource.headers_for(link.url), resource.retry_policy) as response:
                 response.drain_conn()
                 if response.status >= 400:
                     raise _refusal(response)
@@ -244,12 +246,12 @@ def _follow(resource: Resource, span: slice, link: _Link) -> tuple[bytes, Stamp,
         headers = resource.headers_for(link.url)
         if span.start is not None:
             headers["Range"] = f"bytes={span.start}" if span.stop is None else f"bytes={span.start}-{span.stop - 1}"
-        with request("GET", link.url, headers, resource.patience) as response:
+        with request("GET", link.url, headers, resource.retry_policy) as response:
             link = link.after(response)
             if not response.get_redirect_location():
                 return *_receive(resource, span, response, link.tag), link
             response.drain_conn()
-    raise Fault(f"more than {_REDIRECTS} redirects", final=True)
+    raise RequestFailure(f"more than {_REDIRECTS} redirects", final=True)
 
 
 def _receive(
@@ -265,7 +267,7 @@ def _receive(
     if response.status not in (200, 206):
         raise _refusal(response)
     if headers.get("Content-Encoding", "identity") != "identity":
-        raise Fault("the server compresses the file, so its byte ranges cannot be read", final=True)
+        raise RequestFailure("the server compresses the file, so its byte ranges cannot be read", final=True)
     if response.status == 206:
         return _receive_range(span, response, tag)
     length = headers.get("Content-Length", "")
@@ -277,24 +279,24 @@ def _receive(
     return _receive_copy(resource, span, response, tag)
 
 
-def _refusal(response: urllib3.BaseHTTPResponse) -> Fault:
+def _refusal(response: urllib3.BaseHTTPResponse) -> RequestFailure:
     """The wait is from `Retry-After`, or from the Hub's `RateLimit`, once that says that no requests remain."""
     asked = re.fullmatch(r"(\d+)", response.headers.get("Retry-After", ""))
     asked = asked or re.search(r"\br=0;\s*t=(\d+)", response.headers.get("RateLimit", ""))
-    return Fault(f"HTTP {response.status}", response.status, wait_s=int(asked[1]) if asked else 0)
+    return RequestFailure(f"HTTP {response.status}", response.status, wait_s=int(asked[1]) if asked else 0)
 
 
 def _receive_range(span: slice, response: urllib3.BaseHTTPResponse, tag: str) -> tuple[bytes, Stamp]:
     stated = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
     if stated is None:
-        raise Fault("the server does not say which bytes it sends", final=True)
+        raise RequestFailure("the server does not say which bytes it sends", final=True)
     first, last, size = map(int, stated.groups())
     start, end, _ = span.indices(size)
     if (first, last + 1) != (start, end):
-        raise Fault("the server sent other bytes than those asked for")
+        raise RequestFailure("the server sent other bytes than those asked for")
     data = response.read()
     if len(data) != end - start:
-        raise Fault("the answer was cut short")
+        raise RequestFailure("the answer was cut short")
     return data, Stamp(size, tag)
 
 
@@ -319,5 +321,7 @@ def _receive_copy(resource: Resource, span: slice, response: urllib3.BaseHTTPRes
             try:
                 copy.fill(response)
             except OSError as error:
-                raise Fault(f"no copy could be kept in the temporary folder: {error.strerror}", final=True) from None
+                raise RequestFailure(
+                    f"no copy could be kept in the temporary folder: {error.strerror}", final=True
+                ) from None
         return copy.read(span), Stamp(copy.size, tag)

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from daft_mcap.errors import McapError
-from daft_mcap.torch.layout import Layout
-from daft_mcap.torch.partition import Quota, Seat
+from daft_mcap.torch.layout import BlockLayout
+from daft_mcap.torch.sharding.partition import Quota, WorkerRank
 
 VERSION = 2
 
@@ -21,8 +21,8 @@ class Progress:
 
     samples: str
     """The digest of what the numbers mean."""
-    layout: Layout
-    seat: Seat
+    layout: BlockLayout
+    seat: WorkerRank
     seed: int
     epoch: int
     quota: Quota | None = None
@@ -53,13 +53,13 @@ class Progress:
                 )
             parts = {name: value for name, value in state.items() if name != "version"}
             parts["quota"] = parts.get("quota") and Quota(**parts["quota"])
-            return Progress(layout=Layout(**parts.pop("layout")), seat=Seat(**parts.pop("seat")), **parts)
+            return Progress(layout=BlockLayout(**parts.pop("layout")), seat=WorkerRank(**parts.pop("seat")), **parts)
         except (KeyError, TypeError):
             raise ValueError(
                 "This is not what McapIterableDataset.state_dict gives. A loader's state goes to the loader."
             ) from None
 
-    def moved_to(self, seat: Seat, on_manifest: bool) -> Progress | None:
+    def moved_to(self, seat: WorkerRank, on_manifest: bool) -> Progress | None:
         """A copy that goes on in a seat, which may be of another job. None where the epoch can simply begin there."""
         old = self.seat
         if not (self.draws or self.stage or self.earlier):

@@ -23,12 +23,12 @@ from daft_mcap.timeline.ticks import Runs
 from daft_mcap.timeline.units import FOREVER, SECOND
 from daft_mcap.torch.index import Kept, SampleIndex, places_of
 from daft_mcap.torch.silences import TopicIndex
-from daft_mcap.torch.source import Source
+from daft_mcap.torch.source import SampleReader
 
 _WORTH_A_WARNING_NS = SECOND
 
 
-def covered(source: Source) -> Source:
+def covered(source: SampleReader) -> SampleReader:
     """Only rows that surely lack a field are left out. Others may still turn out to, once they are read."""
     episodes, by_recording = source.catalog.episodes, dict[Recording, list[int]]()
     for number, episode in enumerate(episodes):
@@ -52,7 +52,7 @@ def covered(source: Source) -> Source:
     return replace(source, index=SampleIndex(source.index.rows, kept))
 
 
-def _kept(source: Source, number: int, indexes: TopicIndex) -> tuple[Kept, Counter[str]]:
+def _kept(source: SampleReader, number: int, indexes: TopicIndex) -> tuple[Kept, Counter[str]]:
     """The episode's rows that remain, and how many each field costs."""
     sampler, episode, rows = source.sampler, source.catalog.episodes[number], source.index.rows[number]
     needs = [(f"the field {name!r}", part.topics) for name, bound in sampler.fields.items() for part in bound.parts]

@@ -10,14 +10,14 @@ import cloudpickle
 from torch.utils.data import get_worker_info
 
 from daft_mcap.limits import check_count
+from daft_mcap.runtime.process import per_process
 from daft_mcap.samples.opening import Sampling
 from daft_mcap.scan.arguments import ScanOptions
 from daft_mcap.scan.episodes import open_catalog
-from daft_mcap.storage.process import per_process
 from daft_mcap.torch.coverage import covered
 from daft_mcap.torch.manifest import SampleManifest
 from daft_mcap.torch.passes import Passes
-from daft_mcap.torch.source import Sample, Source, open_source
+from daft_mcap.torch.source import Sample, SampleReader, open_source
 
 if TYPE_CHECKING:
     from daft_mcap.scan.episodes import Paths
@@ -34,8 +34,8 @@ def settle_worker() -> None:
 
 
 class SampleDataset:
-    _source: Source
-    _opened: Source
+    _source: SampleReader
+    _opened: SampleReader
     """With every tick of every episode, whatever the indexes or a manifest say."""
     _transform: Transform | None
 

@@ -6,15 +6,15 @@ from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from daft_mcap.torch.checkpoint import Progress
-from daft_mcap.torch.partition import Share
-from daft_mcap.torch.shares import Plan, plan_of
-from daft_mcap.torch.source import Block, Sample, Source
+from daft_mcap.torch.sharding.partition import Share
+from daft_mcap.torch.shares import EpochPlan, plan_of
+from daft_mcap.torch.source import Block, Sample, SampleReader
 
 # Local reads are bound by the interpreter, so more threads would gain nothing there.
 _REMOTE_THREADS = 32
 
 
-def draws(source: Source, progress: Progress) -> Generator[tuple[int, Sample], None, None]:
+def draws(source: SampleReader, progress: Progress) -> Generator[tuple[int, Sample], None, None]:
     """Samples with their numbers. Whenever one is given, `progress` already counts it."""
     plan = plan_of(source, progress)
     rounds = plan.rounds
@@ -25,7 +25,9 @@ def draws(source: Source, progress: Progress) -> Generator[tuple[int, Sample], N
     threads = ThreadPoolExecutor(_REMOTE_THREADS if remote else 1, thread_name_prefix="daft-mcap-block")
     # Among many strands, a few samples of one are time enough to read the disk.
     lead = 1 / 2 if remote or len(rounds.strands) == 1 else 1 / 8
-    strands = [_Strand(source, plan, share, progress, number, threads) for number, share in enumerate(rounds.strands)]
+    strands = [
+        _BlockQueue(source, plan, share, progress, number, threads) for number, share in enumerate(rounds.strands)
+    ]
     painters, joined = source.painters(), 0
     try:
         while not all(strand.finished for strand in strands):
@@ -46,9 +48,15 @@ def draws(source: Source, progress: Progress) -> Generator[tuple[int, Sample], N
         threads.shutdown(wait=False, cancel_futures=True)
 
 
-class _Strand:
+class _BlockQueue:
     def __init__(
-        self, source: Source, plan: Plan, share: Share, progress: Progress, number: int, threads: ThreadPoolExecutor
+        self,
+        source: SampleReader,
+        plan: EpochPlan,
+        share: Share,
+        progress: Progress,
+        number: int,
+        threads: ThreadPoolExecutor,
     ) -> None:
         self._source, self._plan, self._share, self._threads = source, plan, share, threads
         self._progress, self._number, self._length = progress, number, len(share)

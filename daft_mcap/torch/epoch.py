@@ -12,11 +12,11 @@ from daft_mcap.torch.draws import draws
 from daft_mcap.torch.passes import Passes
 from daft_mcap.torch.shares import OWN, REPEATS
 from daft_mcap.torch.skips import complete
-from daft_mcap.torch.source import Sample, Source
+from daft_mcap.torch.source import Sample, SampleReader
 from daft_mcap.torch.stand_ins import StandIns
 
 
-def epoch_of(source: Source, progress: Progress, most_skipped: int | None, passes: Passes) -> Iterator[Sample]:
+def epoch_of(source: SampleReader, progress: Progress, most_skipped: int | None, passes: Passes) -> Iterator[Sample]:
     """Whenever a sample is given, `progress` already counts it."""
     if source.starts is not None:
         # A state counts draws, which must stay the same on all ranks.
@@ -33,7 +33,7 @@ def epoch_of(source: Source, progress: Progress, most_skipped: int | None, passe
         yield from _filling(source, progress, quota, passes)
 
 
-def _filling(source: Source, progress: Progress, quota: int, passes: Passes) -> Iterator[Sample]:
+def _filling(source: SampleReader, progress: Progress, quota: int, passes: Passes) -> Iterator[Sample]:
     if progress.stage == OWN and progress.given < quota:
         progress.next_stage()
     while progress.given < quota:

@@ -26,9 +26,9 @@ from daft_mcap.torch.dispatch import sendable
 from daft_mcap.torch.epoch import epoch_of, whole_groups
 from daft_mcap.torch.layout import layout_of
 from daft_mcap.torch.manifest import SampleManifest
-from daft_mcap.torch.partition import Quota, Seat
+from daft_mcap.torch.sharding.partition import Quota, WorkerRank
 from daft_mcap.torch.shuffles import BlockShuffle, Shuffle
-from daft_mcap.torch.source import Source
+from daft_mcap.torch.source import SampleReader
 from daft_mcap.torch.version_1 import numberings
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class McapIterableDataset(SampleDataset, IterableDataset[Any]):
         self._open(paths, arguments, options, include_times, transform, sample_manifest, max_row_bytes)
         self._layout, self._digest = layout_of(shuffle, self._source), self._source.digest(VERSION)
         self._progress: Progress | None = None
-        self._loaded: tuple[Progress, Source] | None = None
+        self._loaded: tuple[Progress, SampleReader] | None = None
         self._loaded_in_worker = False
         self._parents_consumer: Consumer | None = None
 
@@ -181,7 +181,7 @@ class McapIterableDataset(SampleDataset, IterableDataset[Any]):
         super().__setstate__(state)
         self._loaded = cloudpickle.loads(state["_loaded"])
 
-    def _begin(self, consumer: Consumer) -> tuple[Source, Progress]:
+    def _begin(self, consumer: Consumer) -> tuple[SampleReader, Progress]:
         (epoch, resumes), loaded, self._loaded = self._passes.begin(), self._loaded, None
         if loaded is None or not (resumes or self._loaded_in_worker):
             return self._source, self._beginning(consumer, epoch)
@@ -192,7 +192,7 @@ class McapIterableDataset(SampleDataset, IterableDataset[Any]):
             return self._source, self._beginning(consumer, progress.epoch)
         return source, moved
 
-    def _numbered_as(self, digest: str) -> Source:
+    def _numbered_as(self, digest: str) -> SampleReader:
         source = self._source
         for older in numberings(source) if source.starts is None else [source, *source.formerly]:
             if older.digest(1) == digest:
@@ -221,11 +221,11 @@ class McapIterableDataset(SampleDataset, IterableDataset[Any]):
             return torch.distributed.get_rank(), torch.distributed.get_world_size()
         return self._parents_rank or (0, 1)
 
-    def _seat(self, consumer: Consumer) -> Seat:
+    def _seat(self, consumer: Consumer) -> WorkerRank:
         worker, rank = get_worker_info(), self._rank()
         if consumer.accelerate is not None and self._given_rank in (None, consumer.accelerate):
             rank = 0, 1
-        return Seat(*rank, *((0, 1) if worker is None else (worker.id, worker.num_workers)))
+        return WorkerRank(*rank, *((0, 1) if worker is None else (worker.id, worker.num_workers)))
 
 
 def _checked_rank(rank: int | None, world_size: int | None) -> tuple[int, int] | None:

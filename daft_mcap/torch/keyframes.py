@@ -11,7 +11,7 @@ from daft_mcap.samples.fields import offsets_ns
 from daft_mcap.samples.video import Video
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.video.camera import camera_channels
-from daft_mcap.video.stream import Stream, key_of
+from daft_mcap.video.stream import PacketStream, key_of
 
 _STEP_NS = SECOND // 4
 
@@ -47,5 +47,5 @@ class Keyframes:
     def usual_gop_ns(self, reader: Reader) -> int | None:
         return next((stream.usual_gop_ns() for stream in self._streams(reader)), None)
 
-    def _streams(self, reader: Reader) -> list[Stream]:
-        return [Stream(reader, channel) for channel in camera_channels(reader.recording, self.video.topic)[:1]]
+    def _streams(self, reader: Reader) -> list[PacketStream]:
+        return [PacketStream(reader, channel) for channel in camera_channels(reader.recording, self.video.topic)[:1]]

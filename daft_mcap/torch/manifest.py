@@ -16,12 +16,12 @@ from tqdm import tqdm
 
 from daft_mcap.errors import McapError
 from daft_mcap.io_config import storage_options
+from daft_mcap.runtime.process import cores
 from daft_mcap.storage import open_file, open_folder
-from daft_mcap.storage.process import cores
 from daft_mcap.torch.index import Kept, SampleIndex, rows_digest
 from daft_mcap.torch.manifest_rows import episode_key, rows_of, stored_keys
 from daft_mcap.torch.screening import screen
-from daft_mcap.torch.source import Source, content_key
+from daft_mcap.torch.source import SampleReader, content_key
 from daft_mcap.torch.version_1 import numberings, with_held_values
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ class SampleManifest:
             decode_video: False is much faster, and still finds lost and malformed packets. A picture that only the
                 decoder refuses then stops the training.
         """
-        if not isinstance(source := getattr(dataset, "_opened", None), Source):
+        if not isinstance(source := getattr(dataset, "_opened", None), SampleReader):
             raise TypeError(f"dataset must be a McapIterableDataset or a McapMapDataset, not {dataset!r}.")
         if isinstance(required_fields, str):
             raise TypeError(f"required_fields must be a list of names, such as [{required_fields!r}].")
@@ -139,7 +139,7 @@ class SampleManifest:
             )
         return SampleManifest(episodes, header["fields"], header["version"])
 
-    def _applied_to(self, source: Source) -> Source:
+    def _applied_to(self, source: SampleReader) -> SampleReader:
         for name, identity in self._fields.items():
             if name not in source.sampler.fields or _identity(source, name) != identity:
                 state = "has other options now" if name in source.sampler.fields else "the dataset does not have"
@@ -158,7 +158,7 @@ class SampleManifest:
         formerly = () if shared == rows else (self._selecting(source, shared),)
         return replace(self._selecting(source, rows), formerly=formerly)
 
-    def _selecting(self, source: Source, manifest_rows: list[int | None]) -> Source:
+    def _selecting(self, source: SampleReader, manifest_rows: list[int | None]) -> SampleReader:
         kept, starts, table = [], [], self._episodes
         listed = [number for number, row in enumerate(manifest_rows) if row is not None]
         episodes, ticks = [source.catalog.episodes[n] for n in listed], [source.index.rows[n] for n in listed]
@@ -177,7 +177,7 @@ class SampleManifest:
         return replace(source, catalog=replace(source.catalog, episodes=episodes), index=index, starts=numbers)
 
 
-def _identity(source: Source, name: str) -> Any:
+def _identity(source: SampleReader, name: str) -> Any:
     """All that decides whether a field has a value at a time, as it comes back from JSON."""
     options = {key: value for key, value in source.sampler.fields[name].identity.items() if key != "resize"}
     return json.loads(json.dumps(options | {"ticks": source.sampler.timetable.axes}))

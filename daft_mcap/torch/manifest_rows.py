@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from daft_mcap.container.splits import split_path
 from daft_mcap.errors import McapError
-from daft_mcap.export.sources import closeness
+from daft_mcap.jobs.source_digests import closeness
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.torch.source import content_key
 

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
+from daft_mcap.runtime import buffers
 from daft_mcap.samples.video import Video
 from daft_mcap.torch.yuv import Colours, Yuv420Frame, chroma_size
-from daft_mcap.video import buffers
 from daft_mcap.video.decoder import Decoded
 from daft_mcap.video.options import Placement
 from daft_mcap.video.render import frame_shape

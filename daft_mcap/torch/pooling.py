@@ -14,8 +14,8 @@ from torch.utils.data import default_collate, get_worker_info
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from daft_mcap.limits import check_count
+from daft_mcap.runtime.buffers import borrowed
 from daft_mcap.torch.yuv import Yuv420Frame, stacked
-from daft_mcap.video.buffers import borrowed
 
 _SMALL_BYTES = 128 << 10
 _HEADER_BYTES = 64

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from daft_mcap.samples.video import Shots, Video
+from daft_mcap.samples.video import FrameEntries, Video
 from daft_mcap.timeline.matching import hold
 from daft_mcap.torch.painters import Painter
 from daft_mcap.video.bitstream import stills
@@ -16,10 +16,10 @@ from daft_mcap.video.draw import paint_frame
 from daft_mcap.video.track import Track
 
 
-class Reel:
+class CameraBlock:
     """Holds encoded packets, a decoder once it has begun, and the pictures that later samples still need."""
 
-    def __init__(self, video: Video, shots: Shots) -> None:
+    def __init__(self, video: Video, shots: FrameEntries) -> None:
         self._video, self._shots, self._track = video, shots, shots.track
         self._frames = np.where(shots.mask, shots.values, -1).reshape(len(shots), -1)
         # Found from the end, so that each frame is paired with the last row that wants it.

@@ -9,8 +9,8 @@ import numpy as np
 
 from daft_mcap.container import Reader
 from daft_mcap.samples.entries import any_in_row
-from daft_mcap.samples.video import Shots, Video
-from daft_mcap.torch.source import Source
+from daft_mcap.samples.video import FrameEntries, Video
+from daft_mcap.torch.source import SampleReader
 from daft_mcap.video.decoder import decode
 
 _STEP_BYTES = 32 << 20
@@ -25,7 +25,7 @@ class Screened:
     starts: np.ndarray
 
 
-def screen(source: Source, number: int, required: Collection[str], decode_video: bool) -> Screened:
+def screen(source: SampleReader, number: int, required: Collection[str], decode_video: bool) -> Screened:
     episode, times, cameras = source.catalog.episodes[number], source.index.rows[number][:], source.cameras
     reader, kept, keyframes = Reader(episode.recording), np.ones(len(times), bool), [np.empty(0, np.int64)]
     step = max(int(_STEP_BYTES / (source.pace.sample_bytes + source.sampler.row_bytes(required))), 1)
@@ -36,7 +36,7 @@ def screen(source: Source, number: int, required: Collection[str], decode_video:
             reader.keep_only(start, episode.end_ns)
             for name, entries in source.sampler.resolve(episode, times[part], reader, required).items():
                 kept[part] &= entries.present
-                if decode_video and isinstance(entries, Shots):
+                if decode_video and isinstance(entries, FrameEntries):
                     kept[part] &= _decodable(cameras[name], entries)
             if source.keyframes is not None:
                 since = int(times[first - 1]) + 1 if first else start
@@ -46,7 +46,7 @@ def screen(source: Source, number: int, required: Collection[str], decode_video:
     return Screened(edges[::2], edges[1::2] - edges[::2], starts[starts < kept.sum()])
 
 
-def _decodable(video: Video, shots: Shots) -> np.ndarray:
+def _decodable(video: Video, shots: FrameEntries) -> np.ndarray:
     frames = np.where(shots.mask, shots.values, -1).reshape(len(shots), -1)
     decoded = [frame for frame, _ in decode(shots.track, np.unique(frames).tolist(), video.framing)]
     return any_in_row(np.isin(frames, decoded))

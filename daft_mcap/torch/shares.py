@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daft_mcap.torch.checkpoint import Progress
-from daft_mcap.torch.order import BlockOrder, Order, block_bounds
-from daft_mcap.torch.partition import Rounds, Seat, Share
-from daft_mcap.torch.source import Source
+from daft_mcap.torch.sharding.order import BlockOrder, Order, block_bounds
+from daft_mcap.torch.sharding.partition import Rounds, Share, WorkerRank
+from daft_mcap.torch.source import SampleReader
 
 OWN, SPARE, REPEATS = range(3)
 """The stages of a worker's epoch. It goes through the last as often as its quota takes."""
@@ -22,7 +22,7 @@ _SEGMENT_BLOCKS = 4, 32
 
 
 @dataclass(frozen=True)
-class Plan:
+class EpochPlan:
     """`cuts` are the ascending samples at which the worker's stretches begin and end. No block moves across one."""
 
     order: Order
@@ -30,19 +30,19 @@ class Plan:
     cuts: np.ndarray | None = None
 
 
-def plan_of(source: Source, progress: Progress) -> Plan:
+def plan_of(source: SampleReader, progress: Progress) -> EpochPlan:
     layout, seat, quota = progress.layout, progress.seat, progress.quota
     if progress.stage >= REPEATS:
         # From all of the data, since a worker's own share may hold no whole sample.
         seed = progress.seed + progress.stage * seat.ranks * seat.workers + seat.rank * seat.workers + seat.worker
         deal = layout.deal(source, seed, progress.epoch)
-        return Plan(deal.order, deal.rounds(Seat(0, 1, 0, 1)))
+        return EpochPlan(deal.order, deal.rounds(WorkerRank(0, 1, 0, 1)))
     deal = layout.deal(source, progress.seed, progress.epoch, quota)
     if quota is None or source.starts is not None:
-        return Plan(deal.order, deal.rounds(seat, progress.earlier))
+        return EpochPlan(deal.order, deal.rounds(seat, progress.earlier))
     share = deal.share(seat) if progress.stage == OWN else deal.spare(seat)
     if not layout.finds_keyframes(source):
-        return Plan(deal.order, deal.rounds_of(share, seat))
+        return EpochPlan(deal.order, deal.rounds_of(share, seat))
 
     # A block's ends move to keyframes only once it is opened, which changes its size. So workers get exact numbers of
     # samples as segments of several blocks, whose ends stay.
@@ -53,7 +53,7 @@ def plan_of(source: Source, progress: Progress) -> Plan:
     bounds = np.union1d(block_bounds(source.index.bounds, layout.block_size), cuts)
     own = np.searchsorted(cuts, bounds[:-1], "right") % 2 == 1
     order = BlockOrder(bounds[:-1][own], np.diff(bounds)[own], key and (*key, seat.rank, seat.worker))
-    return Plan(order, replace(deal, order=order).rounds_of(Share.first(len(share)), seat), cuts)
+    return EpochPlan(order, replace(deal, order=order).rounds_of(Share.first(len(share)), seat), cuts)
 
 
 def _sample_ends(segments: Order, share: Share) -> np.ndarray:

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator
 
 from daft_mcap.errors import McapError
 from daft_mcap.torch.passes import Passes
-from daft_mcap.torch.source import Sample, Source
+from daft_mcap.torch.source import Sample, SampleReader
 
 
-def complete(samples: Iterable[Sample], source: Source, most_in_a_row: int | None, passes: Passes) -> Iterator[Sample]:
+def complete(
+    samples: Iterable[Sample], source: SampleReader, most_in_a_row: int | None, passes: Passes
+) -> Iterator[Sample]:
     in_a_row, by_field = 0, Counter[str]()
     for sample in samples:
         if not (missing := source.missing(sample)):
@@ -33,7 +35,7 @@ def complete(samples: Iterable[Sample], source: Source, most_in_a_row: int | Non
     passes.count(skipped=in_a_row)
 
 
-def warn_of(sample: Sample, source: Source, outcome: str) -> None:
+def warn_of(sample: Sample, source: SampleReader, outcome: str) -> None:
     warner = source.catalog.options.settings.warner
     for name in source.missing(sample):
         if warner.first("", f"skipped {name}"):

@@ -19,14 +19,14 @@ from daft_mcap.samples.fields import CustomField
 from daft_mcap.samples.opening import Sampling, open_sampler
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.samples.timetable import IndexTimetable
-from daft_mcap.samples.video import Shots, Video
+from daft_mcap.samples.video import FrameEntries, Video
 from daft_mcap.scan.episodes import Catalog, Episode
 from daft_mcap.scan.opening import overlapped
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.torch.index import SampleIndex, rows_digest
 from daft_mcap.torch.keyframes import Keyframes
 from daft_mcap.torch.painters import Painter, painter_of
-from daft_mcap.torch.reel import Reel
+from daft_mcap.torch.reel import CameraBlock
 from daft_mcap.torch.values import CustomValues, tensor
 
 Sample = dict[str, Any]
@@ -45,7 +45,7 @@ class Pace:
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class SampleReader:
     """`required` are the fields that a manifest vouches for, and `starts` its samples that begin at keyframes.
 
     A manifest of version 1 vouches for less. `held` then has the required fields that may have gone stale, with no
@@ -64,7 +64,7 @@ class Source:
     required: tuple[str, ...] = ()
     starts: np.ndarray | None = None
     held: Sampler | None = None
-    formerly: tuple[Source, ...] = ()
+    formerly: tuple[SampleReader, ...] = ()
 
     @property
     def cameras(self) -> dict[str, Video]:
@@ -127,7 +127,7 @@ class Source:
             for part in self.clusters(times):
                 if part.start:
                     reader.keep_only(int(times[part.start]), episode.end_ns)
-                parts.append(_Part(self, episode, times[part], reader))
+                parts.append(_Cluster(self, episode, times[part], reader))
         return Block(parts, samples)
 
     def matched(self, number: int, samples: np.ndarray) -> np.ndarray:
@@ -160,7 +160,7 @@ class Source:
 class Block:
     """Samples that are read, and come out decoded one at a time."""
 
-    def __init__(self, parts: list[_Part], numbers: np.ndarray) -> None:
+    def __init__(self, parts: list[_Cluster], numbers: np.ndarray) -> None:
         self._parts, self._numbers = deque(parts), numbers
         self.size = self.left = len(numbers)
 
@@ -179,16 +179,19 @@ class Block:
         return (self.take(painters) for _ in range(self.left))
 
 
-class _Part:
-    def __init__(self, source: Source, episode: Episode, times: np.ndarray, reader: Reader) -> None:
+class _Cluster:
+    def __init__(self, source: SampleReader, episode: Episode, times: np.ndarray, reader: Reader) -> None:
         self._source, self._path, self.times, self.row = source, episode.recording.path, times.tolist(), 0
         cameras, table = source.cameras, source.catalog.columns
         self._columns = {} if table is None else table.slice(episode.row, 1).to_pylist()[0]
         found = source.sampler.resolve(episode, times, reader)
-        shots = {name: entries for name, entries in found.items() if isinstance(entries, Shots)}
+        shots = {name: entries for name, entries in found.items() if isinstance(entries, FrameEntries)}
         sizes = {name: one.mask[0].size * cameras[name].frame_bytes(one.size) for name, one in shots.items()}
         source.check_size(_known_sizes(source.sampler) | sizes, self._path)
-        self._fields: dict[str, Entries | Reel] = {**found, **{n: Reel(cameras[n], one) for n, one in shots.items()}}
+        self._fields: dict[str, Entries | CameraBlock] = {
+            **found,
+            **{n: CameraBlock(cameras[n], one) for n, one in shots.items()},
+        }
         self._held: dict[str, Entries] = {}
         if source.held is not None and (stale := [n for n in source.held.fields if not found[n].present.all()]):
             self._held = source.held.resolve(episode, times, reader, stale)
@@ -206,7 +209,7 @@ class _Part:
         if source.sampler.timetable.window is not None:
             sample |= {"window_start": time, "window_end": time + source.sampler.timetable.length_ns}
         for name, held in self._fields.items():
-            if isinstance(held, Reel):
+            if isinstance(held, CameraBlock):
                 value, mask, times = held.take(row, painters[name])
             else:
                 value, mask, times = held.value(row), held.mask[row], held.times[row]
@@ -226,7 +229,7 @@ class _Part:
         return sample | self._columns
 
 
-def open_source(arguments: Sampling, catalog: Catalog, include_times: bool, max_row_bytes: int) -> Source:
+def open_source(arguments: Sampling, catalog: Catalog, include_times: bool, max_row_bytes: int) -> SampleReader:
     fields = arguments.fields
     prefixes = ("", "mask:", "time:") if include_times else ("", "mask:")
     own = ["time", *(("window_start", "window_end") if arguments.window else ())]
@@ -234,7 +237,7 @@ def open_source(arguments: Sampling, catalog: Catalog, include_times: bool, max_
     catalog.row_columns(dict.fromkeys([*own, *(prefix + name for name in fields for prefix in prefixes)]))
     customs = {name: CustomValues.of(name, one.dtype) for name, one in fields.items() if isinstance(one, CustomField)}
     sampler = open_sampler(arguments, catalog)
-    source = Source(arguments, sampler, catalog, SampleIndex([]), include_times, max_row_bytes, customs)
+    source = SampleReader(arguments, sampler, catalog, SampleIndex([]), include_times, max_row_bytes, customs)
     source.check_size(_known_sizes(sampler), None)
     for name, video in source.cameras.items():
         if video.field.output_format == "yuv420p" and (video.dtype != "uint8" or video.framing.channels):
@@ -245,7 +248,7 @@ def open_source(arguments: Sampling, catalog: Catalog, include_times: bool, max_
     return with_episodes(source, catalog.episodes)
 
 
-def with_episodes(source: Source, episodes: list[Episode]) -> Source:
+def with_episodes(source: SampleReader, episodes: list[Episode]) -> SampleReader:
     """With every tick of these episodes as a sample."""
     index = SampleIndex(overlapped(source.sampler.rows, episodes, remote=False))
     source = replace(source, catalog=replace(source.catalog, episodes=episodes), index=index)
@@ -266,7 +269,7 @@ def _known_sizes(sampler: Sampler) -> dict[str, int]:
     }
 
 
-def _with_pace(source: Source) -> Source:
+def _with_pace(source: SampleReader) -> SampleReader:
     number, timetable = int(source.index.episodes(0)), source.sampler.timetable
     episode, rows = source.catalog.episodes[number], source.index.rows[number]
     recording, steps = episode.recording, np.diff(rows[:_TYPICAL_OF])

@@ -12,7 +12,7 @@ from daft_mcap.timeline.spans import Spans, union
 from daft_mcap.torch.painters import Painter
 from daft_mcap.torch.passes import Passes
 from daft_mcap.torch.skips import warn_of
-from daft_mcap.torch.source import Sample, Source
+from daft_mcap.torch.source import Sample, SampleReader
 
 _FIRST_STEP, _LONGEST_STEP = 8, 512
 
@@ -24,7 +24,7 @@ class StandIns:
         self._passes = passes
         self._lacking: Spans = []
 
-    def whole(self, source: Source, number: int, sample: Sample, painters: Mapping[str, Painter]) -> Sample:
+    def whole(self, source: SampleReader, number: int, sample: Sample, painters: Mapping[str, Painter]) -> Sample:
         """`sample` is the one with this number. After the last sample, the search goes on from the first."""
         if not (missing := source.missing(sample)):
             return sample
@@ -44,7 +44,7 @@ class StandIns:
             path=sample["path"],
         )
 
-    def _following(self, source: Source, number: int) -> Iterator[tuple[int, int, int]]:
+    def _following(self, source: SampleReader, number: int) -> Iterator[tuple[int, int, int]]:
         """The other samples that may be whole, as growing runs that each lie in one episode."""
         step, lacking = _FIRST_STEP, self._lacking
         for first, end in [*without(lacking, number + 1, len(source.index)), *without(lacking, 0, number)]:

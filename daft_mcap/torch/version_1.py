@@ -10,10 +10,10 @@ from daft_mcap.samples.fields import ConcatField, Field
 from daft_mcap.samples.opening import open_sampler
 from daft_mcap.scan.episodes import split_episodes
 from daft_mcap.torch.index import SampleIndex
-from daft_mcap.torch.source import Source, with_episodes
+from daft_mcap.torch.source import SampleReader, with_episodes
 
 
-def numberings(source: Source) -> Iterator[Source]:
+def numberings(source: SampleReader) -> Iterator[SampleReader]:
     """Every tick is a sample. A bag's splits were a recording each, unless its metadata was among the paths."""
     episodes, options = source.catalog.episodes, source.catalog.options
     yield replace(source, index=SampleIndex(source.index.rows))
@@ -28,7 +28,7 @@ def numberings(source: Source) -> Iterator[Source]:
             yield with_episodes(source, in_order)
 
 
-def with_held_values(source: Source) -> Source:
+def with_held_values(source: SampleReader) -> SampleReader:
     """Numbers never went stale by default, so a manifest may vouch for one that now has."""
     arguments, cameras = source.arguments, source.cameras
     fields = {name: _never_stale(arguments.fields[name]) for name in source.required if name not in cameras}

@@ -10,14 +10,14 @@ from itertools import islice
 from daft_mcap.container import Channel, Reader, Recording
 from daft_mcap.errors import McapError, Warner
 from daft_mcap.limits import LimitError, enforce
+from daft_mcap.messages.cameras.envelopes import is_camera, is_plain_video
 from daft_mcap.timeline.units import FOREVER, SECOND
 from daft_mcap.video.assemble import assemble, is_still
 from daft_mcap.video.bitstream import Header, recognise, stills
-from daft_mcap.video.envelopes import is_camera, is_plain_video
 from daft_mcap.video.options import Framing
 from daft_mcap.video.roles import Role, role_of
 from daft_mcap.video.still_pictures import format_of
-from daft_mcap.video.stream import Stream, key_of
+from daft_mcap.video.stream import PacketStream, key_of
 from daft_mcap.video.track import Fault, Picture, Track, warn_of_damage
 from daft_mcap.video.transports import carried_format
 
@@ -68,7 +68,7 @@ def camera_kind(recordings: Sequence[Recording], topic: str) -> CameraKind:
         if all(map(is_plain_video, channels)):
             return CameraKind()
         for channel in channels:
-            stream = Stream(Reader(recording), channel)
+            stream = PacketStream(Reader(recording), channel)
             for packet in islice(stream.forward(), _SAMPLED_MESSAGES):
                 if is_still(packet):
                     if header := (picture := assemble([packet], stream)[0]).header:
@@ -125,9 +125,9 @@ class Camera:
         most = self.recording.settings.limits.max_picture_pixels
         return next((size for size in sizes if math.prod(size) <= most), (0, 0))
 
-    def _streams(self, reader: Reader | None) -> list[Stream]:
+    def _streams(self, reader: Reader | None) -> list[PacketStream]:
         reader = reader or Reader(self.recording)
-        return [Stream(reader, channel) for channel in camera_channels(self.recording, self.topic)]
+        return [PacketStream(reader, channel) for channel in camera_channels(self.recording, self.topic)]
 
     def _refuse_large(self, pictures: Sequence[Picture]) -> None:
         settings = self.recording.settings
@@ -142,7 +142,7 @@ class Camera:
                     if picture.header and picture.header.size == size:
                         picture.fault = Fault.UNFINISHED
 
-    def _warn(self, stream: Stream, faulty: Sequence[Picture], pictures: Sequence[Picture]) -> None:
+    def _warn(self, stream: PacketStream, faulty: Sequence[Picture], pictures: Sequence[Picture]) -> None:
         if sheared := next((picture for picture in faulty if picture.fault is Fault.UNKNOWN_STRIDE), None):
             error = McapError(
                 f"the picture of {self.topic} at log time {sheared.packet.log_time} cannot be read: {sheared.detail}. "
@@ -178,7 +178,7 @@ class Camera:
         self.warner.emit(self.path, message, f"lead-in {self.topic}")
 
 
-def _first_header(stream: Stream) -> Header | None:
+def _first_header(stream: PacketStream) -> Header | None:
     def find() -> Header | None:
         packets = stream.forward(FOREVER)
         for packet in packets:

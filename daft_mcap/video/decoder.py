@@ -9,10 +9,10 @@ import av
 import numpy as np
 from av.video.reformatter import ColorRange
 
+from daft_mcap.runtime.object_pool import ObjectPool
 from daft_mcap.video.bitstream import Broken, stills
 from daft_mcap.video.options import Framing
 from daft_mcap.video.raw import known_layout, picture_of
-from daft_mcap.video.spares import Spares
 from daft_mcap.video.still_pictures import DECODERS, Decoded, restored
 from daft_mcap.video.track import Picture, Track, warn_of_damage
 from daft_mcap.video.transports import carried_format, source_layout
@@ -27,7 +27,7 @@ _OPTIONS = {
     "png": {"err_detect": "crccheck+explode"},
     "libdav1d": {"max_frame_delay": "1"},
 }
-_spares = Spares[av.VideoCodecContext]()
+_spares = ObjectPool[av.VideoCodecContext]()
 _UNDECODABLE = "the decoder refuses a packet"
 
 
@@ -75,7 +75,7 @@ def decode(track: Track, frames: Sequence[int], framing: Framing) -> Iterator[tu
                 warn_of_damage(track.source, pictures[run[0]].packet, cause)
             continue
         while run:
-            attempt = _Pass(track, run)
+            attempt = _ForwardDecode(track, run)
             for place, frame in attempt.frames():
                 yield wanted[place], _as_sent(pictures[place], frame)
             run = [] if attempt.failed is None else [place for place in run if pictures[place].entry > attempt.failed]
@@ -124,7 +124,7 @@ def _as_sent(picture: Picture, frame: av.VideoFrame) -> Decoded:
     return picture_of(values, layout, frame.height, frame.width)
 
 
-class _Pass:
+class _ForwardDecode:
     """One seek and one forward decode. It ends at `failed`, the first reference picture that does not decode."""
 
     def __init__(self, track: Track, places: list[int]) -> None:

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daft_mcap.container.once import Once
 from daft_mcap.errors import Warner
 from daft_mcap.limits import Limits
+from daft_mcap.runtime.loading_cache import LoadingCache
 from daft_mcap.storage import Buffer, File
 from daft_mcap.timeline.clusters import clusters
 from daft_mcap.video.bitstream import Header, Key
 from daft_mcap.video.mp4_index import Mp4Error, Mp4Index, read_index
-from daft_mcap.video.track import Cut, Fault, Packet, Picture, Track
+from daft_mcap.video.track import Fault, FrameSelection, Packet, Picture, Track
 
 _BRIDGED_BYTES = 32 << 10
 """A gap up to this, such as interleaved sound, is cheaper to read than to ask around."""
 
-_indexes = Once[Mp4Index](256 << 20, lambda index: index.weight)
+_indexes = LoadingCache[Mp4Index](256 << 20, lambda index: index.weight)
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Mp4Video:
         index = self.index
         return self._track(index, start_ns, end_ns, _within(index, start_ns, end_ns))
 
-    def cuts(self, samples: np.ndarray, resize: tuple[int, int] | None) -> list[Cut]:
+    def cuts(self, samples: np.ndarray, resize: tuple[int, int] | None) -> list[FrameSelection]:
         """A one-frame cut for each sample. A cluster shares a track, which holds only the bytes that it needs."""
         index, cuts = self.index, {}
         times = index.media_times[samples]
@@ -53,7 +53,7 @@ class Mp4Video:
             order = np.argsort(track.positions)
             frames = order[np.searchsorted(track.positions, wanted, sorter=order)]
             for place, (row, kind) in enumerate(zip(rows.tolist(), index.described_by[wanted].tolist(), strict=True)):
-                cuts[row] = Cut(track, frames[place, ...], sizes[kind])
+                cuts[row] = FrameSelection(track, frames[place, ...], sizes[kind])
         return [cuts[row] for row in range(len(samples))]
 
     def _track(self, index: Mp4Index, start_ns: int, end_ns: int, wanted: np.ndarray) -> Track:

@@ -17,7 +17,7 @@ Geometry = tuple[int, int, int, bool]
 
 
 @dataclass(frozen=True)
-class Layout:
+class PixelLayout:
     """`channels` are those of the first plane. With no `pixel_format`, which is FFmpeg's, the values are kept."""
 
     pixel_format: str | None
@@ -43,18 +43,18 @@ class Layout:
 
 
 _NAMED = {
-    "mono8": Layout("gray", "uint8", 1),
-    "mono16": Layout(None, "uint16", 1),
-    **{name: Layout("yuyv422", "uint8", 2) for name in ("yuyv", "yuy2", "yuv422_yuy2")},
-    **{name: Layout("uyvy422", "uint8", 2) for name in ("uyvy", "yuv422")},
-    **{name: Layout(name, "uint8", 1) for name in ("nv12", "nv21", "nv24")},
+    "mono8": PixelLayout("gray", "uint8", 1),
+    "mono16": PixelLayout(None, "uint16", 1),
+    **{name: PixelLayout("yuyv422", "uint8", 2) for name in ("yuyv", "yuy2", "yuv422_yuy2")},
+    **{name: PixelLayout("uyvy422", "uint8", 2) for name in ("uyvy", "yuv422")},
+    **{name: PixelLayout(name, "uint8", 1) for name in ("nv12", "nv21", "nv24")},
     **{
-        f"{order}{bits}": Layout(order + "24" * (len(order) == 3), f"uint{bits}", len(order))
+        f"{order}{bits}": PixelLayout(order + "24" * (len(order) == 3), f"uint{bits}", len(order))
         for order in ("rgb", "bgr", "rgba", "bgra")
         for bits in (8, 16)
     },
     **{
-        f"bayer_{pattern}{bits}": Layout(f"bayer_{pattern}8", f"uint{bits}", 1)
+        f"bayer_{pattern}{bits}": PixelLayout(f"bayer_{pattern}8", f"uint{bits}", 1)
         for pattern in ("rggb", "bggr", "gbrg", "grbg")
         for bits in (8, 16)
     },
@@ -66,16 +66,16 @@ _MATRIX_PICTURES = {1: "mono8", 3: "bgr8", 4: "bgra8"}
 
 
 @lru_cache(maxsize=256)
-def layout_of(encoding: str) -> Layout | None:
+def layout_of(encoding: str) -> PixelLayout | None:
     if (matrix := _MATRIX.fullmatch(encoding)) is None:
         return _NAMED.get(encoding)
     dtype, channels = _NUMBERS[matrix[2]] + matrix[1], int(matrix[3] or 1)
     if dtype == "uint8" and channels in _MATRIX_PICTURES:
         return _NAMED[_MATRIX_PICTURES[channels]]
-    return Layout(None, dtype, channels)
+    return PixelLayout(None, dtype, channels)
 
 
-def known_layout(encoding: str) -> Layout:
+def known_layout(encoding: str) -> PixelLayout:
     if (layout := layout_of(encoding)) is None:
         raise Broken(f"its raw encoding {encoding!r} is not a supported one; read the topic without video=")
     return layout
@@ -114,7 +114,7 @@ def raw_picture(data: memoryview, encoding: str, geometry: Geometry) -> av.Video
     return picture_of(values, layout, height, width)
 
 
-def picture_of(values: np.ndarray, layout: Layout, height: int, width: int) -> av.VideoFrame | np.ndarray:
+def picture_of(values: np.ndarray, layout: PixelLayout, height: int, width: int) -> av.VideoFrame | np.ndarray:
     """Values that are kept come as an array, with an axis of channels where there are several."""
     if layout.pixel_format:
         return to_frame(values.reshape(len(values), -1), layout.pixel_format, height, width)

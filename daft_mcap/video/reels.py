@@ -15,10 +15,10 @@ from daft_mcap.video.decoder import Decoded, decode
 from daft_mcap.video.draw import draw_frame
 from daft_mcap.video.options import Framing
 from daft_mcap.video.scaler import Scaler
-from daft_mcap.video.track import Cut, Track
+from daft_mcap.video.track import FrameSelection, Track
 
 
-class Reel:
+class SharedGop:
     """The wanted frames after one keyframe. They are decoded once, in order, and only as far as a batch asks.
 
     A picture is kept until every batch that wants it has had it, or until the rows that hold the reel are gone.
@@ -58,17 +58,17 @@ class Reel:
             return drawn
 
 
-class SharedCut(Cut):
-    """`reels` are by frame. Another process gets a plain `Cut`."""
+class SharedSelection(FrameSelection):
+    """`reels` are by frame. Another process gets a plain `FrameSelection`."""
 
     __slots__ = ("reels",)
 
-    def __init__(self, track: Track, frames: np.ndarray, size: tuple[int, int], reels: Mapping[int, Reel]) -> None:
+    def __init__(self, track: Track, frames: np.ndarray, size: tuple[int, int], reels: Mapping[int, SharedGop]) -> None:
         super().__init__(track, frames, size)
         self.reels = reels
 
 
-def reels_for(track: Track, batches: Sequence[np.ndarray]) -> list[dict[int, Reel]]:
+def reels_for(track: Track, batches: Sequence[np.ndarray]) -> list[dict[int, SharedGop]]:
     """From the frames that each batch wants, the reels that it shares with others."""
     wanted = [np.unique(frames).tolist() for frames in batches]
     entries = {frame: track.picture(frame).entry for frames in wanted for frame in frames}
@@ -78,14 +78,14 @@ def reels_for(track: Track, batches: Sequence[np.ndarray]) -> list[dict[int, Ree
     for frames in shared:
         for frame in frames:
             groups.setdefault(entries[frame], Counter())[frame] += 1
-    reels = {entry: Reel(track, group) for entry, group in groups.items()}
+    reels = {entry: SharedGop(track, group) for entry, group in groups.items()}
     return [{frame: reels[entries[frame]] for frame in frames} for frames in shared]
 
 
-def share_decoding(cuts: Sequence[Cut | None], batches: Sequence[slice]) -> list[Cut | None]:
+def share_decoding(cuts: Sequence[FrameSelection | None], batches: Sequence[slice]) -> list[FrameSelection | None]:
     """The same cuts, such that the batches together decode each packet once, in any order and on any threads."""
     shared = list(cuts)
-    by_track: dict[Track, dict[int, list[tuple[int, Cut]]]] = defaultdict(lambda: defaultdict(list))
+    by_track: dict[Track, dict[int, list[tuple[int, FrameSelection]]]] = defaultdict(lambda: defaultdict(list))
     for batch, rows in enumerate(batches):
         for row in range(len(cuts))[rows]:
             if (cut := cuts[row]) and isinstance(cut.track, Track):
@@ -95,5 +95,5 @@ def share_decoding(cuts: Sequence[Cut | None], batches: Sequence[slice]) -> list
             wanted = [np.concatenate([cut.frames[cut.frames >= 0] for _, cut in own]) for own in members.values()]
             for own, reels in zip(members.values(), reels_for(track, wanted), strict=True):
                 for row, cut in own:
-                    shared[row] = SharedCut(track, cut.frames, cut.size, reels)
+                    shared[row] = SharedSelection(track, cut.frames, cut.size, reels)
     return shared

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daft_mcap.video import buffers
+from daft_mcap.runtime import buffers
+from daft_mcap.runtime.threads import run_all
 from daft_mcap.video.decoder import decode
 from daft_mcap.video.draw import draw_frame, role_in
 from daft_mcap.video.options import Framing
-from daft_mcap.video.reels import Reel, SharedCut
+from daft_mcap.video.reels import SharedGop, SharedSelection
 from daft_mcap.video.scaler import spare_scaler
-from daft_mcap.video.threads import run_all
-from daft_mcap.video.track import Cut, Track, reload_track
+from daft_mcap.video.track import FrameSelection, Track, reload_track
 
 _FRAMES_PER_PART, _PACKETS_PER_PART = 8, 32
 _Targets = dict[int, list[tuple[int, tuple[int, ...]]]]
@@ -46,7 +46,7 @@ def frame_shape(size: tuple[int, int], dtype: str, channels: int | None = None) 
     return *size, channels or (3 if dtype == "uint8" else 1)
 
 
-def render(cuts: Sequence[Cut], framing: Framing, dtype: str = "uint8") -> Rendered:
+def render(cuts: Sequence[FrameSelection], framing: Framing, dtype: str = "uint8") -> Rendered:
     shapes = [(*cut.frames.shape, *frame_shape(cut.size, dtype, framing.channels)) for cut in cuts]
     ends = np.cumsum([0, *map(math.prod, shapes)]).tolist()
     flat = buffers.empty((ends[-1],), dtype)
@@ -54,19 +54,19 @@ def render(cuts: Sequence[Cut], framing: Framing, dtype: str = "uint8") -> Rende
     decoded = [np.zeros(cut.frames.shape, bool) for cut in cuts]
     times = [np.zeros(cut.frames.shape, np.int64) for cut in cuts]
 
-    sources: dict[Reel | Track | bytes, _Targets] = defaultdict(lambda: defaultdict(list))
+    sources: dict[SharedGop | Track | bytes, _Targets] = defaultdict(lambda: defaultdict(list))
     for row, cut in enumerate(cuts):
-        reels = cut.reels if isinstance(cut, SharedCut) else {}
+        reels = cut.reels if isinstance(cut, SharedSelection) else {}
         for entry, frame in zip(np.ndindex(cut.frames.shape), cut.frames.ravel().tolist(), strict=True):
             if frame >= 0:
                 sources[reels.get(frame, cut.track)][frame].append((row, entry))
 
-    def draw(job: tuple[Reel | Track, _Targets]) -> None:
+    def draw(job: tuple[SharedGop | Track, _Targets]) -> None:
         source, targets = job
         outs = {frame: clips[row][entry] for frame, ((row, entry), *_) in targets.items()}
-        track = source.track if isinstance(source, Reel) else source
+        track = source.track if isinstance(source, SharedGop) else source
         with spare_scaler((track.source.topic, framing)) as scaler:
-            drawn = source.fill(outs, framing, scaler) if isinstance(source, Reel) else set()
+            drawn = source.fill(outs, framing, scaler) if isinstance(source, SharedGop) else set()
             # What a reel no longer has, as when a batch is run a second time, is decoded afresh.
             for frame, picture in decode(track, list(outs.keys() - drawn), framing):
                 if draw_frame(track, frame, picture, framing, scaler, outs[frame]):
@@ -78,11 +78,14 @@ def render(cuts: Sequence[Cut], framing: Framing, dtype: str = "uint8") -> Rende
                 decoded[row][entry], times[row][entry] = True, track.times[frame]
 
     # The latest reel comes first and the earliest last: the batch before this one is likely to be at work on that.
-    reeled = [(source, sources[source]) for source in reversed(sources) if isinstance(source, Reel)]
+    reeled = [(source, sources[source]) for source in reversed(sources) if isinstance(source, SharedGop)]
     own = [
-        job for source, targets in sources.items() if not isinstance(source, Reel) for job in _apart(source, targets)
+        job
+        for source, targets in sources.items()
+        if not isinstance(source, SharedGop)
+        for job in _apart(source, targets)
     ]
-    jobs: list[tuple[Reel | Track, _Targets]] = [*reeled[:1], *own, *reeled[1:]]
+    jobs: list[tuple[SharedGop | Track, _Targets]] = [*reeled[:1], *own, *reeled[1:]]
     run_all(draw, jobs)
     return Rendered(flat, clips, decoded, times)
 
@@ -103,7 +106,7 @@ def _apart(source: Track | bytes, targets: _Targets) -> Iterator[tuple[Track, _T
     yield track, part
 
 
-def render_clips(cuts: Sequence[Cut], framing: Framing, dtype: str) -> tuple[np.ndarray, list[Clip]]:
+def render_clips(cuts: Sequence[FrameSelection], framing: Framing, dtype: str) -> tuple[np.ndarray, list[Clip]]:
     """The buffer, and the clips that lie end to end in it, each closed up over the frames that did not decode."""
     rendered = render(cuts, framing, dtype)
     whole = all(decoded.all() for decoded in rendered.decoded)
@@ -114,15 +117,17 @@ def render_clips(cuts: Sequence[Cut], framing: Framing, dtype: str) -> tuple[np.
     return rendered.flat if whole else np.concatenate([clip.frames.ravel() for clip in clips]), clips
 
 
-def frame_cut(track: Track, frame: int, framing: Framing) -> Cut | None:
+def frame_selection(track: Track, frame: int, framing: Framing) -> FrameSelection | None:
     """One frame. None where it is not exact."""
     header = track.picture(frame).header
-    return Cut(track, np.array(frame), framing.resize or header.size) if header and track.exact[frame] else None
+    return (
+        FrameSelection(track, np.array(frame), framing.resize or header.size) if header and track.exact[frame] else None
+    )
 
 
-def image_cut(track: Track, frame: int, framing: Framing) -> Cut | None:
+def image_selection(track: Track, frame: int, framing: Framing) -> FrameSelection | None:
     """One frame, for an image column. None where it is not exact, or where 8 bits would falsify it, as with depth."""
-    header, cut = track.picture(frame).header, frame_cut(track, frame, framing)
+    header, cut = track.picture(frame).header, frame_selection(track, frame, framing)
     if cut and header and (header.dtype != "uint8" or header.channels) and role_in(track, frame) != "infrared":
         track.source.warner.warn(
             track.source.path,
@@ -135,7 +140,7 @@ def image_cut(track: Track, frame: int, framing: Framing) -> Cut | None:
 
 
 def render_images(
-    cuts: Sequence[Cut | None], framing: Framing, dtype: str = "uint8"
+    cuts: Sequence[FrameSelection | None], framing: Framing, dtype: str = "uint8"
 ) -> tuple[np.ndarray, list[np.ndarray | None]]:
     """The buffer, and the pictures that lie end to end in it."""
     rendered = render([cut for cut in cuts if cut], framing, dtype)

@@ -10,9 +10,9 @@ import av
 import numpy as np
 from av.video.reformatter import Interpolation, VideoReformatter
 
+from daft_mcap.runtime.object_pool import ObjectPool
 from daft_mcap.video.decoder import Decoded
 from daft_mcap.video.options import Placement
-from daft_mcap.video.spares import Spares
 
 RESIZING = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.BITEXACT | Interpolation.FULL_CHR_H_INT
 """The same pixels on every CPU. Without full chroma, FFmpeg converts by tables that are up to four levels too dark.
@@ -84,7 +84,7 @@ def _planes_agree(name: str, size: tuple[int, int], colorspace: int, color_range
     return all(np.array_equal(plane_view(plane), _packed_view(packed)[..., channel]) for plane, channel in pairs)
 
 
-_spares = Spares[Scaler]()
+_spares = ObjectPool[Scaler]()
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import av
 import numpy as np
 
 from daft_mcap.video.bitstream import Broken, Header, Key, stills
-from daft_mcap.video.raw import Layout, known_layout, picture_of, raw_header, raw_picture, to_frame
+from daft_mcap.video.raw import PixelLayout, known_layout, picture_of, raw_header, raw_picture, to_frame
 from daft_mcap.video.rvl import rvl_size, rvl_values
 from daft_mcap.video.stride import UnknownStride
 from daft_mcap.video.tiff import Tiff
@@ -72,7 +72,7 @@ def _header(packet: Packet, decoder: str, data: memoryview) -> Header:
     return Header(Key.CLOSED, (image.height, image.width))
 
 
-def _matrix_layout(stored: str, name: str) -> Layout:
+def _matrix_layout(stored: str, name: str) -> PixelLayout:
     """OpenCV writes any matrix as if it were grey or BGR, so only the format tells what its channels are."""
     layout, source = known_layout(stored), source_layout(name)
     if source and (source.dtype, source.channels) == (layout.dtype, layout.channels):
@@ -80,7 +80,7 @@ def _matrix_layout(stored: str, name: str) -> Layout:
     return known_layout({"16uc3": "bgr16", "16uc4": "bgra16"}.get(stored, stored))
 
 
-def _png_layout(png: memoryview, name: str) -> Layout | None:
+def _png_layout(png: memoryview, name: str) -> PixelLayout | None:
     """None where it is ordinary colour."""
     channels = stills.channels_of_16_bits(png)
     layout = _matrix_layout(f"16uc{channels}", name) if channels else None

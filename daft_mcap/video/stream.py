@@ -13,12 +13,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from daft_mcap.container import Channel, Messages, Reader, Recent
+from daft_mcap.container import Channel, LruCache, Messages, Reader
+from daft_mcap.messages.cameras.envelopes import unwrap
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.video.assemble import assemble, is_still
 from daft_mcap.video.bitstream import Broken, Key, Parser, recognise
 from daft_mcap.video.continuity import NEIGHBOURS, find_entries
-from daft_mcap.video.envelopes import unwrap
 from daft_mcap.video.reorder import LOOK_AHEAD, habit_of, order_for_display
 from daft_mcap.video.track import Fault, Packet, Picture
 
@@ -32,11 +32,11 @@ _TOGETHER_NS = SECOND // 50
 _JITTER_NS = SECOND // 4
 _HEAD_PACKETS = 64
 _UNWRAPPED_TOGETHER = 8
-_facts: Recent[Any] = Recent(65_536)
+_facts: LruCache[Any] = LruCache(65_536)
 
 
 @dataclass
-class _Search:
+class _KeyframeSearch:
     """How far back a search goes. What it finds may move that."""
 
     since_ns: int
@@ -48,7 +48,7 @@ def key_of(packet: Packet) -> Key:
     return Key.CLOSED if is_still(packet) else (recognise(bytes(packet.data)) or (None, Key.NO))[1]
 
 
-class Stream:
+class PacketStream:
     def __init__(self, reader: Reader, channel: Channel) -> None:
         self._reader, self._channel, self._ids = reader, channel, (channel.id,)
         self._recording = reader.recording
@@ -79,7 +79,7 @@ class Stream:
     def _unwrap(self, messages: Messages) -> list[Packet]:
         return unwrap(self._channel, messages, self._recording.settings.limits)
 
-    def _backward(self, before_ns: int, search: _Search, keep: bool = True) -> Iterator[Packet]:
+    def _backward(self, before_ns: int, search: _KeyframeSearch, keep: bool = True) -> Iterator[Packet]:
         """Latest first. Unless `keep`, chunks are let go once passed, so that a long search holds little."""
         step = _FIRST_STEP_NS
         while len(numbers := self._recording.chunks_with(self._ids, search.since_ns, before_ns)):
@@ -111,7 +111,7 @@ class Stream:
     def _lead_in(self, start_ns: int, first_position: int, max_lead_in_ns: int) -> list[Packet]:
         """Back to a closed keyframe, or to the second open one, since its GOP vouches for the first."""
         packets: list[Packet] = []
-        search, open_keys, settled = _Search(start_ns - max_lead_in_ns), 0, False
+        search, open_keys, settled = _KeyframeSearch(start_ns - max_lead_in_ns), 0, False
         for packet in self._backward(start_ns, search):
             packets.append(packet)
             key = Key.NO if settled or packet.position > first_position else key_of(packet)
@@ -234,7 +234,7 @@ class Stream:
         known: list[tuple[int, bytes]] = self.remember(("setup", codec), list)
         place = bisect_left(known, (packet.log_time + 1,))
         since_ns, setup = known[place - 1] if place else (0, b"")
-        parser, search = codec(), _Search(since_ns)
+        parser, search = codec(), _KeyframeSearch(since_ns)
         for earlier in self._backward(packet.log_time + 1, search, keep=False):
             if earlier.data is not None and (earlier.log_time, earlier.position) < (packet.log_time, packet.position):
                 with suppress(Broken):
@@ -254,7 +254,9 @@ class Stream:
         """Enough for the whole GOP around a time; None where no keyframe precedes it."""
         earliest = time_ns - _SEARCH_NS
         keys = (
-            packet.log_time for packet in self._backward(time_ns + 1, _Search(earliest), keep=False) if key_of(packet)
+            packet.log_time
+            for packet in self._backward(time_ns + 1, _KeyframeSearch(earliest), keep=False)
+            if key_of(packet)
         )
         begin, end = next(keys, None), time_ns
         if begin is None:

@@ -122,7 +122,7 @@ class Track:
         return pickle.dumps((self.source, self.start_ns, self.end_ns))
 
 
-class Cut:
+class FrameSelection:
     """The frames of a track that one row wants, in any order; -1 leaves a blank. It is how a scan hands packets on.
 
     No packet is copied, so rows that overlap share theirs. Daft pickles such values merely to weigh them, so the pickle
@@ -144,8 +144,8 @@ class Cut:
         )
 
 
-def _unpickled_cut(recipe: bytes, frames: bytes, shape: tuple[int, ...], size: tuple[int, int]) -> Cut:
-    return Cut(recipe, np.frombuffer(frames, np.int64).reshape(shape), size)
+def _unpickled_cut(recipe: bytes, frames: bytes, shape: tuple[int, ...], size: tuple[int, int]) -> FrameSelection:
+    return FrameSelection(recipe, np.frombuffer(frames, np.int64).reshape(shape), size)
 
 
 def reload_track(recipe: bytes) -> Track:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from daft_mcap.video.raw import Layout, layout_of
+from daft_mcap.video.raw import PixelLayout, layout_of
 
 _SUFFIX = re.compile(r"/(compressed(_?depth|_video)?|zstd|theora|ffmpeg|foxglove|h26[45])$", re.IGNORECASE)
 _DEEP_PIXELS = re.compile(r"(gray|yuv4..p|p0)1[0246]([lb]e)?")
@@ -24,7 +24,7 @@ def source_encoding(name: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def source_layout(name: str) -> Layout | None:
+def source_layout(name: str) -> PixelLayout | None:
     """Of what a still picture was made from. None where it was converted first, as Bayer is to `mono8`."""
     if name.count(";") > 1 or name.endswith(("compressed mono8", "compressed bgr8")):
         return None

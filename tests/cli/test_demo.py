@@ -3,12 +3,13 @@ from functools import partial
 
 from PIL import Image
 
-from daft_mcap.cli import main, synthetic
+from daft_mcap.cli import main
+from daft_mcap.demo import recordings
 from tests.support.shards import contents, read_samples
 
 
 def test_the_demo_runs_the_whole_job_and_finds_the_faults_that_it_planted(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(synthetic, "write_episodes", partial(synthetic.write_episodes, size=(160, 160), fps=10))
+    monkeypatch.setattr(recordings, "write_episodes", partial(recordings.write_episodes, size=(160, 160), fps=10))
     monkeypatch.chdir(tmp_path)
     assert main(["demo"]) == 0
     assert Image.open("demo/clips.png").size == (8 * 160, 8 * 160)

@@ -10,7 +10,8 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from benchmarking.fleet import SECOND, START_NS, write_recording
-from daft_mcap.cli import main, synthetic
+from daft_mcap.cli import main
+from daft_mcap.demo import recordings
 from tests.support.lerobot_sets import write_dataset
 from tests.support.s3_server import KEY_ID, SECRET
 from tests.support.shards import contents, read_samples
@@ -95,8 +96,8 @@ def test_ctrl_c_ends_the_demo_and_a_rerun_finishes_it(tmp_path, monkeypatch):
     with started("-m", "daft_mcap.cli", "demo", "--out", str(tmp_path)) as process:
         assert process.stderr.readline().startswith("Recording")
         interrupt(process)
-    small = synthetic.write_episodes
-    monkeypatch.setattr(synthetic, "write_episodes", lambda *at, **more: small(*at, **more, size=(64, 64), fps=10))
+    small = recordings.write_episodes
+    monkeypatch.setattr(recordings, "write_episodes", lambda *at, **more: small(*at, **more, size=(64, 64), fps=10))
     assert main(["demo", "--out", str(tmp_path)]) == 0
     assert len(read_samples(tmp_path / "shards")) == 8
 
@@ -104,7 +105,7 @@ def test_ctrl_c_ends_the_demo_and_a_rerun_finishes_it(tmp_path, monkeypatch):
 def test_ctrl_c_ends_child_processes_and_a_main_thread_that_goes_on():
     program = """if True:
         import contextlib, signal, subprocess, sys
-        from daft_mcap.cli.interrupt import exit_on_interrupt
+        from daft_mcap.jobs.interrupt import exit_on_interrupt
         with exit_on_interrupt():
             subprocess.Popen([sys.executable, "-c", "import signal; signal.pause()"])
             print("ready", file=sys.stderr, flush=True)

@@ -1,7 +1,7 @@
 import pytest
 
 import daft_mcap as dm
-from daft_mcap.cli.job.config import load_config
+from daft_mcap.preparation.config import load_config
 from daft_mcap.storage import StorageOptions
 
 CONFIG = 'version = "größer"\n[clips]\nfps = 5\n[cameras]\nfront = "/front"\n'

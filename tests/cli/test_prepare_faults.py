@@ -7,8 +7,8 @@ import pytest
 
 import daft_mcap as dm
 from daft_mcap.cli import main
-from daft_mcap.cli.job.run import run_job
 from daft_mcap.export.resumable import Output
+from daft_mcap.preparation.run import run_job
 from tests.support.caption_server import CAPTION, caption_server, completion, echo_task
 from tests.support.prepare_jobs import SMALL, Job, captioned, joints, npy
 from tests.support.query_errors import damage_a_chunk

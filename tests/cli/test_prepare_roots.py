@@ -1,6 +1,6 @@
 import pytest
 
-from daft_mcap.cli.job.roots import relative_paths
+from daft_mcap.preparation.roots import relative_paths
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from mcap.reader import make_reader
 from mcap_protobuf.decoder import DecoderFactory as Protobuf
 from mcap_ros2.decoder import DecoderFactory as Ros2
 
-from daft_mcap.cli.synthetic import write_episodes
+from daft_mcap.demo.recordings import write_episodes
 
 
 def test_episodes_are_the_same_on_every_run(tmp_path):

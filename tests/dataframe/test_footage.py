@@ -3,7 +3,7 @@ import pytest
 from daft import Series
 
 import daft_mcap as dm
-from daft_mcap.dataframe.footage import footage_rows, rgb_frames
+from daft_mcap.dataframe.frame_data import frame_rows, rgb_frames
 from tests.support.clips import moving_clip, mp4_frames
 
 
@@ -37,4 +37,4 @@ def test_channels_first_is_refused_with_the_shape_that_is_needed():
 
 def test_a_column_of_paths_is_refused_by_name():
     with pytest.raises(TypeError, match="'path' must hold frames"):
-        footage_rows(Series.from_pylist(["a.mp4"], name="path"))
+        frame_rows(Series.from_pylist(["a.mp4"], name="path"))

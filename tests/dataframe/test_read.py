@@ -257,10 +257,12 @@ def test_a_row_read_in_another_process_fetches_its_own_packets(recording):
     from daft_mcap.video.camera import Camera
     from daft_mcap.video.options import Framing
     from daft_mcap.video.render import render
-    from daft_mcap.video.track import Cut
+    from daft_mcap.video.track import FrameSelection
 
     opened = open_recording(locate(recording, Settings())[0], Settings())
-    cut = Cut(Camera(opened, "/front", 10 * SECOND).track(T0 + SECOND, T0 + 5 * SECOND), np.array([40, 3]), (64, 96))
+    cut = FrameSelection(
+        Camera(opened, "/front", 10 * SECOND).track(T0 + SECOND, T0 + 5 * SECOND), np.array([40, 3]), (64, 96)
+    )
     assert len(sent := pickle.dumps(cut)) < os.path.getsize(recording) / 10
     assert numbers_of(render([pickle.loads(sent)], Framing()).clips[0]) == [70, 33]
 

@@ -3,7 +3,7 @@ import pytest
 
 import daft_mcap as dm
 from daft_mcap import work
-from daft_mcap.samples.moments import Moments, scrambled
+from daft_mcap.samples.running_statistics import RunningStatistics, scrambled
 from tests.support.pictures import numbered
 from tests.support.recordings import SECOND, T0, camera, write
 from tests.support.robot_topics import MS, joints, json_topic
@@ -92,7 +92,7 @@ def test_past_the_exact_limit_quantiles_are_close_and_the_same_however_the_batch
     values, ranks = np.random.default_rng(0).normal(size=(900_000, 1)), scrambled(np.arange(900_000))
     totals = []
     for count in (3, 300):
-        first, *rest = map(Moments.of, np.split(values, count), np.split(ranks, count))
+        first, *rest = map(RunningStatistics.of, np.split(values, count), np.split(ranks, count))
         total = sum(rest, first)
         assert sum(len(kept) for kept, _ in total.kept) <= 400_000
         totals.append(total.figures())

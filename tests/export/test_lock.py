@@ -6,14 +6,14 @@ from contextlib import ExitStack
 import pytest
 
 import daft_mcap as dm
-from daft_mcap.export import lock
 from daft_mcap.export.skip import open_output
+from daft_mcap.jobs import lock
 from tests.support.s3_server import shared_s3
 from tests.support.writer_jobs import rows, write
 
 HOLDER = """
 import sys
-from daft_mcap.export.lock import exclusive
+from daft_mcap.jobs.lock import exclusive
 from daft_mcap.storage.local import LocalFolder
 with exclusive(LocalFolder(sys.argv[1])):
     print(flush=True)

@@ -15,7 +15,7 @@ import pytest
 from av.video.reformatter import ColorRange, Colorspace
 
 import daft_mcap as dm
-from daft_mcap.export.lock import exclusive
+from daft_mcap.jobs.lock import exclusive
 from daft_mcap.lerobot import publish
 from daft_mcap.samples import sampler
 from daft_mcap.storage import StorageOptions, open_folder

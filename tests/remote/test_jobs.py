@@ -4,8 +4,8 @@ import pytest
 
 import daft_mcap as dm
 from benchmarking.fleet import SECOND, START_NS
-from daft_mcap.cli.job.run import run_job
 from daft_mcap.container import fetch
+from daft_mcap.preparation.run import run_job
 from tests.support.fleet_rows import FRONT, JOINTS
 from tests.support.s3_server import SECRET, shared_s3
 from tests.support.web_server import WebServer

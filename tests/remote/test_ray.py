@@ -11,7 +11,7 @@ import pytest
 from daft import col
 
 import daft_mcap as dm
-from daft_mcap.cli.job.run import run_job
+from daft_mcap.preparation.run import run_job
 from tests.support.fleet_rows import FRONT, JOINTS, clips, rows
 from tests.support.query_errors import ROUTES, caught, damage_a_chunk, damaged_recording
 from tests.support.ray_cluster import RayCluster

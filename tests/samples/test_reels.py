@@ -8,7 +8,7 @@ import daft_mcap as dm
 from daft_mcap import work
 from daft_mcap.container import Reader
 from daft_mcap.samples.opening import open_sampler, sampling
-from daft_mcap.samples.video import develop
+from daft_mcap.samples.video import decode_entries
 from daft_mcap.scan.arguments import scan_options
 from daft_mcap.scan.episodes import open_catalog
 from daft_mcap.storage import StorageOptions
@@ -33,7 +33,7 @@ def batches(request, tmp_path):
 
 def check(batch):
     cuts, expected = batch
-    np.testing.assert_array_equal(develop(cuts, 2, Framing(), "uint8").clips, expected)
+    np.testing.assert_array_equal(decode_entries(cuts, 2, Framing(), "uint8").clips, expected)
 
 
 def test_batches_in_any_order_and_on_any_threads_decode_each_packet_once_and_keep_nothing(batches):

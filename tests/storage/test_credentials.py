@@ -13,7 +13,7 @@ from daft.io import AzureConfig, GCSConfig, HTTPConfig, HuggingFaceConfig, IOCon
 
 from daft_mcap.io_config import storage_options
 from daft_mcap.storage import StorageOptions, UnavailableError, list_files, open_file
-from daft_mcap.storage.options import AzureOptions, GcsOptions, HttpOptions, HubOptions, Patience
+from daft_mcap.storage.options import AzureOptions, GcsOptions, HttpOptions, HubOptions, RetryPolicy
 from tests.support.web_server import WebServer, first
 
 
@@ -45,13 +45,13 @@ def test_every_setting_of_an_io_config_arrives():
         )
     )
     assert options == StorageOptions(
-        gcs=GcsOptions("{}", "g", patience=Patience(tries=2)),
+        gcs=GcsOptions("{}", "g", retry_policy=RetryPolicy(tries=2)),
         azure=AzureOptions("lab", "http://127.0.0.1:1", "k"),
-        http=HttpOptions("é", Patience(first_backoff_s=0.005, connect_timeout_s=0.06, read_timeout_s=0.7)),
+        http=HttpOptions("é", RetryPolicy(first_backoff_s=0.005, connect_timeout_s=0.06, read_timeout_s=0.7)),
         hub=HubOptions("h"),
         suffix_ranges=False,
     )
-    assert storage_options(IOConfig(http=HTTPConfig(num_tries=3))).http == HttpOptions(None, Patience(tries=3))
+    assert storage_options(IOConfig(http=HTTPConfig(num_tries=3))).http == HttpOptions(None, RetryPolicy(tries=3))
 
 
 @pytest.mark.parametrize("token", ["", "marker", "a b = 1\nMax retries = 9", "x" * 4000])

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from daft_mcap.runtime.process import per_process
 from daft_mcap.storage import prefetch
-from daft_mcap.storage.faults import Fault, persist
-from daft_mcap.storage.options import Patience
+from daft_mcap.storage.faults import RequestFailure, persist
+from daft_mcap.storage.options import RetryPolicy
 from daft_mcap.storage.prefetch import fetch_ahead, join_neighbours
-from daft_mcap.storage.process import per_process
 
 MIB = 1 << 20
 CONTENT = bytes(range(251)) * 40
@@ -65,10 +65,10 @@ def test_closing_ends_the_retries_of_requests_made_ahead(settle):
 
     def fail():
         failed.set()
-        raise Fault("HTTP 503", 503)
+        raise RequestFailure("HTTP 503", 503)
 
-    patience = Patience(tries=1000, first_backoff_s=10)
-    reader = fetch_ahead(lambda offset, _: persist("f", patience, fail) if offset else b"x", [(0, 1), (MIB, 1)])
+    retry_policy = RetryPolicy(tries=1000, first_backoff_s=10)
+    reader = fetch_ahead(lambda offset, _: persist("f", retry_policy, fail) if offset else b"x", [(0, 1), (MIB, 1)])
     next(reader)
     assert failed.wait(30)
     reader.close()

@@ -56,8 +56,8 @@ def test_a_folder_serves_names_with_any_characters(store):
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_fault_is_retried(kind, fault, folder, content, monkeypatch):
-    patience = replace(HASTY, tries=8, read_timeout_s=0.3) if fault == "stall" else HASTY
-    with serve(kind, folder, monkeypatch, patience) as store:
+    retry_policy = replace(HASTY, tries=8, read_timeout_s=0.3) if fault == "stall" else HASTY
+    with serve(kind, folder, monkeypatch, retry_policy) as store:
         store.server.fault = first(fault)
         assert opened(store).read(10, 200_000) == content[10:200_010]
         assert store.server.requests[0].fault == fault

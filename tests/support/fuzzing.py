@@ -22,7 +22,7 @@ import zstandard
 
 import daft_mcap as dm
 from daft_mcap.container import Settings, locate
-from daft_mcap.doctor.examine import examine
+from daft_mcap.curate.examine import examine
 from tests.support.cameras import ffmpeg_packet, foxglove, ros_compressed, ros_image, topic_of
 from tests.support.pictures import CODECS, numbered, still
 from tests.support.recordings import Topic, blobs, camera, write

@@ -10,7 +10,7 @@ from daft_mcap.storage.options import (
     GcsOptions,
     HttpOptions,
     HubOptions,
-    Patience,
+    RetryPolicy,
     S3Options,
     StorageOptions,
 )
@@ -20,7 +20,7 @@ from tests.support.web_server import WebServer
 
 KINDS = ("s3", "gs", "az", "http", "hf")
 BUCKETS = KINDS[:3]
-HASTY = Patience(tries=4, first_backoff_s=0.001, read_timeout_s=5)
+HASTY = RetryPolicy(tries=4, first_backoff_s=0.001, read_timeout_s=5)
 
 
 def isolate(monkeypatch, home):
@@ -45,18 +45,18 @@ class Served:
 
 
 @contextmanager
-def serve(kind, folder, monkeypatch, patience=HASTY):
+def serve(kind, folder, monkeypatch, retry_policy=HASTY):
     """Every kind's credential is, or holds, `SECRET`."""
     name = folder.name
     with HubServer({f"lab/{name}": folder}, token=SECRET) if kind == "hf" else WebServer(folder.parent) as front:
         monkeypatch.setenv("HF_ENDPOINT", front.url)
         monkeypatch.setenv("GOOGLE_BASE_URL", front.url)
         options = StorageOptions(
-            S3Options(front.url, key_id=KEY_ID, secret=SECRET, patience=patience),
+            S3Options(front.url, key_id=KEY_ID, secret=SECRET, retry_policy=retry_policy),
             # The port keeps this server's client apart from an earlier one's, which has read GOOGLE_BASE_URL.
-            GcsOptions(token=f"{SECRET}-{front.server_port}", patience=patience),
-            AzureOptions("account", front.url, sas_token=f"sv=1&sig={SECRET}", patience=patience),
-            HttpOptions(SECRET, patience),
+            GcsOptions(token=f"{SECRET}-{front.server_port}", retry_policy=retry_policy),
+            AzureOptions("account", front.url, sas_token=f"sv=1&sig={SECRET}", retry_policy=retry_policy),
+            HttpOptions(SECRET, retry_policy),
             HubOptions(SECRET),
         )
         url = {"http": f"{front.url}/{name}", "hf": f"hf://datasets/lab/{name}"}.get(kind, f"{kind}://{name}")

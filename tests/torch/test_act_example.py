@@ -4,14 +4,14 @@ from pathlib import Path
 
 from PIL import ImageOps
 
-from daft_mcap.cli import synthetic
+from daft_mcap.demo import recordings
 from tests.support import lerobot_env
 
 
 def test_the_act_example_learns_from_three_cameras(tmp_path, monkeypatch):
-    monkeypatch.setitem(synthetic.CAMERAS, "mirror", "/camera/mirror/video")
-    monkeypatch.setattr(synthetic.Scene, "mirror", lambda scene, pose: ImageOps.mirror(scene.front(pose)), False)
-    synthetic.write_episodes(tmp_path, 1, 4, size=(64, 64))
+    monkeypatch.setitem(recordings.CAMERAS, "mirror", "/camera/mirror/video")
+    monkeypatch.setattr(recordings.Scene, "mirror", lambda scene, pose: ImageOps.mirror(scene.front(pose)), False)
+    recordings.write_episodes(tmp_path, 1, 4, size=(64, 64))
     script = Path(__file__).parents[2] / "notebooks" / "train_act.py"
     options = ["--small", "--steps=40", "--batch-size=4", "--out", tmp_path / "policy"]
     printed = subprocess.check_output(

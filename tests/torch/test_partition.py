@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from daft_mcap.torch.order import BlockOrder, SampleOrder, block_bounds, moved_to_keyframes
-from daft_mcap.torch.partition import Deal, Quota, Seat
+from daft_mcap.torch.sharding.order import BlockOrder, SampleOrder, block_bounds, moved_to_keyframes
+from daft_mcap.torch.sharding.partition import Quota, Sharding, WorkerRank
 
 
 def deal_of(counts, size, kind, strands, head_start, equal, epoch=0):
@@ -17,7 +17,7 @@ def deal_of(counts, size, kind, strands, head_start, equal, epoch=0):
         if kind == "sample"
         else BlockOrder.of(block_bounds(episodes, size), (0, epoch) if kind == "block" else None)
     )
-    return Deal(order, total, strands, head_start, equal, 0, epoch)
+    return Sharding(order, total, strands, head_start, equal, 0, epoch)
 
 
 def drawn(deal, seat, earlier=()):
@@ -46,7 +46,7 @@ deals = st.builds(
 @settings(max_examples=80)
 @given(deals, st.integers(1, 5), st.integers(1, 4))
 def test_each_sample_is_dealt_once_for_any_ranks_and_workers(deal, ranks, workers):
-    seats = [[drawn(deal, Seat(rank, ranks, one, workers)) for one in range(workers)] for rank in range(ranks)]
+    seats = [[drawn(deal, WorkerRank(rank, ranks, one, workers)) for one in range(workers)] for rank in range(ranks)]
     samples = [sample for rank in seats for worker in rank for sample in worker]
     assert len(set(samples)) == len(samples) == deal.count - (deal.count % ranks if deal.equal else 0)
     assert set(samples) <= set(range(deal.count))
@@ -60,7 +60,7 @@ def test_each_sample_is_dealt_once_for_any_ranks_and_workers(deal, ranks, worker
 def test_an_epoch_that_changes_ranks_again_and_again_deals_what_is_left_once(deal, stages, data):
     earlier, left = [], None
     for ranks in stages:
-        orders = [drawn(deal, Seat(rank, ranks, 1, 2), earlier) for rank in range(ranks)]
+        orders = [drawn(deal, WorkerRank(rank, ranks, 1, 2), earlier) for rank in range(ranks)]
         samples = [sample for order in orders for sample in order]
         assert len({len(order) for order in orders}) == 1 and len(set(samples)) == len(samples)
         assert left is None or (set(samples) <= left and len(left) - len(samples) == len(left) % ranks)
@@ -74,7 +74,7 @@ def test_the_samples_that_equal_steps_leave_over_change_each_epoch(kind):
     over = []
     for epoch in range(4):
         deal = deal_of([500, 503], 10, kind, 4, 4, True, epoch)
-        over += set(range(1003)).difference(*(drawn(deal, Seat(rank, 4, 0, 1)) for rank in range(4)))
+        over += set(range(1003)).difference(*(drawn(deal, WorkerRank(rank, 4, 0, 1)) for rank in range(4)))
     assert len(over) == len(set(over)) == 12
 
 
@@ -82,7 +82,8 @@ def test_the_samples_that_equal_steps_leave_over_change_each_epoch(kind):
 @given(st.integers(0, 300), st.integers(1, 4), st.integers(1, 4), st.integers(1, 9), st.integers(0, 9))
 def test_under_a_quota_every_rank_has_the_same_batches_and_only_its_last_is_short(count, ranks, workers, size, epoch):
     shares = [
-        [Quota(size).share(count, Seat(r, ranks, w, workers), epoch) for w in range(workers)] for r in range(ranks)
+        [Quota(size).share(count, WorkerRank(r, ranks, w, workers), epoch) for w in range(workers)]
+        for r in range(ranks)
     ]
     positions = [p for rank in shares for share in rank for span in share.spans.tolist() for p in range(*span)]
     assert len(set(positions)) == len(positions) == count - count % ranks

@@ -7,8 +7,8 @@ import torch
 from torch.utils.data import DataLoader
 
 import daft_mcap as dm
+from daft_mcap.runtime import buffers
 from daft_mcap.torch import McapIterableDataset, PooledCollator, Yuv420Collator
-from daft_mcap.video import buffers
 from tests.support.recordings import CAMERA
 
 SAMPLES = [

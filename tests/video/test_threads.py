@@ -2,9 +2,9 @@ import threading
 
 import pytest
 
-from daft_mcap.storage.process import cores
-from daft_mcap.video.spares import Spares
-from daft_mcap.video.threads import run_all
+from daft_mcap.runtime.object_pool import ObjectPool
+from daft_mcap.runtime.process import cores
+from daft_mcap.runtime.threads import run_all
 
 
 def test_each_job_runs_once_and_results_keep_their_order_also_when_jobs_share_out_their_own():
@@ -36,7 +36,7 @@ def test_the_error_is_that_of_the_first_job_that_fails_whichever_fails_sooner():
 
 
 def test_a_spare_goes_to_one_taker_of_its_kind_and_only_a_few_are_kept():
-    spares = Spares()
+    spares = ObjectPool()
     spares.give_back("front", "a")
     spares.give_back("wrist", "b")
     assert [spares.take(kind) for kind in ("side", "front", "front", "wrist")] == [None, "a", None, "b"]

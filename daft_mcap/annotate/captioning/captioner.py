@@ -10,15 +10,15 @@ from typing import Any
 from daft_mcap.annotate.captioning.backend import Backend, Failure, Message
 from daft_mcap.annotate.captioning.prompt import Prompt
 from daft_mcap.annotate.captioning.schema import answer_schema
-from daft_mcap.dataframe.footage import Footage, visible_frames
+from daft_mcap.dataframe.frame_data import FrameData, visible_frames
 from daft_mcap.errors import McapError
 
 _FAILURES_IN_A_ROW = 16
 
 
 @dataclass(frozen=True)
-class Clip:
-    cameras: Mapping[str, Footage | None]
+class CaptionInput:
+    cameras: Mapping[str, FrameData | None]
     task: str | None
 
 
@@ -30,7 +30,7 @@ class Captioner:
     frames_per_camera: int
     max_tokens: int
 
-    def caption(self, clips: Sequence[Clip]) -> list[dict[str, Any]]:
+    def caption(self, clips: Sequence[CaptionInput]) -> list[dict[str, Any]]:
         """A row for each clip: the schema's fields, and `error`."""
         questions = [self._question(clip) for clip in clips]
         messages = [question for question in questions if not isinstance(question, Failure)]
@@ -54,7 +54,7 @@ class Captioner:
                         f"The last clip's cause: {row['error']}"
                     )
 
-    def _question(self, clip: Clip) -> Message | Failure:
+    def _question(self, clip: CaptionInput) -> Message | Failure:
         cameras = {}
         for name, footage in clip.cameras.items():
             try:

@@ -21,7 +21,7 @@ _BAD_SCHEMA = re.compile(r"invalid (json.)?schema|schema.*(unsupported|not suppo
 
 
 @dataclass(frozen=True)
-class Dialect:
+class ChatDialect:
     limit: Literal["max_tokens", "max_completion_tokens"] | None = "max_tokens"
     greedy: bool = True
     schema: Literal["strict", "unbounded", "advisory"] = "strict"
@@ -36,7 +36,7 @@ class Dialect:
             settings[self.limit] = max_tokens + (0 if self.limit == "max_tokens" else _REASONING_TOKENS)
         return settings
 
-    def after_refusal(self, said: str) -> Dialect:
+    def after_refusal(self, said: str) -> ChatDialect:
         """The dialect that avoids what the server objects to. This one, where it objects to something else."""
         if _BAD_SCHEMA.search(said):
             return replace(self, schema="unbounded" if self.schema == "strict" else "advisory")
@@ -46,7 +46,7 @@ class Dialect:
             return replace(self, greedy=False)
         return self
 
-    def after_long_reasoning(self) -> Dialect:
+    def after_long_reasoning(self) -> ChatDialect:
         """Servers that count reasoning against `max_tokens` also refuse a limit beyond the model's context."""
         return replace(self, limit=None) if self.limit == "max_tokens" else self
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from daft_mcap.annotate.captioning.backend import Failure, Message, cut_short
 from daft_mcap.errors import McapError, MissingExtraError, import_extra
-from daft_mcap.storage.process import cores
+from daft_mcap.runtime.process import cores
 
 DEFAULT_MODEL = "Qwen/Qwen3-VL-4B-Instruct"
 

@@ -17,7 +17,7 @@ import urllib3
 from PIL import Image
 
 from daft_mcap.annotate.captioning.backend import Failure, Message, cut_short
-from daft_mcap.annotate.captioning.dialect import Dialect
+from daft_mcap.annotate.captioning.dialect import ChatDialect
 from daft_mcap.errors import McapError
 from daft_mcap.storage.web import unlogged
 
@@ -180,7 +180,7 @@ class _Completion(NamedTuple):
 
 @dataclass
 class _Accepted:
-    dialect: Dialect = field(default_factory=Dialect)
+    dialect: ChatDialect = field(default_factory=ChatDialect)
 
 
 @lru_cache(maxsize=32)

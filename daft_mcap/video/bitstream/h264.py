@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from daft_mcap.video.bitstream.bits import Bits, Broken, unwrap
-from daft_mcap.video.bitstream.h264_sets import Sps, parse_pps, parse_sps
+from daft_mcap.video.bitstream.h264_sets import H264Sps, parse_pps, parse_sps
 from daft_mcap.video.bitstream.nal import NalParser, add_slice, rbsp, split, unescape
 from daft_mcap.video.bitstream.parser import Header, Key
 
@@ -120,7 +120,7 @@ class H264(NalParser):
         self._last = Header(key, sps.size, follows, reference, True, shown_at, number, wrap, recovery, [0])
         return self._last
 
-    def _order(self, sps: Sps, idr: bool, reference: bool, number: int, coded: int) -> int:
+    def _order(self, sps: H264Sps, idr: bool, reference: bool, number: int, coded: int) -> int:
         if sps.order_type == 0:
             order = unwrap(coded, 0 if idr else self._reference_order, 1 << sps.order_bits)
             self._reference_order = order if reference else self._reference_order

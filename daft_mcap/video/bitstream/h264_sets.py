@@ -13,7 +13,7 @@ _WITH_CHROMA_FORMAT = {44, 83, 86, 100, 110, 118, 122, 128, 134, 135, 138, 139, 
 
 
 @dataclass(frozen=True, slots=True)
-class Sps:
+class H264Sps:
     id: int
     size: tuple[int, int]
     separate_planes: bool
@@ -29,7 +29,7 @@ class Sps:
 
 
 @lru_cache(maxsize=256)
-def parse_sps(nal: bytes) -> Sps:
+def parse_sps(nal: bytes) -> H264Sps:
     bits = rbsp(nal, 1)
     profile = bits.u(24) >> 16
     number, chroma, separate_planes = bits.ue(31), 1, False
@@ -57,7 +57,7 @@ def parse_sps(nal: bytes) -> Sps:
     if width <= 0 or height <= 0:
         raise Broken("its picture has no size")
     reorders = order_type != 2 and profile != _BASELINE and _reorder_depth(bits) != 0
-    return Sps(
+    return H264Sps(
         number,
         (height, width),
         separate_planes,

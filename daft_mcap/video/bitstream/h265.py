@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from daft_mcap.video.bitstream.bits import Bits, Broken, unwrap
-from daft_mcap.video.bitstream.h265_sets import Sps, parse_pps, parse_references, parse_sps
+from daft_mcap.video.bitstream.h265_sets import H265Sps, parse_pps, parse_references, parse_sps
 from daft_mcap.video.bitstream.nal import NalParser, add_slice, rbsp, split
 from daft_mcap.video.bitstream.parser import Header, Key
 
@@ -94,7 +94,7 @@ class H265(NalParser):
         )
         return self._last
 
-    def _references(self, bits: Bits, sps: Sps, order: int) -> tuple[set[int], set[int]]:
+    def _references(self, bits: Bits, sps: H265Sps, order: int) -> tuple[set[int], set[int]]:
         """The order counts of the pictures to keep, and of those among them that this picture uses."""
         sets = sps.reference_sets
         try:

@@ -14,7 +14,7 @@ References = Sequence[tuple[int, int]]
 
 
 @dataclass(frozen=True, slots=True)
-class Sps:
+class H265Sps:
     id: int
     size: tuple[int, int]
     top_layer: int
@@ -37,7 +37,7 @@ class Pps:
 
 
 @lru_cache(maxsize=256)
-def parse_sps(nal: bytes) -> Sps:
+def parse_sps(nal: bytes) -> H265Sps:
     bits = rbsp(nal, 2)
     top_layer = bits.u(8) >> 1 & 7
     bits.u(96)
@@ -67,7 +67,7 @@ def parse_sps(nal: bytes) -> Sps:
         sets.append(parse_references(bits, sets, in_slice=False))
     long_term = [(bits.u(order_bits), bits.u(1)) for _ in range(bits.ue(32))] if bits.u(1) else None
     address_bits = (blocks - 1).bit_length()
-    return Sps(
+    return H265Sps(
         number, (height, width), top_layer, separate_planes, order_bits, address_bits, depth > 0, tuple(sets), long_term
     )
 

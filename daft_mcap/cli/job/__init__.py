@@ -1,1 +1,0 @@
-"""The job that `daft-mcap prepare` runs."""

@@ -1,0 +1,86 @@
+"""Takes footage in any form that a column may hold (a clip, one picture, an mp4) as RGB frames."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Sequence
+
+import av
+import numpy as np
+from daft import Series
+
+from daft_mcap.dataframe.tensors import array_views, is_image, is_tensor
+from daft_mcap.errors import McapError
+from daft_mcap.video.levels import to_8_bits
+
+FrameData = np.ndarray | bytes
+"""An array `(n, height, width, channels)` or `(height, width, channels)`, or the bytes of an mp4."""
+
+
+def frame_rows(series: Series) -> Sequence[FrameData | None]:
+    dtype = series.datatype()
+    if dtype.is_binary():
+        return series.to_pylist()
+    if not (is_tensor(dtype) or is_image(dtype) or dtype.is_null()):
+        raise TypeError(f"Column {series.name()!r} must hold frames as tensors, images or mp4 bytes, not {dtype}.")
+    return array_views(series)
+
+
+def rgb_frames(footage: FrameData, count: int | None = None) -> np.ndarray:
+    """uint8 `(n, height, width, 3)`: every frame, or at most `count` of them, evenly spread. RGB is not copied."""
+    if isinstance(footage, bytes):
+        return _decode(footage, count)
+    frames = _pick(footage, count)
+    if frames.dtype == np.uint16 and frames.shape[-1] == 1:
+        frames = np.array([to_8_bits(frame) for frame in frames], np.uint8).reshape(frames.shape)
+    if frames.dtype != np.uint8:
+        raise TypeError(
+            f"Frames must be 8-bit pictures (uint8) or 16-bit grey ones, not {frames.dtype}. Keep depth as an array."
+        )
+    return frames[..., :3] if frames.shape[-1] >= 3 else frames[..., :1].repeat(3, axis=-1)
+
+
+def visible_frames(footage: FrameData, count: int | None = None) -> np.ndarray:
+    """As `rgb_frames`, but any depth is accepted, and drawn in grey from black at 0 to white at its farthest."""
+    if isinstance(footage, bytes) or footage.dtype == np.uint8 or footage.shape[-1:] != (1,):
+        return rgb_frames(footage, count)
+    depth = np.nan_to_num(_pick(footage, count).astype(np.float32), posinf=0, neginf=0).clip(0)
+    return rgb_frames((depth * (255 / (depth.max(initial=0) or 1))).round().astype(np.uint8))
+
+
+def spread(total: int, count: int | None) -> np.ndarray:
+    """At most `count` indexes below `total`: evenly from the first to the last, or the middle one alone."""
+    if count is None or count >= total:
+        return np.arange(total)
+    return np.array([total // 2]) if count == 1 else np.linspace(0, total - 1, count).round().astype(np.intp)
+
+
+def _pick(pixels: np.ndarray, count: int | None) -> np.ndarray:
+    if pixels.ndim not in (3, 4) or pixels.shape[-1] > 4:
+        raise ValueError(f"Frames must be (n, height, width, 3) or (height, width, 3), not {pixels.shape}.")
+    frames = pixels if pixels.ndim == 4 else pixels[None]
+    return frames if count is None else frames[spread(len(frames), count)]
+
+
+def _decode(mp4: bytes, count: int | None) -> np.ndarray:
+    try:
+        # Naming the format keeps FFmpeg from taking the bytes for a playlist and opening what it lists.
+        with av.open(io.BytesIO(mp4), "r", format="mp4") as container:
+            if not container.streams.video:
+                raise McapError("The mp4 has no video stream.")
+            shown = sum(packet.size > 0 and not packet.is_discard for packet in container.demux(video=0))
+        wanted = set(spread(shown, count).tolist())
+        with av.open(io.BytesIO(mp4), "r", format="mp4") as container:
+            container.streams.video[0].thread_count = 1
+            kept = [
+                frame.to_ndarray(format="rgb24", threads=1)
+                for index, frame in enumerate(container.decode(video=0))
+                if index in wanted
+            ]
+    except (av.FFmpegError, OSError) as error:
+        raise McapError(
+            f"The {len(mp4):,} bytes are not a readable mp4 ({error.strerror}). For a JPEG or PNG, use decode_image()."
+        ) from error
+    if not kept or len(kept) != len(wanted):
+        raise McapError(f"The mp4 is damaged or cut short: not all of its {shown} frames can be decoded.")
+    return np.stack(kept)

@@ -1,0 +1,163 @@
+"""The fields of `to-lerobot`, as a TOML document: the user's, or one proposed from the topics."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from daft_mcap.errors import McapError
+from daft_mcap.lerobot.joint_topics import NAMES_JOINTS, numeric_topics
+from daft_mcap.lerobot.language_types import LANGUAGE_TYPES
+from daft_mcap.lerobot.origin import DatasetOrigin
+from daft_mcap.preparation.config import ConfigReader, check_keys
+from daft_mcap.samples.fields import CustomField, Field, VideoField
+from daft_mcap.samples.frame_times import runs_at
+from daft_mcap.samples.proposal import IS_COMMAND, JOINT_SELECTS, find_cameras, trajectory_topics
+from daft_mcap.scan.episodes import Catalog
+from daft_mcap.scan.topics import one_topic
+
+Document = dict[str, dict[str, Any]]
+
+_TABLES = ("cameras", "signals", "texts")
+_CAMERA = {"fit": "stretch", "match": "previous", "max_staleness_s": None, "max_lead_in_s": 10, "clock": None}
+_COMMANDS = {
+    **JOINT_SELECTS,
+    "std_msgs/Float64MultiArray": "data",
+    "std_msgs/Float32MultiArray": "data",
+}
+_LISTED_FIELDS = 8
+_TEXT_KEYS = ("task", "instruction", "text", "data", "message", "value", "values")
+
+
+def text_of(message: Any) -> str | None:
+    """The text of a message such as `std_msgs/String`, `foxglove.Log` or a JSON object."""
+    for value in [message.get(key) for key in _TEXT_KEYS] if isinstance(message, dict) else [message]:
+        if isinstance(text := value[0] if isinstance(value, list) and value else value, str):
+            return text
+    return None
+
+
+def propose(catalog: Catalog, origin: DatasetOrigin | None) -> Document:
+    if origin:
+        return _as_before({key: about for key, about in origin.features.items() if key not in LANGUAGE_TYPES})
+    channels = {one.topic: one for recording in catalog.recordings for one in recording.channels.values()}
+    signals: dict[str, list[dict[str, str]]] = {"state": [], "action": []}
+    trajectories = trajectory_topics(catalog.recordings)
+    for topic, channel in sorted(channels.items()):
+        name, selects = ("action", _COMMANDS) if IS_COMMAND.search(topic.lower()) else ("state", JOINT_SELECTS)
+        if topic in trajectories:
+            signals["action"].append({"trajectory": topic})
+        elif select := selects.get(channel.schema_name.replace("/msg/", "/")):
+            signals[name].append({"topic": topic, "select": select})
+    return {
+        "cameras": find_cameras(catalog.recordings, signals),
+        "signals": {name: parts[0] if len(parts) == 1 else parts for name, parts in signals.items() if parts},
+    }
+
+
+def check_joints(catalog: Catalog, proposal: Document) -> None:
+    """Refuses a proposal that lacks the state or the action, where some topic may well hold it."""
+    signals = proposal["signals"]
+    if not (lacking := [name for name in ("state", "action") if name not in signals]):
+        return
+    parts = [part for own in signals.values() for part in (own if isinstance(own, list) else [own])]
+    candidates = numeric_topics(catalog, [part.get("topic") or part["trajectory"] for part in parts])
+    if lacking == ["action"]:
+        candidates = {
+            topic: selects
+            for topic, selects in candidates.items()
+            if IS_COMMAND.search(topic.lower()) and NAMES_JOINTS.search(" ".join([topic, *selects]).lower())
+        }
+    if candidates:
+        lines = [f"  {topic}: {', '.join(own[:_LISTED_FIELDS])}" for topic, own in candidates.items()]
+        topic, selects = next(iter(candidates.items()))
+        example = as_toml({"signals": {lacking[0]: {"topic": topic, "select": selects[0]}}})
+        raise McapError(
+            f"no topic is known to hold the {' or the '.join(lacking)}. These have numbers, in these fields:\n"
+            + "\n".join(lines)
+            + "\nSave the proposal with --dry-run, add those that you want, and pass it as --config. For example:\n"
+            + example,
+            path=catalog.episodes[0].recording.path,
+        )
+
+
+def dejittered(fields: Mapping[str, Field], document: Document, catalog: Catalog, fps: float) -> dict[str, Field]:
+    """A camera that runs at `fps` gets a tick for each frame, unless the config says how to match it."""
+    matched = dict(fields)
+    for name, given in _undotted(document.get("cameras", {})):
+        field = fields[name]
+        assert isinstance(field, VideoField)
+        is_free = isinstance(given, str) or "match" not in given
+        if is_free and runs_at(catalog.recordings, one_topic(field.topic, catalog.recordings), fps):
+            matched[name] = replace(field, match="dejitter")
+    return matched
+
+
+def _as_before(features: Mapping[str, Mapping[str, Any]]) -> Document:
+    document: Document = {table: {} for table in _TABLES}
+    for key, about in features.items():
+        if about["dtype"] in ("video", "string"):
+            document["cameras" if about["dtype"] == "video" else "texts"][key] = about["topic"]
+        else:
+            kept = ("topic", "select", "dtype", *(["names"] if about["select"] == "values" else []))
+            document["signals"][key] = {name: about[name] for name in kept if about[name] is not None}
+    return document
+
+
+def as_toml(document: Document) -> str:
+    def key(name: str) -> str:
+        return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else value(name)
+
+    def value(item: Any) -> str:
+        if isinstance(item, dict):
+            return "{ " + ", ".join(f"{name} = {value(inner)}" for name, inner in item.items()) + " }"
+        return f"[{', '.join(map(value, item))}]" if isinstance(item, list) else json.dumps(item, ensure_ascii=False)
+
+    tables = (
+        [f"[{name}]", *(f"{key(k)} = {value(v)}" for k, v in own.items())] for name, own in document.items() if own
+    )
+    return "\n\n".join("\n".join(lines) for lines in tables)
+
+
+def to_fields(path: str, document: Document, resize: list[int] | None) -> dict[str, Field]:
+    reader = ConfigReader(path)
+    with reader.checking(""):
+        check_keys(document, _TABLES)
+    fields: dict[str, Field] = {}
+    for table, entries in document.items():
+        with reader.checking(table):
+            check_keys(entries, None)
+        for name, given in _undotted(entries):
+            where = f"{table}.{name}"
+            if name in fields:
+                raise McapError(f"[{where}]: another table has the name {name!r} too. Rename one.", path=path)
+            if table == "cameras":
+                fields[name] = reader.camera(where, given, {**_CAMERA, "resize": resize})
+            elif table == "signals":
+                fields[name] = reader.signal(where, given)
+            else:
+                with reader.checking(where):
+                    fields[name] = CustomField(given, text_of, str, max_staleness_s=math.inf)
+    if not fields:
+        raise McapError(
+            "there is no camera and no joint topic to take. Name topics under [cameras] or [signals] in a "
+            "config; `daft-mcap info` lists them.",
+            path=path,
+        )
+    return fields
+
+
+def _undotted(entries: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML reads an unquoted `observation.state` as a table inside a table."""
+    for name, given in entries.items():
+        nests = isinstance(given, dict) and given.keys().isdisjoint(
+            ("topic", "trajectory", "target_frame", "source_frame")
+        )
+        if nests and (prefix or name in ("observation", "action", "next")):
+            yield from _undotted(given, f"{prefix}{name}.")
+        else:
+            yield prefix + name, given

@@ -1,0 +1,1 @@
+"""The job that `prepare` runs."""

@@ -1,0 +1,78 @@
+"""The job's clips, as a source for the scan."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from uuid import uuid4
+
+import numpy as np
+import pyarrow as pa
+
+from daft_mcap.container import Reader
+from daft_mcap.dataframe.sample_columns import number_type, numbers
+from daft_mcap.dataframe.sample_rows import SampleRows
+from daft_mcap.errors import McapError, reason_of
+from daft_mcap.samples.fields import offsets_ns
+from daft_mcap.samples.sampler import Sampler
+from daft_mcap.scan.episodes import Catalog
+from daft_mcap.scan.rows import Batch, Piece
+from daft_mcap.video.options import Framing
+from daft_mcap.video.track import FrameSelection, reload_track
+
+FAULT = "job:fault"
+"""Why the rest of a piece could not be read, in a row that stands for it and is no clip. Null in every clip."""
+
+
+def expected_column(name: str) -> str:
+    """Shaped like the field's mask: whether each entry's time is inside the episode, so that it could be real."""
+    return f"job:expected:{name}"
+
+
+class ClipRows(SampleRows):
+    """Adds what the quality checks must know to blame only the recording. One bad recording stops no other."""
+
+    def __init__(self, sampler: Sampler, catalog: Catalog, max_row_bytes: int, batch_scale: int) -> None:
+        super().__init__(sampler, catalog, False, max_row_bytes, batch_scale)
+        mask = number_type("bool").to_arrow_dtype()
+        self.columns = {**self.columns, **{expected_column(name): mask for name in sampler.fields}}
+        self.columns[FAULT] = pa.large_string()
+
+    def read(self, piece: Piece, reader: Reader, columns: Collection[str]) -> Iterator[Batch]:
+        try:
+            yield from self._clips(piece, reader, columns)
+        except McapError as error:
+            path = piece.episode.recording.path
+            row = {"row_id": uuid4().hex, FAULT: f"{error.path or path}: {reason_of(error)}"}
+            yield Batch(
+                1,
+                {name: [None] if kind is None else _one(row.get(name), kind) for name, kind in self.columns.items()},
+            )
+
+    def _clips(self, piece: Piece, reader: Reader, columns: Collection[str]) -> Iterator[Batch]:
+        sampler, episode = self.sampler, piece.episode
+        for batch in super().read(piece, reader, columns):
+            ticks = sampler.timetable.ticks(np.asarray(batch.columns["window_start"]), episode, reader)
+            expected: dict[str, pa.Array] = {}
+            for name, bound in sampler.fields.items():
+                times = ticks.shifted(np.array(bound.field.offsets or [0]))[0] + (offsets_ns(bound.field) or 0)
+                inside = (times >= episode.start_ns) & (times < episode.end_ns)
+                expected[expected_column(name)] = numbers(inside.reshape(-1, *sampler.axes(name)), "bool")
+            yield Batch(batch.length, {**batch.columns, **expected, FAULT: pa.nulls(batch.length, pa.large_string())})
+
+
+def _one(text: str | None, kind: pa.DataType) -> pa.Array:
+    return pa.nulls(1, kind) if text is None else pa.array([text], kind)
+
+
+def enlargement(cut: FrameSelection | None, framing: Framing) -> tuple[float, float]:
+    """How many times `resize` multiplies the height and the width of a clip's first picture."""
+    if cut is None or not framing.resize or cut.frames.max() < 0:
+        return 1, 1
+    track = reload_track(cut.track) if isinstance(cut.track, bytes) else cut.track
+    if (header := track.picture(int(cut.frames[cut.frames >= 0][0])).header) is None:
+        return 1, 1
+    down, across = (new / old for new, old in zip(framing.resize, header.size, strict=True))
+    if framing.fit == "stretch":
+        return down, across
+    both = max(down, across) if framing.fit == "crop" else min(down, across)
+    return both, both

@@ -1,0 +1,115 @@
+"""Settles a job's cameras and signals: from its config, its folder's first run and its recordings, in that order."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+
+from daft_mcap.container import Recording
+from daft_mcap.errors import McapError
+from daft_mcap.preparation.config import Config, Signal
+from daft_mcap.samples.fields import NumericField, TrajectoryField, VideoField
+from daft_mcap.samples.frame_times import runs_at
+from daft_mcap.samples.opening import open_sampler, sampling
+from daft_mcap.samples.proposal import find_cameras, find_signals, joint_selects, trajectory_topics
+from daft_mcap.samples.sampler import Sampler
+from daft_mcap.samples.video import Video
+from daft_mcap.scan.episodes import Catalog, Episode
+
+
+@dataclass(frozen=True)
+class JobFields:
+    sampler: Sampler
+    cameras: tuple[str, ...]
+    signals: tuple[str, ...]
+    found: Mapping[str, Any]
+    """The topics, joints and matching that the recordings decided. Later runs keep them, whatever is added."""
+
+    def example_id(self, episode: Episode) -> str:
+        """The id that a clip at time 0 would have."""
+        return self.sampler.row_ids(episode, np.zeros(1, np.int64), slice(1))[0]
+
+
+def choose_fields(catalog: Catalog, config: Config, earlier: Mapping[str, Any]) -> JobFields:
+    """`earlier` is the `found` of the run that began the folder."""
+    recordings, cameras, signals = catalog.recordings, config.cameras, config.signals
+    found: dict[str, Any] = {}
+    if cameras is None:
+        found["cameras"] = earlier["cameras"] if earlier else find_cameras(recordings, signals or ())
+        cameras = {name: replace(config.any_camera, topic=topic) for name, topic in found["cameras"].items()}
+    if signals is None:
+        found["signals"] = earlier["signals"] if earlier else find_signals(recordings, cameras)
+        selects, trajectories = joint_selects(recordings), trajectory_topics(recordings)
+        signals = {
+            name: TrajectoryField(topic)
+            if topic in trajectories
+            else NumericField(topic, selects.get(topic, "position"))
+            for name, topic in found["signals"].items()
+        }
+    _check(config, cameras, signals)
+    found["match"] = {name: _match(name, camera, recordings, config, earlier) for name, camera in cameras.items()}
+    cameras = {name: replace(camera, match=found["match"][name]) for name, camera in cameras.items()}
+
+    sampler, joints = _bind(catalog, config, {**cameras, **signals}), earlier.get("names", {})
+    # The first recording decides the joints, and the input may now begin with another.
+    fixed = [name for name in joints if _names(sampler, name) != joints[name]]
+    if "match" not in earlier:
+        # A folder begun in format 1 has left out the joints that only later recordings have, and goes on so.
+        fixed += [name for name in joints if getattr(sampler.fields[name], "joints", None)]
+    if fixed:
+        pinned = {name: _with_names(signals[name], joints[name]) for name in fixed}
+        sampler = _bind(catalog, config, {**cameras, **signals, **pinned})
+    found["names"] = {name: _names(sampler, name) for name in signals}
+    for name, names in joints.items():
+        if found["names"][name] != names:
+            raise McapError(
+                f"signals.{name} would be {found['names'][name]}, but the shards so far hold {names}. "
+                "List one of the earlier recordings first, or choose another folder."
+            )
+    if not earlier and (depth := [name for name in cameras if not cast(Video, sampler.fields[name]).kind.is_visible]):
+        raise McapError(f"[cameras]: {depth[0]} is depth, which an mp4 cannot hold. Leave it out.", path=config.path)
+    return JobFields(sampler, tuple(cameras), tuple(signals), found)
+
+
+def _check(config: Config, cameras: Mapping[str, VideoField], signals: Mapping[str, Signal]) -> None:
+    if not cameras and not signals:
+        raise McapError(
+            "There is no camera and no joint topic to take. Name topics under [cameras] or [signals] in a config; "
+            "`daft-mcap info` lists them."
+        )
+    if both := sorted({*cameras} & {*signals}):
+        raise McapError(f"{both[0]!r} names both a camera and a signal. Rename one.", path=config.path)
+    for table, step in (("caption", config.caption), ("hands", config.hands)):
+        if step and (not cameras or not {*(step.cameras or ())} <= {*cameras}):
+            raise McapError(f"[{table}]: cameras must be among the job's, which are {list(cameras)}.", path=config.path)
+
+
+def _match(
+    name: str, camera: VideoField, recordings: Sequence[Recording], config: Config, earlier: Mapping[str, Any]
+) -> str:
+    is_given = config.matched is None or name in config.matched
+    if not earlier:
+        return "dejitter" if not is_given and runs_at(recordings, camera.topic, config.mp4.fps) else camera.match
+    before: str = earlier.get("match", {}).get(name, camera.match)
+    if is_given and before != camera.match:
+        raise McapError(
+            f'the shards so far match {name} by "{before}", not "{camera.match}". '
+            "Remove that line, or choose another folder.",
+            path=config.path,
+        )
+    return before
+
+
+def _bind(catalog: Catalog, config: Config, fields: Mapping[str, VideoField | Signal]) -> Sampler:
+    return open_sampler(sampling(fields, config.mp4.fps, None, config.window, config.clock, config.max_gap_s), catalog)
+
+
+def _names(sampler: Sampler, signal: str) -> list[str]:
+    return list(sampler.fields[signal].names or ())
+
+
+def _with_names(signal: Signal, names: Sequence[str]) -> Signal:
+    return replace(signal, names=names) if names and isinstance(signal, NumericField | TrajectoryField) else signal

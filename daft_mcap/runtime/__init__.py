@@ -1,0 +1,1 @@
+"""Threads, memory budgets and caches, made in one place."""

@@ -1,0 +1,137 @@
+"""Looks at a few messages of a call's first recordings, to learn what a summary does not say."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from daft_mcap.container import Channel, Messages, Reader, Recording
+from daft_mcap.errors import McapError
+from daft_mcap.messages import Decoder, needs_sample
+from daft_mcap.messages.cameras.envelopes import is_camera
+from daft_mcap.messages.json import JsonCodec
+from daft_mcap.messages.json_shapes import Shape
+from daft_mcap.samples.clock import Clock
+from daft_mcap.samples.streams import Content, TopicStream
+from daft_mcap.scan.episodes import Catalog, Episode
+from daft_mcap.scan.topic_types import find_types, in_file
+from daft_mcap.scan.topics import one_topic
+
+_SPREAD_CHUNKS = 4
+_SPREAD_FILES = 8
+_CHUNKS_PER_STEP = 16
+_MOST_BYTES = 512 << 20
+_QUICK_BYTES = 1 << 20
+_FEW_MESSAGES = 64
+_JSON_MESSAGES = 2000
+_STAMPS = ("header", "stamp", "timestamp")
+
+
+class TopicProbe:
+    """What it finds depends on the recordings alone: not on `time_range` or on the episodes' bounds."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.recordings = catalog.recordings
+        self._options = catalog.options
+        self._readers: dict[Recording, Reader] = {}
+
+    def topic(self, name: str) -> str:
+        return one_topic(name, self.recordings)
+
+    def holders(self, topic: str) -> Iterator[Recording]:
+        return (recording for recording in self.recordings if len(_chunks(recording, recording.channel_ids([topic]))))
+
+    def stream(
+        self, topic: str, clock: Clock, content: Content | None, floating: bool = False, latched: bool = False
+    ) -> TopicStream:
+        """Checked against the first recording: raises ValueError where none of its channels has the content.
+
+        With `floating`, whole numbers in JSON are taken as fractions, which later messages may well hold.
+        """
+        cameras = (
+            is_camera(one) for holder in self.recordings for one in holder.channels.values() if one.topic == topic
+        )
+        typed = content is not None or (clock.name == "header" and not all(cameras))
+        stream = TopicStream(topic, clock, content, latched, self._json_decoders(topic, floating) if typed else {})
+        if content is not None:
+            self._check(stream, content)
+        return stream
+
+    def check_clock(self, stream: TopicStream) -> TopicStream:
+        if stream.clock.name != "log":
+            for recording, messages in islice(self.samples(stream.topic), 1):
+                stream.check_clock(messages[:: -(-len(messages) // _FEW_MESSAGES)], recording)
+        return stream
+
+    def samples(self, topic: str) -> Iterator[tuple[Recording, Messages]]:
+        """First, chunks from the ends and the middle of a recording. Then, for a caller that wants more, many more."""
+        holders, left = [], _MOST_BYTES
+        for recording in islice(self.holders(topic), _SPREAD_FILES):
+            ids = recording.channel_ids([topic])
+            numbers = _chunks(recording, ids)
+            spread = numbers[np.linspace(0, len(numbers) - 1, _SPREAD_CHUNKS).round().astype(np.int64)]
+            spread = np.unique(np.concatenate([spread, *(_chunks(recording, frozenset([one]))[:1] for one in ids)]))
+            holders.append((recording, ids, np.setdiff1d(numbers, spread)))
+            reader = self._readers.setdefault(recording, Reader(recording)) if len(holders) == 1 else Reader(recording)
+            if len(messages := Messages.join(reader.load(spread)).on(ids).in_time_order()):
+                yield recording, messages
+        for recording, ids, numbers in holders:
+            for at in range(0, len(numbers), _CHUNKS_PER_STEP):
+                step = numbers[at : at + _CHUNKS_PER_STEP]
+                if (left := left - int(recording.chunks["size"][step].sum())) < 0:
+                    return
+                if len(messages := Messages.join(Reader(recording).load(step)).on(ids).in_time_order()):
+                    yield recording, messages
+
+    @staticmethod
+    def thinned(messages: Messages) -> Messages:
+        """As many as are quick to decode."""
+        return messages[:: int(messages.length.sum()) // _QUICK_BYTES + 1]
+
+    def _check(self, stream: TopicStream, content: Content) -> None:
+        fault: Exception | None = None
+        for recording in islice(self.holders(stream.topic), _SPREAD_FILES):
+            for number in sorted(recording.channel_ids([stream.topic])):
+                try:
+                    content.paths(stream.decoder(recording.channels[number], recording))
+                    return
+                except McapError as error:
+                    fault = fault or in_file(recording, error)
+                except ValueError as cause:
+                    fault = fault or ValueError(f"{recording.path}: on {stream.topic}, {cause}")
+        if fault is not None:
+            raise fault
+
+    def _json_decoders(self, topic: str, floating: bool) -> dict[Channel, Decoder]:
+        holders = [
+            Episode(recording, None, None, recording.start_ns, recording.end_ns, 0)
+            for recording in self.recordings
+            if any(channel.topic == topic and needs_sample(channel) for channel in recording.channels.values())
+        ]
+        if not holders:
+            return {}
+        sampled = find_types(topic, Catalog(holders, None, self._options), _JSON_MESSAGES).sampled
+        return {schema: _floating(decoder) if floating else decoder for schema, decoder in sampled.items()}
+
+
+def _chunks(recording: Recording, ids: frozenset[int]) -> np.ndarray:
+    return recording.chunks_with(ids, recording.start_ns, recording.end_ns)
+
+
+def _floating(decoder: Decoder) -> Decoder:
+    def widened(shape: Shape) -> Shape:
+        if shape.kind in ("integer", "unsigned"):
+            return Shape("number")
+        children = {
+            name: child if name in _STAMPS and child.children else widened(child)
+            for name, child in shape.children.items()
+        }
+        return Shape(shape.kind, children)
+
+    codec = decoder.codec
+    return (
+        replace(decoder, codec=replace(codec, shape=widened(codec.shape))) if isinstance(codec, JsonCodec) else decoder
+    )

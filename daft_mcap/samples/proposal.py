@@ -1,0 +1,99 @@
+"""Chooses and names the cameras and joint topics of a job whose config lists none."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from daft_mcap.container import Recording, message_counts
+from daft_mcap.messages.cameras.envelopes import is_camera
+from daft_mcap.preparation.config import TAKEN_NAMES
+from daft_mcap.video.camera import CameraKind, camera_channels, camera_kind
+from daft_mcap.video.transports import base_topic
+
+JOINT_SELECTS = {"sensor_msgs/JointState": "position", "foxglove.JointStates": "joints.position"}
+IS_COMMAND = re.compile(r"command|cmd|action|target|goal|desired|setpoint|leader|trajectory")
+_SAYS_NOTHING = re.compile(r"cam(era)?s?|video|images?|raw|rect|compressed|colou?r|rgb|h26[45]|ffmpeg|joints?|states?")
+_LOSSLESS = ("raw", "zstd", "png", "tiff", "bmp", "rvl")
+_NEARLY_ALL = 0.98
+
+
+def find_cameras(recordings: Sequence[Recording], taken: Collection[str]) -> dict[str, str]:
+    """By name, one topic for each camera. Depth is left out, since an mp4 cannot hold it."""
+    transports: dict[str, list[str]] = defaultdict(list)
+    channels = (channel for recording in recordings for channel in recording.channels.values())
+    for topic in sorted({channel.topic for channel in channels if is_camera(channel)}):
+        transports[base_topic(topic)].append(topic)
+    best = filter(None, (_best_transport(recordings, topics) for topics in transports.values()))
+    return _distinct({topic: _telling_words(base_topic(topic)) or "camera" for topic in best}, taken)
+
+
+def _best_transport(recordings: Sequence[Recording], topics: Sequence[str]) -> str | None:
+    """The most faithful of those that have nearly all of the frames. A raw topic is often throttled, or loses some."""
+    kinds = {topic: camera_kind(recordings, topic) for topic in topics}
+    if any(kind.role not in ("colour", "infrared") for kind in kinds.values()):
+        return None
+    counts: Counter[str] = Counter()
+    for recording in recordings:
+        if recording.channel_ids(topics) and (len(topics) > 1 or not counts.total()):
+            own = message_counts(recording)
+            counts.update({topic: sum(own[one.id] for one in camera_channels(recording, topic)) for topic in topics})
+    # Theora is the poorest, and cannot be decoded at all where its headers were missed.
+    usable = [topic for topic in +counts if not topic.endswith("/theora")] or list(+counts)
+    enough = _NEARLY_ALL * max((counts[topic] for topic in usable), default=0) - len(recordings)
+    return min(
+        (topic for topic in usable if counts[topic] >= enough),
+        key=lambda topic: (*_faults(kinds[topic]), topic),
+        default=None,
+    )
+
+
+def _faults(kind: CameraKind) -> tuple[bool, ...]:
+    """The worst first. A transport that cannot take the camera's encoding sends messages with no picture."""
+    return kind.is_guess, kind.decoder not in _LOSSLESS, not kind.stills
+
+
+def joint_selects(recordings: Sequence[Recording]) -> dict[str, str]:
+    """For each topic of joints, where its messages hold the positions."""
+    channels = (channel for recording in recordings for channel in recording.channels.values())
+    return {
+        one.topic: select for one in channels if (select := JOINT_SELECTS.get(one.schema_name.replace("/msg/", "/")))
+    }
+
+
+def trajectory_topics(recordings: Sequence[Recording]) -> set[str]:
+    channels = (channel for recording in recordings for channel in recording.channels.values())
+    return {one.topic for one in channels if one.schema_name.replace("/msg/", "/") == "trajectory_msgs/JointTrajectory"}
+
+
+def find_signals(recordings: Sequence[Recording], taken: Collection[str]) -> dict[str, str]:
+    """By name: `state` and `actions`, where there is one of each."""
+    states, trajectories = joint_selects(recordings), trajectory_topics(recordings)
+    commands = trajectories | {topic for topic in states if IS_COMMAND.search(topic.lower())}
+    return _distinct(
+        {topic: "actions" if topic in commands else "state" for topic in sorted({*states, *commands})}, taken
+    )
+
+
+def _words(topic: str) -> list[str]:
+    return re.findall(r"[a-z0-9]+", topic.lower())
+
+
+def _telling_words(topic: str) -> str:
+    words = [word for word in _words(topic) if not _SAYS_NOTHING.fullmatch(word)]
+    return "_".join(["camera", *words] if words and words[0][0].isdigit() else words)
+
+
+def _distinct(wishes: Mapping[str, str], taken: Collection[str]) -> dict[str, str]:
+    """A topic gets the name that it wishes for where nothing else wants it, and otherwise its whole topic."""
+    wanted = Counter([*wishes.values(), *taken, *TAKEN_NAMES])
+    named: dict[str, str] = {}
+    for topic, wish in wishes.items():
+        base = name = (wish if wanted[wish] == 1 else "_".join(_words(topic)) or wish)[:56]
+        number = 1
+        while name in (*named, *taken, *TAKEN_NAMES):
+            number += 1
+            name = f"{base}_{number}"
+        named[name] = topic
+    return dict(sorted(named.items()))

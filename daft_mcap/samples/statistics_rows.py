@@ -1,0 +1,140 @@
+"""The statistics of each piece of a scan, as a row."""
+
+from __future__ import annotations
+
+import math
+import pickle
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from daft_mcap.container import Reader
+from daft_mcap.errors import McapError
+from daft_mcap.samples.entries import Entries
+from daft_mcap.samples.planning import SampleSource
+from daft_mcap.samples.running_statistics import RunningStatistics, scrambled
+from daft_mcap.samples.sampler import Sampler
+from daft_mcap.samples.video import FrameEntries, Video
+from daft_mcap.scan.episodes import Catalog, Episode
+from daft_mcap.scan.ids import content_hash
+from daft_mcap.scan.message_rows import MessageRows
+from daft_mcap.scan.rows import Batch, Piece
+from daft_mcap.video.render import render
+from daft_mcap.video.track import FrameSelection
+
+TALLIES = "daft_mcap:tallies"
+
+_DECODED_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class PartialStatistics:
+    """Of one field. `count` is of entries, or of frames, and `path` is a recording that has some of them."""
+
+    name: str
+    path: str
+    count: int
+    moments: RunningStatistics
+
+    def __add__(self, other: PartialStatistics) -> PartialStatistics:
+        if len(self.moments.counts) != len(other.moments.counts):
+            raise uneven(self.name, other.path, len(other.moments.counts), f"{len(self.moments.counts)} in {self.path}")
+        return PartialStatistics(self.name, self.path, self.count + other.count, self.moments + other.moments)
+
+
+def uneven(name: str, path: str, width: int, elsewhere: str) -> McapError:
+    return McapError(
+        f"the field {name!r} has {width} values in some entries and {elsewhere}, so it has no figures by "
+        'dimension. Select a slice, such as "position[0:6]", or leave the field out.',
+        path=path,
+    )
+
+
+def add_tally(tallies: dict[str, PartialStatistics], tally: PartialStatistics) -> None:
+    tallies[tally.name] = tallies[tally.name] + tally if tally.name in tallies else tally
+
+
+class StatisticsRows(SampleSource):
+    """The one column holds a pickled dict of `PartialStatistics`s."""
+
+    def __init__(self, sampler: Sampler, catalog: Catalog, video_frames: int) -> None:
+        super().__init__(sampler, catalog)
+        self.columns, self.time_columns, self.growth, self.min_span_ns = {TALLIES: pa.large_binary()}, {}, 1, 0
+        ticks = [self.estimate_rows(episode) for episode in catalog.episodes]
+        self._shares = {}
+        for name, bound in sampler.fields.items():
+            if isinstance(bound, Video):
+                # The summaries tell roughly how many frames will be matched, and so what share of them to decode.
+                frames = map(MessageRows([bound.topic], 1).estimate_rows, catalog.episodes)
+                self._shares[name] = video_frames / max(sum(map(min, ticks, frames)), 1)
+
+    def read(self, piece: Piece, reader: Reader, columns: Collection[str]) -> Iterator[Batch]:
+        sampler, episode = self.sampler, piece.episode
+        salt = np.uint64(int(content_hash(episode, "stats"), 16))
+        tallies: dict[str, PartialStatistics] = {}
+        for times in sampler.slabs(sampler.rows(episode, piece.start_ns, piece.end_ns, reader)):
+            draws = scrambled(times.astype(np.uint64) ^ salt)
+            for name, bound in sampler.fields.items():
+                if isinstance(bound, Video):
+                    for tally in self._frames(name, bound, episode, times, draws, reader):
+                        add_tally(tallies, tally)
+                else:
+                    entries = sampler.resolve(episode, times, reader, [name])[name]
+                    if found := _vectors(name, episode.recording.path, entries, draws):
+                        add_tally(tallies, found)
+        yield Batch(1, {TALLIES: pa.array([pickle.dumps(tallies)], pa.large_binary())})
+
+    def _frames(
+        self, name: str, video: Video, episode: Episode, times: np.ndarray, draws: np.ndarray, reader: Reader
+    ) -> Iterator[PartialStatistics]:
+        """One entry of each of a random share of the rows."""
+        chosen = draws / 2.0**64 < self._shares[name]
+        if not chosen.any():
+            return
+        shots = self.sampler.resolve(episode, times[chosen], reader, [name])[name]
+        assert isinstance(shots, FrameEntries)
+        at = np.arange(len(shots)), (draws[chosen] % np.uint64(shots.mask[0].size)).astype(np.int64)
+        real = shots.mask.reshape(len(shots), -1)[at]
+        frames, draws = shots.values.reshape(len(shots), -1)[at][real], draws[chosen][real]
+        step = max(_DECODED_BYTES // max(video.frame_bytes(shots.size), 1), 1)
+        for first in range(0, len(frames), step):
+            part = slice(first, first + step)
+            rendered = render([FrameSelection(shots.track, frames[part], shots.size)], video.framing, video.dtype)
+            for picture, draw, decoded in zip(rendered.clips[0], draws[part], rendered.decoded[0], strict=True):
+                if decoded:
+                    yield PartialStatistics(
+                        name, episode.recording.path, 1, _pixels(picture.reshape(-1, picture.shape[-1]), draw)
+                    )
+
+
+def _pixels(pixels: np.ndarray, draw: np.uint64) -> RunningStatistics:
+    if pixels.dtype == np.uint8:
+        return RunningStatistics.of_bytes(pixels)
+    return RunningStatistics.of(pixels, scrambled(np.arange(len(pixels), dtype=np.uint64) + draw))
+
+
+def _vectors(name: str, path: str, entries: Entries, draws: np.ndarray) -> PartialStatistics | None:
+    """None where there is no real entry, or the values are not numbers."""
+    real = entries.mask.reshape(len(entries), -1)
+    if entries.values.dtype != object:
+        vectors = entries.values.reshape(*real.shape, math.prod(entries.values.shape[entries.mask.ndim :]))[real]
+    else:
+        if entries.values.shape == entries.mask.shape:
+            values = list(entries.values[entries.mask])
+        else:
+            values = [
+                value for row in np.flatnonzero(entries.present) for value in entries.values[row][entries.mask[row]]
+            ]
+        try:
+            flat = [np.ravel(value) for value in values]
+        except ValueError:
+            return None
+        if not flat or any(value.dtype.kind not in "biuf" for value in flat):
+            return None
+        if len(widths := sorted({len(value) for value in flat})) > 1:
+            raise uneven(name, path, widths[0], f"{widths[-1]} in others")
+        vectors = np.stack(flat)
+    ranks = scrambled(draws[:, None] + np.arange(real.shape[1], dtype=np.uint64))[real]
+    return PartialStatistics(name, path, len(vectors), RunningStatistics.of(vectors, ranks)) if len(vectors) else None

@@ -1,0 +1,1 @@
+"""Sharding and shuffling, as pure functions of indexes."""
