@@ -13,10 +13,8 @@ from itertools import count
 from filelock import FileLock, Timeout
 
 from daft_mcap.errors import McapError
+from daft_mcap.jobs.state import STATE
 from daft_mcap.storage import Folder
-
-STATE = "_job"
-"""The sub-folder of an output folder that holds what a rerun needs."""
 
 LEASE_S = 30.0
 _RENEWALS_PER_LEASE = 10

@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from daft_mcap.errors import McapError
-from daft_mcap.jobs.lock import STATE
 from daft_mcap.jobs.source_digests import hide_quoted_paths
+from daft_mcap.jobs.state import STATE, reading_state
 from daft_mcap.storage import Folder
 
 FORMAT = 2
@@ -35,7 +35,7 @@ def read_job(folder: Folder) -> JobRecord | None:
     data = folder.get(RECORD)
     if data is None:
         return None
-    try:
+    with reading_state(folder, RECORD):
         record = json.loads(data)
         if record["format"] > FORMAT:
             raise McapError(
@@ -46,10 +46,6 @@ def read_job(folder: Folder) -> JobRecord | None:
         if record["format"] == 1 and options.get("keep"):
             options["keep"] = hide_quoted_paths(options["keep"])
         return JobRecord(record["writer"], options, record["found"], record["format"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise McapError(
-            "the file is damaged. Restore it, or use a new folder.", path=f"{folder.path}/{RECORD}"
-        ) from error
 
 
 def write_job(folder: Folder, job: JobRecord) -> None:

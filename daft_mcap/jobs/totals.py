@@ -1,4 +1,4 @@
-"""The account that a writer or a conversion gives of its input."""
+"""The account that a job gives of its input."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import daft
 import pyarrow as pa
 from daft import DataFrame
 
-from daft_mcap.errors import McapError, reason_of
+from daft_mcap.errors import McapError, as_raised, reason_of
 
 
 @dataclass
@@ -47,7 +47,13 @@ class Totals:
         return daft.from_arrow(pa.Table.from_pylist([{**row, "totals": counts} for row in rows], schema))
 
     def failure(self, errors: Sequence[McapError], way_out: str) -> McapError:
-        """One error that names every bad input, of the first one's class and path."""
-        first, *others = errors
+        """One error that names every bad input once, of the first one's class and path."""
+        first, *others = {str(error): error for error in errors}.values()
         named = "\n".join([reason_of(first), *map(str, others), ""]) if others else f"{reason_of(first)} "
         return type(first)(f"{named}Finished episodes are kept: a rerun resumes. {way_out}\n{self}", path=first.path)
+
+
+def with_path(error: McapError, path: str) -> McapError:
+    """The error of a failed input, which names the input `path` unless it names a file already."""
+    error = as_raised(error)
+    return error if error.path else McapError(str(error), path=path)

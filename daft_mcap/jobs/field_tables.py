@@ -1,0 +1,41 @@
+"""Makes fields of the `[cameras]` and `[signals]` tables of a job's config."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from daft_mcap.jobs.config_file import ConfigFile, table_of
+from daft_mcap.samples.fields import ConcatField, NumericField, TrajectoryField, TransformField, VideoField
+
+Signal = NumericField | TrajectoryField | TransformField | ConcatField
+
+_CAMERA = table_of(VideoField, "offsets", "offsets_s", "output_format")
+_NUMBERS = table_of(NumericField, select="position")
+_TRAJECTORY = table_of(TrajectoryField, "topic", trajectory=None)
+_POSE = table_of(TransformField)
+
+
+def camera_field(config: ConfigFile, where: str, given: Any, **inherited: Any) -> VideoField:
+    """`given` is a topic or a table. `inherited` are the options of every camera, where they are not `VideoField`'s."""
+    values = config.table(where, _as_table(given), _CAMERA, **inherited)
+    with config.checking(where):
+        # TOML has no null.
+        return VideoField(**{**values, "resize": None if values["resize"] is False else values["resize"]})
+
+
+def signal_field(config: ConfigFile, where: str, given: Any) -> Signal:
+    """`given` is a topic, a table, or a list of them to join."""
+    with config.checking(where):
+        if isinstance(given, list):
+            return ConcatField(*(signal_field(config, f"{where}.{n}", part) for n, part in enumerate(given, 1)))
+        options = given if isinstance(given, dict) else ()
+        if "trajectory" in options:
+            values = config.table(where, given, _TRAJECTORY)
+            return TrajectoryField(values.pop("trajectory"), **values)
+        if "target_frame" in options or "source_frame" in options:
+            return TransformField(**config.table(where, given, _POSE))
+        return NumericField(**config.table(where, _as_table(given), _NUMBERS))
+
+
+def _as_table(given: Any) -> Any:
+    return {"topic": given} if isinstance(given, str) else given
