@@ -3,18 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
-from numbers import Integral
 
+from daft_mcap.argument_checks import check_count
 from daft_mcap.errors import McapError
-
-
-def check_count(name: str, value: object, minimum: int = 1) -> int:
-    """A whole-number argument, as a plain int."""
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{name} must be a whole number, not {value!r}.")
-    if int(value) < minimum:
-        raise ValueError(f"{name} must be at least {minimum}, not {value!r}.")
-    return int(value)
 
 
 class LimitError(McapError):

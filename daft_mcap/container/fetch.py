@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from collections.abc import Generator, Hashable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import closing
 from itertools import groupby
@@ -16,30 +16,29 @@ from daft_mcap.container.records import MalformedRecord
 from daft_mcap.container.settings import DamageError
 from daft_mcap.errors import reason_of
 from daft_mcap.limits import LimitError, enforce
-from daft_mcap.runtime.cache import LruCache
-from daft_mcap.runtime.process import cores, per_process
+from daft_mcap.runtime import cache, per_process
 from daft_mcap.storage import Buffer
 from daft_mcap.work import count
 
 # Neighbouring tasks share the chunks at their edges: the end of a window, a lead-in. Only those are kept, and more of
 # them where a second read would cross the network.
 _EDGE_CHUNKS = 3
-_USUAL_CHUNK_BYTES, _REMOTE_EDGE_BYTES = 1 << 20, 12 << 20
-# About as many local tasks run as there are cores, and each needs only its neighbours' edges.
-_edges: LruCache[Messages] = LruCache(min(2 * _EDGE_CHUNKS * (cores() + 1) * _USUAL_CHUNK_BYTES, 64 << 20))
-_remote_edges: LruCache[Messages] = LruCache(128 << 20)
-
-# Neighbouring tasks also start together, before either has anything to share.
-_on_the_way: Callable[[], dict[Hashable, Future[Messages | None]]] = per_process(dict)
+_REMOTE_EDGE_BYTES = 12 << 20
 _LONGEST_WAIT_S = 60
+
+
+@per_process
+def _on_the_way() -> dict[Hashable, Future[Messages | None]]:
+    """Neighbouring tasks also start together, before either has anything to share."""
+    return {}
 
 
 def fetch_chunks(recording: Recording, numbers: Sequence[int]) -> Iterator[tuple[int, Messages | None]]:
     """Each chunk's messages in file order, or None for a damaged chunk that `on_error` skips. In no set order."""
     if not numbers:
         return
-    remote = recording.parts[0].index.file.remote
-    key, kept = (recording.key, recording.settings.limits), _remote_edges if remote else _edges
+    remote = recording.remote
+    key, kept = (recording.key, recording.settings.limits), cache("remote_chunks" if remote else "local_chunks")
     edges = _edge_numbers(recording, numbers, _REMOTE_EDGE_BYTES if remote else 0)
     on_the_way = _on_the_way() if remote else {}
     held: dict[int, Messages] = {}

@@ -12,12 +12,11 @@ from daft_mcap.container.fetch import fetch_chunks
 from daft_mcap.container.messages import Messages
 from daft_mcap.container.recording import Recording
 from daft_mcap.container.splits import split_number
-from daft_mcap.runtime.cache import LruCache
+from daft_mcap.runtime import cache
 
 # With more than this across one moment, time order and file order have little to do with each other.
 _TANGLED = 16
 _TANGLED_BYTES = 16 << 20
-_occupied: LruCache[list[tuple[int, int]]] = LruCache(100_000)
 
 
 class Reader:
@@ -122,7 +121,8 @@ class Reader:
         wanted = [
             number
             for number in numbers.tolist()
-            if (spans := _occupied.get((key, number))) is None or any(a < end_ns and b >= start_ns for a, b in spans)
+            if (spans := cache("chunk_spans").get((key, number))) is None
+            or any(a < end_ns and b >= start_ns for a, b in spans)
         ]
         for number, messages in fetch_chunks(self.recording, wanted):
             if messages is None:
@@ -131,7 +131,7 @@ class Reader:
                 times = np.sort(messages.log_time)
                 breaks = np.sort(np.argsort(np.diff(times))[-4:])
                 busy = zip(times[np.r_[0, breaks + 1]].tolist(), times[np.r_[breaks, -1]].tolist(), strict=True)
-                _occupied.put((key, number), list(busy))
+                cache("chunk_spans").put((key, number), list(busy))
                 parts.append(_within(messages, channel_ids, start_ns, end_ns).detached())
         return parts
 

@@ -18,7 +18,8 @@ from daft_mcap.container.splits import split_path, trailing_number
 from daft_mcap.container.summary import read_index
 from daft_mcap.container.unpacked import unpacked
 from daft_mcap.errors import McapError
-from daft_mcap.runtime.cache import LruCache
+from daft_mcap.runtime import cache
+from daft_mcap.storage import is_url
 
 CHUNK = np.dtype(
     [
@@ -36,7 +37,6 @@ CHUNK = np.dtype(
 """`start` and `last` are log times, both inclusive. `size` is uncompressed; `position` is the sum of those before."""
 
 _TRAVELS_WHOLE = 128
-_reopened: LruCache[Recording] = LruCache(4_000_000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +70,11 @@ class Recording:
     @property
     def name(self) -> str:
         return split_path(self.path)[1]
+
+    @property
+    def remote(self) -> bool:
+        """Whether reading it crosses a network. The path tells, so a recording that has travelled stays unopened."""
+        return is_url(self.path)
 
     @property
     def key(self) -> tuple[str, bytes, str]:
@@ -118,10 +123,10 @@ class _Unopened(Recording):
         if name not in Recording.__dataclass_fields__:
             raise AttributeError(name)
         location, key, settings = self._recipe
-        if (recording := _reopened.get((key, settings))) is None:
+        if (recording := cache("recordings").get((key, settings))) is None:
             # Skipping a split that planning could read would renumber the chunks.
             recording = replace(open_recording(location, replace(settings, skip_errors=False)), settings=settings)
-            _reopened.put((key, settings), recording, len(recording.chunks))
+            cache("recordings").put((key, settings), recording, len(recording.chunks))
         vars(self).update(vars(recording))
         object.__setattr__(self, "__class__", Recording)
         return vars(self)[name]

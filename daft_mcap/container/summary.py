@@ -16,14 +16,13 @@ from daft_mcap.container.rebuild import rebuild_index
 from daft_mcap.container.records import MAGIC, PREFIX, Definitions, MalformedRecord, RecordFields
 from daft_mcap.container.settings import DamageError, Settings
 from daft_mcap.limits import enforce
-from daft_mcap.runtime.cache import LruCache
+from daft_mcap.runtime import cache
 from daft_mcap.storage import Buffer, File
 
 TAIL_BYTES = (32 << 10) + END_BYTES
 """The first read of a file. It holds the end of the data and the whole summary of most short recordings."""
 
 _LONGEST_TAIL_BYTES = (1 << 20) + END_BYTES
-_tail_guesses: LruCache[int] = LruCache(256)
 _FOOTER = struct.Struct("<BQQQI8s")
 _CRC_AND_MAGIC = 12
 _CHUNK_PLACE = struct.Struct("<QQQQ")
@@ -36,7 +35,7 @@ _DIGEST_EDGE = 16 << 10
 
 def read_index(file: File, settings: Settings) -> FileIndex:
     """From the summary where it describes every message, and otherwise from one pass over the file."""
-    tail = file.tail(_tail_guesses.get(settings.warner.call) or TAIL_BYTES if file.remote else TAIL_BYTES)
+    tail = file.tail(cache("tail_sizes").get(settings.warner.call) or TAIL_BYTES if file.remote else TAIL_BYTES)
     opcode, length, start, _, crc, magic = _FOOTER.unpack(bytes(tail[-_FOOTER.size :]).rjust(_FOOTER.size, b"\0"))
     closed = (opcode, length, magic) == (records.FOOTER, _FOOTER.size - PREFIX.size - len(MAGIC), MAGIC)
     if closed and start:
@@ -46,7 +45,7 @@ def read_index(file: File, settings: Settings) -> FileIndex:
             if crc and zlib_ng.crc32(summary[:-_CRC_AND_MAGIC]) != crc:
                 raise MalformedRecord("its CRC does not match")
             if file.remote:
-                _tail_guesses.put(settings.warner.call, _next_guess(len(summary)))
+                cache("tail_sizes").put(settings.warner.call, _next_guess(len(summary)))
             digest = _digest(file, summary)
             index = _parse(file, digest, start, summary[: -_FOOTER.size]) or replace(
                 rebuild_index(file, settings, closed), digest=digest

@@ -10,13 +10,11 @@ import zstandard
 
 from daft_mcap.errors import McapError
 from daft_mcap.limits import Limits
-from daft_mcap.runtime.cache import LruCache
+from daft_mcap.runtime import budget, cache
 from daft_mcap.storage import Buffer, File
 
 _PIECE = 8 << 20
-_DISK_BYTES = 8 << 30
 _OPEN_FILES = 128
-_unpacked: LruCache[mmap.mmap | bytes] = LruCache(_DISK_BYTES)
 
 
 def unpacked(file: File, limits: Limits) -> File:
@@ -56,9 +54,9 @@ class UnpackedFile(File):
 
     def _content(self) -> mmap.mmap | bytes:
         key = self.path, self.version
-        if (content := _unpacked.get(key)) is None:
+        if (content := cache("unpacked_files").get(key)) is None:
             content = self._unpack()
-            _unpacked.put(key, content, max(len(content), _DISK_BYTES // _OPEN_FILES))
+            cache("unpacked_files").put(key, content, max(len(content), budget("unpacked_files") // _OPEN_FILES))
         return content
 
     def _unpack(self) -> mmap.mmap | bytes:

@@ -8,8 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from daft_mcap.runtime.budgets import budget
+
 _SMALL_BYTES = 64 << 10
-_SPARE_BYTES = 256 << 20
 _spare: dict[int, list[np.ndarray]] = {}
 
 
@@ -37,8 +38,8 @@ def _keep(memory: np.ndarray) -> None:
     def spare_bytes() -> int:
         return sum(size * len(kept) for size, kept in _spare.copy().items())
 
-    if spare_bytes() + memory.size > _SPARE_BYTES:
+    if spare_bytes() + memory.size > budget("buffers"):
         for size in _spare.copy().keys() - {memory.size}:
             _spare.pop(size, None)
-    if spare_bytes() + memory.size <= _SPARE_BYTES:
+    if spare_bytes() + memory.size <= budget("buffers"):
         _spare.setdefault(memory.size, []).append(memory)

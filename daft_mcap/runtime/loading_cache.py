@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
-from daft_mcap.runtime.cache import LruCache
+from daft_mcap.runtime.lru import LruCache
 
 T = TypeVar("T")
 

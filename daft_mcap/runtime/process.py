@@ -1,26 +1,46 @@
-"""What is a process's own: its cores, and the threads, locks and connections that a forked child must not inherit."""
+"""What is a process's own: the threads, locks, caches and connections that a forked child must not inherit."""
 
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable
-from typing import TypeVar
+from functools import wraps
+from typing import Any, TypeVar, cast
 
-import loky
+Maker = TypeVar("Maker", bound=Callable[..., Any])
 
-T = TypeVar("T")
-
-
-def per_process(make: Callable[[], T]) -> Callable[[], T]:
-    """`make()`, kept for the life of each process. A child leaves its parent's value untouched, not even freed."""
-    made: dict[int, T] = {}
-
-    def get() -> T:
-        pid = os.getpid()
-        return made[pid] if pid in made else made.setdefault(pid, make())
-
-    return get
+# The last is this process's. A child leaves those of its ancestors untouched, not even freed.
+_made: list[dict[tuple[Any, ...], Any]] = [{}]
 
 
-cores: Callable[[], int] = per_process(loky.cpu_count)
-"""How many cores this process can keep busy: the smaller of its affinity and its container's CPU quota."""
+def after_fork(hook: Callable[[], object]) -> None:
+    """Has `hook` called in every forked child, before it runs anything else."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=hook)
+
+
+after_fork(lambda: _made.append({}))
+
+
+def per_process(make: Maker) -> Maker:
+    """As `functools.cache`, but a forked child starts afresh, and threads that race all get the same value."""
+
+    @wraps(make, updated=())
+    def get(*arguments: Any) -> Any:
+        made, key = _made[-1], (get, *arguments)
+        return made[key] if key in made else made.setdefault(key, make(*arguments))
+
+    return cast(Maker, get)
+
+
+@per_process
+def lock(name: str) -> threading.Lock:
+    """The process's lock of that name. A forked child finds it free."""
+    return threading.Lock()
+
+
+def cores() -> int:
+    from daft_mcap.runtime import budgets
+
+    return budgets.cores()

@@ -10,8 +10,9 @@ from daft_mcap.storage.base import (
     UnreadableFile,
 )
 from daft_mcap.storage.listing import list_beside, list_files, list_matches, open_beside
-from daft_mcap.storage.locations import open_file, open_folder
+from daft_mcap.storage.locations import is_url, open_file, open_folder
 from daft_mcap.storage.options import StorageOptions
+from daft_mcap.storage.ranges import join_ranges, read_joined
 
 __all__ = [
     "Buffer",
@@ -22,10 +23,13 @@ __all__ = [
     "StorageOptions",
     "UnavailableError",
     "UnreadableFile",
+    "is_url",
+    "join_ranges",
     "list_beside",
     "list_files",
     "list_matches",
     "open_beside",
     "open_file",
     "open_folder",
+    "read_joined",
 ]

@@ -33,6 +33,11 @@ def open_folder(location: str, options: StorageOptions) -> Folder:
     return LocalFolder(local_path(location)) if remote is None else RemoteFolder(*remote)
 
 
+def is_url(location: str) -> bool:
+    """Whether it has a scheme, `file://` included."""
+    return _URL.fullmatch(location) is not None
+
+
 def local_path(location: str) -> str:
     return unquote(urlparse(location).path) if location.lower().startswith("file://") else os.path.expanduser(location)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarking.fleet import SECOND, START_NS, write_recording
-from daft_mcap.container import fetch
+from daft_mcap.runtime import cache
 from tests.support.stores import isolate
 
 SMALL = {"size": (96, 128), "mbit": 1, "chunk_bytes": 128 << 10}
@@ -10,7 +10,7 @@ SMALL = {"size": (96, 128), "mbit": 1, "chunk_bytes": 128 << 10}
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
     isolate(monkeypatch, tmp_path)
-    fetch._remote_edges.clear()  # Each test counts its own requests.
+    cache("remote_chunks").clear()  # Each test counts its own requests.
 
 
 @pytest.fixture(scope="session")

@@ -4,8 +4,8 @@ import pytest
 
 import daft_mcap as dm
 from benchmarking.fleet import SECOND, START_NS
-from daft_mcap.container import fetch
 from daft_mcap.preparation.run import run_job
+from daft_mcap.runtime import cache
 from tests.support.fleet_rows import FRONT, JOINTS
 from tests.support.s3_server import SECRET, shared_s3
 from tests.support.web_server import WebServer
@@ -22,7 +22,7 @@ def test_a_resumed_prepare_fetches_only_what_is_left(tmp_path, record, monkeypat
             monkeypatch.setenv(name, value)
         run_job([f"{source}/[0-8].mcap"], out, str(config))
         front.reset()
-        fetch._remote_edges.clear()
+        cache("remote_chunks").clear()
         run_job([source], out, str(config))
     assert "20 clips, 18 of them done" in capsys.readouterr().err
     prefix = source.removeprefix("s3:/")

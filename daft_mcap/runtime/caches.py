@@ -1,0 +1,62 @@
+"""The process's caches of recently used things, each bounded by its budget."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable
+from operator import itemgetter
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from cachetools import LRUCache
+
+from daft_mcap.runtime.budgets import budget
+from daft_mcap.runtime.process import per_process
+
+T = TypeVar("T")
+
+_ABSENT: Any = object()
+
+
+class Cache:
+    """Safe across threads. The newest entry always stays, however heavy."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self._entries: LRUCache[Hashable, tuple[Any, int]] = LRUCache(capacity, itemgetter(1))
+        self._lock = threading.Lock()
+        self._loading: WeakValueDictionary[Hashable, threading.Lock] = WeakValueDictionary()
+
+    def get(self, key: Hashable, default: Any = None) -> Any:
+        with self._lock:
+            try:
+                return self._entries[key][0]
+            except KeyError:
+                return default
+
+    def put(self, key: Hashable, value: T, weight: int = 1) -> T:
+        with self._lock:
+            self._entries.pop(key, None)  # Or the old value's weight would push others out.
+            self._entries[key] = value, min(weight, self.capacity)
+        return value
+
+    def load(self, key: Hashable, make: Callable[[], T], weigh: Callable[[T], int] = lambda _: 1) -> T:
+        """The kept value, or `make()`. One thread makes it while others that want the same key wait."""
+        value: T = self.get(key, _ABSENT)
+        if value is _ABSENT:
+            with self._lock:
+                turn = self._loading.setdefault(key, threading.Lock())
+            with turn:
+                if (value := self.get(key, _ABSENT)) is _ABSENT:
+                    self.put(key, value := make(), weigh(value))
+        return value
+
+    def clear(self) -> None:
+        with self._lock:
+            self._entries.clear()
+
+
+@per_process
+def cache(name: str) -> Cache:
+    """The cache that `budgets` lists under that name. Ask for it at each use: a forked child has its own."""
+    return Cache(budget(name))
