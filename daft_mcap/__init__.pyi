@@ -29,13 +29,13 @@ from .lerobot.read import read_lerobot as read_lerobot
 from .lerobot.to_mcap import lerobot_to_mcap as lerobot_to_mcap
 from .lerobot.write import write_lerobot as write_lerobot
 from .limits import Limits as Limits
-from .samples.fields import CameraInfoField as CameraInfoField
-from .samples.fields import ConcatField as ConcatField
-from .samples.fields import CustomField as CustomField
-from .samples.fields import NumericField as NumericField
-from .samples.fields import TrajectoryField as TrajectoryField
-from .samples.fields import TransformField as TransformField
-from .samples.fields import VideoField as VideoField
+from .samples.fields.camera_info import CameraInfoField as CameraInfoField
+from .samples.fields.concat import ConcatField as ConcatField
+from .samples.fields.custom import CustomField as CustomField
+from .samples.fields.numeric import NumericField as NumericField
+from .samples.fields.trajectory import TrajectoryField as TrajectoryField
+from .samples.fields.transform import TransformField as TransformField
+from .samples.fields.video import VideoField as VideoField
 from .timeline.windows import WindowSpec as WindowSpec
 from .video.options import VideoOptions as VideoOptions
 

@@ -13,7 +13,8 @@ from daft_mcap.dataframe.pictures import IMAGE, clip_series, clip_type, picture_
 from daft_mcap.dataframe.tensors import flatten
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits, check_count
-from daft_mcap.samples.fields import VideoField, staleness_ns
+from daft_mcap.samples.fields import staleness_ns
+from daft_mcap.samples.fields.video import VideoField
 from daft_mcap.scan.arguments import scan_options
 from daft_mcap.scan.cameras import Cameras
 from daft_mcap.scan.reading import MAX_ROW_BYTES

@@ -14,10 +14,10 @@ from daft_mcap.container import Reader
 from daft_mcap.dataframe.sample_columns import custom_type, custom_values, listed_type, number_type, numbers
 from daft_mcap.errors import McapError, format_bytes
 from daft_mcap.samples.entries import Entries
-from daft_mcap.samples.fields import CustomField
+from daft_mcap.samples.fields.custom import CustomField
+from daft_mcap.samples.fields.video import FrameEntries, Video
 from daft_mcap.samples.planning import SampleSource
 from daft_mcap.samples.sampler import Sampler
-from daft_mcap.samples.video import FrameEntries, Video
 from daft_mcap.scan.batches import batch_rows
 from daft_mcap.scan.cameras import selection_column
 from daft_mcap.scan.episodes import Catalog

@@ -16,10 +16,10 @@ from daft_mcap.dataframe.source import scan
 from daft_mcap.dataframe.tensors import tensor_series
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits, check_count
-from daft_mcap.samples.fields import Field, VideoField
+from daft_mcap.samples.fields import Field
+from daft_mcap.samples.fields.video import Video, VideoField, decode_entries
 from daft_mcap.samples.opening import MAX_GAP_S, MAX_SKEW_S, Sampling, open_sampler, sampling
 from daft_mcap.samples.sampler import Sampler
-from daft_mcap.samples.video import Video, decode_entries
 from daft_mcap.scan.arguments import TimeRange, scan_options
 from daft_mcap.scan.cameras import selection_column
 from daft_mcap.scan.episodes import Catalog, open_catalog

@@ -12,13 +12,11 @@ import numpy as np
 from daft_mcap.dataframe.source import scan
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits, check_count
-from daft_mcap.samples.bound import Bound
-from daft_mcap.samples.custom import Custom
-from daft_mcap.samples.fields import Field
+from daft_mcap.samples.fields import BoundField, Field, ValueType
+from daft_mcap.samples.fields.video import Video
 from daft_mcap.samples.opening import MAX_GAP_S, MAX_SKEW_S, open_sampler, sampling
-from daft_mcap.samples.running_statistics import RunningStatistics
-from daft_mcap.samples.statistics_rows import TALLIES, PartialStatistics, StatisticsRows, add_tally
-from daft_mcap.samples.video import Video
+from daft_mcap.samples.statistics.rows import TALLIES, PartialStatistics, StatisticsRows, add_tally
+from daft_mcap.samples.statistics.running import RunningStatistics
 from daft_mcap.scan.arguments import TimeRange, scan_options
 from daft_mcap.scan.episodes import open_catalog
 
@@ -85,12 +83,16 @@ def compute_stats(
             for tally in pickle.loads(pickled).values():
                 add_tally(tallies, tally)
 
-    measured = {name: one for name, one in sampler.fields.items() if name in tallies or not isinstance(one, Custom)}
+    measured = {
+        name: one
+        for name, one in sampler.fields.items()
+        if name in tallies or one.field.value_type is not ValueType.OBJECTS
+    }
     where, warner = "compute_stats", options.settings.warner
-    for name, bound in measured.items():
+    for name in measured:
         if name not in tallies:
             warner.warn(where, name, f"the field {name!r} has no real entry, so its figures are NaN.")
-        elif not isinstance(bound, Video) and (
+        elif name not in sampler.cameras and (
             lost := tallies[name].count - tallies[name].moments.counts.min(initial=tallies[name].count)
         ):
             warner.warn(
@@ -98,13 +100,13 @@ def compute_stats(
                 name,
                 f"the field {name!r} has NaN or infinity in {lost:,} or more entries. Those values are left out.",
             )
-    return {name: _figures(bound, tallies.get(name)) for name, bound in measured.items()}
+    return {name: _figures(bound, sampler.cameras.get(name), tallies.get(name)) for name, bound in measured.items()}
 
 
-def _figures(bound: Bound, tally: PartialStatistics | None) -> dict[str, Any]:
+def _figures(bound: BoundField, camera: Video | None, tally: PartialStatistics | None) -> dict[str, Any]:
     names, shape = bound.names, bound.shape or (0,)
-    if isinstance(bound, Video):
-        names, shape = _channels(bound)
+    if camera is not None:
+        names, shape = _channels(camera)
     moments = tally.moments if tally else RunningStatistics.of(np.empty((0, math.prod(shape))), np.empty(0, np.uint64))
     if len(moments.counts) != math.prod(shape):
         names, shape = None, (-1,)

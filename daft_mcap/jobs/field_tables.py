@@ -5,7 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from daft_mcap.jobs.config_file import ConfigFile, table_of
-from daft_mcap.samples.fields import ConcatField, NumericField, TrajectoryField, TransformField, VideoField
+from daft_mcap.samples.fields.concat import ConcatField
+from daft_mcap.samples.fields.numeric import NumericField
+from daft_mcap.samples.fields.trajectory import TrajectoryField
+from daft_mcap.samples.fields.transform import TransformField
+from daft_mcap.samples.fields.video import VideoField
 
 Signal = NumericField | TrajectoryField | TransformField | ConcatField
 

@@ -13,7 +13,7 @@ from av.video.frame import PictureType
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from daft_mcap.limits import check_count
-from daft_mcap.samples.fields import check_choice
+from daft_mcap.samples.arguments import check_choice
 from daft_mcap.video.decoder import decode
 from daft_mcap.video.levels import as_frame
 from daft_mcap.video.options import Framing, Placement

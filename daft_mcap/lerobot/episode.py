@@ -20,8 +20,8 @@ from daft_mcap.lerobot.statistics import vector_stats
 from daft_mcap.lerobot.videos import EncodedVideo, PlacedPicture, decoded
 from daft_mcap.samples.entries import Entries
 from daft_mcap.samples.fields import offsets_ns
+from daft_mcap.samples.fields.video import FrameEntries, Video
 from daft_mcap.samples.sampler import Sampler
-from daft_mcap.samples.video import FrameEntries, Video
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.storage import Folder
 from daft_mcap.timeline.matching import hold

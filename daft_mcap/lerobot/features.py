@@ -16,9 +16,10 @@ from daft_mcap.errors import McapError
 from daft_mcap.lerobot.encoding import VideoEncoding
 from daft_mcap.lerobot.info import OWN_COLUMNS
 from daft_mcap.lerobot.language_types import LANGUAGE_TYPES
-from daft_mcap.samples.bound import Bound
-from daft_mcap.samples.fields import CustomField, Field, VideoField
-from daft_mcap.samples.video import Video
+from daft_mcap.samples.fields import BoundField as Bound
+from daft_mcap.samples.fields import Field
+from daft_mcap.samples.fields.custom import CustomField
+from daft_mcap.samples.fields.video import Video, VideoField
 
 TASK = "task"
 _USUAL_KEYS = {"state": "observation.state", "actions": "action"}

@@ -18,7 +18,7 @@ from daft_mcap.lerobot.restoration import Restoration, is_whole
 from daft_mcap.lerobot.tasks import episode_tasks
 from daft_mcap.lerobot.topics import TASK_TOPIC
 from daft_mcap.lerobot.write import Options
-from daft_mcap.samples.fields import CustomField
+from daft_mcap.samples.fields.custom import CustomField
 from daft_mcap.scan.episodes import Catalog
 
 _ENCODING = {"codec": "av1", "crf": 30, "gop": 2}

@@ -14,7 +14,9 @@ from daft_mcap.lerobot.joint_topics import NAMES_JOINTS, numeric_topics
 from daft_mcap.lerobot.language_types import LANGUAGE_TYPES
 from daft_mcap.lerobot.origin import DatasetOrigin
 from daft_mcap.preparation.config import ConfigReader, check_keys
-from daft_mcap.samples.fields import CustomField, Field, VideoField
+from daft_mcap.samples.fields import Field
+from daft_mcap.samples.fields.custom import CustomField
+from daft_mcap.samples.fields.video import VideoField
 from daft_mcap.samples.frame_times import runs_at
 from daft_mcap.samples.proposal import IS_COMMAND, JOINT_SELECTS, find_cameras, trajectory_topics
 from daft_mcap.scan.episodes import Catalog

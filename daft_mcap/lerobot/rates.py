@@ -9,7 +9,10 @@ import numpy as np
 
 from daft_mcap.container import Recording, message_counts
 from daft_mcap.lerobot.holes import LONGEST_REGULAR_NS, overdue_after
-from daft_mcap.samples.fields import ConcatField, Field, NumericField, VideoField
+from daft_mcap.samples.fields import Field
+from daft_mcap.samples.fields.concat import ConcatField
+from daft_mcap.samples.fields.numeric import NumericField
+from daft_mcap.samples.fields.video import VideoField
 from daft_mcap.samples.probe import TopicProbe
 from daft_mcap.samples.staleness import topic_cadence
 from daft_mcap.scan.episodes import Catalog

@@ -25,11 +25,10 @@ from daft_mcap.lerobot.staging import EpisodeSpan, Staged, video_name
 from daft_mcap.lerobot.statistics import PictureLevels, Stats, vector_stats
 from daft_mcap.lerobot.topics import TASK_TOPIC, TIMESTAMP_TOPIC, feature_values, timestamps_at
 from daft_mcap.lerobot.videos import CopiedVideo, EncodedVideo, PlacedPicture, decoded
-from daft_mcap.samples.fields import VideoField
+from daft_mcap.samples.fields.video import FrameEntries, Video, VideoField
 from daft_mcap.samples.opening import MAX_GAP_S, open_sampler, sampling
 from daft_mcap.samples.sampler import Sampler
-from daft_mcap.samples.timetable import stretches
-from daft_mcap.samples.video import FrameEntries, Video
+from daft_mcap.samples.ticks import stretches
 from daft_mcap.scan.episodes import Catalog, Episode
 from daft_mcap.storage import Folder
 from daft_mcap.timeline.matching import hold

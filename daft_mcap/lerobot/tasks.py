@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from daft_mcap.container import Recording, metadata_records
 from daft_mcap.errors import McapError
-from daft_mcap.samples.fields import CustomField
+from daft_mcap.samples.fields.custom import CustomField
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.opening import overlapped
 

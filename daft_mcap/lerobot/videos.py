@@ -18,7 +18,7 @@ from daft_mcap.lerobot.encoding import Feeder, in_order
 from daft_mcap.lerobot.features import Schema
 from daft_mcap.lerobot.outputs import UnfitError, upload
 from daft_mcap.lerobot.statistics import PictureLevels
-from daft_mcap.samples.video import FrameEntries, Video
+from daft_mcap.samples.fields.video import FrameEntries, Video
 from daft_mcap.storage import Folder
 from daft_mcap.temporary import TEMPORARY_PREFIX
 from daft_mcap.video.options import Placement

@@ -24,7 +24,8 @@ from daft_mcap.lerobot.job import ConversionRequest, fill, nothing_to_write
 from daft_mcap.lerobot.rates import MOST_FPS, usual_fps
 from daft_mcap.lerobot.tasks import check_task, episode_tasks
 from daft_mcap.limits import Limits
-from daft_mcap.samples.fields import CustomField, Field
+from daft_mcap.samples.fields import Field
+from daft_mcap.samples.fields.custom import CustomField
 from daft_mcap.samples.opening import MAX_GAP_S, MAX_SKEW_S, open_sampler, sampling
 from daft_mcap.scan.arguments import TimeRange, scan_options
 from daft_mcap.scan.episodes import Catalog, LeftOut, open_catalog

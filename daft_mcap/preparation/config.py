@@ -25,14 +25,12 @@ from daft_mcap.annotate.video_checks import VideoThresholds
 from daft_mcap.errors import McapError
 from daft_mcap.export.mp4 import Mp4Options
 from daft_mcap.limits import Limits, check_count
-from daft_mcap.samples.fields import (
-    ConcatField,
-    NumericField,
-    TrajectoryField,
-    TransformField,
-    VideoField,
-    check_choice,
-)
+from daft_mcap.samples.arguments import check_choice
+from daft_mcap.samples.fields.concat import ConcatField
+from daft_mcap.samples.fields.numeric import NumericField
+from daft_mcap.samples.fields.trajectory import TrajectoryField
+from daft_mcap.samples.fields.transform import TransformField
+from daft_mcap.samples.fields.video import VideoField
 from daft_mcap.scan.arguments import ScanOptions, scan_options
 from daft_mcap.storage import StorageOptions, open_file
 from daft_mcap.timeline.units import duration_ns, exact

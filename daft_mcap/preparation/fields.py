@@ -11,12 +11,13 @@ import numpy as np
 from daft_mcap.container import Recording
 from daft_mcap.errors import McapError
 from daft_mcap.preparation.config import Config, Signal
-from daft_mcap.samples.fields import NumericField, TrajectoryField, VideoField
+from daft_mcap.samples.fields.numeric import NumericField
+from daft_mcap.samples.fields.trajectory import TrajectoryField
+from daft_mcap.samples.fields.video import Video, VideoField
 from daft_mcap.samples.frame_times import runs_at
 from daft_mcap.samples.opening import open_sampler, sampling
 from daft_mcap.samples.proposal import find_cameras, find_signals, joint_selects, trajectory_topics
 from daft_mcap.samples.sampler import Sampler
-from daft_mcap.samples.video import Video
 from daft_mcap.scan.episodes import Catalog, Episode
 
 

@@ -29,7 +29,7 @@ from daft_mcap.preparation.inputs import EXTRAS
 from daft_mcap.preparation.summary import Note
 from daft_mcap.runtime.process import cores
 from daft_mcap.runtime.threads import run_all
-from daft_mcap.samples.video import Video, decode_entries
+from daft_mcap.samples.fields.video import Video, decode_entries
 from daft_mcap.scan.cameras import selection_column
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.reading import MAX_ROW_BYTES

@@ -12,6 +12,7 @@ from daft_mcap.errors import McapError
 from daft_mcap.timeline.spans import Spans, union
 from daft_mcap.timeline.units import FOREVER, SECOND
 
+CLOCKS = ("log", "publish", "header")
 NO_STAMP = -1 << 62
 """Further from every log time than any limit."""
 

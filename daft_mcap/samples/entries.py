@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
+from daft_mcap.samples.streams import as_objects
 from daft_mcap.timeline.matching import hold
 
 
@@ -55,6 +57,16 @@ class Entries:
             values.reshape(*axes, *values.shape[1:]), real.reshape(axes), times.reshape(axes), any_in_row(real)
         )
 
+    def stacked(self) -> Entries:
+        """From a vector for each entry to an array for each row. A row whose vectors differ in width is null."""
+        axes, rows = self.mask.shape[1:], self.values.reshape(len(self), -1)
+        present = self.present & np.array([len({len(vector) for vector in row}) == 1 for row in rows])
+        values = [
+            np.stack(list(row)).reshape(*axes, len(row[0])) if ok else None
+            for row, ok in zip(rows, present, strict=True)
+        ]
+        return Entries(as_objects(values), self.mask & present.reshape(-1, *[1] * len(axes)), self.times, present)
+
     def __len__(self) -> int:
         return len(self.present)
 
@@ -64,3 +76,16 @@ class Entries:
 
     def value(self, row: int) -> Any:
         return self.values[row] if self.present[row] else None
+
+    @property
+    def decoded_bytes(self) -> int:
+        """What one row takes once it is decoded, where that is yet to come."""
+        return 0
+
+    def decodable(self) -> np.ndarray:
+        """The rows that are still present once they are decoded."""
+        return self.present
+
+    def training_rows(self) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
+        """Each row's value or None, its mask and its times. What is decoded later is decoded as its row is taken."""
+        return ((self.value(row), self.mask[row], self.times[row]) for row in range(len(self)))

@@ -6,30 +6,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from daft_mcap.samples.bound import Bound
-from daft_mcap.samples.clock import Clock
-from daft_mcap.samples.custom import Custom
-from daft_mcap.samples.fields import (
-    CLOCKS,
-    CameraInfoField,
-    ConcatField,
-    CustomField,
-    Field,
-    NumericField,
-    TrajectoryField,
-    TransformField,
-    VideoField,
-    check_choice,
-)
-from daft_mcap.samples.intrinsics import Intrinsics
-from daft_mcap.samples.numeric import bind_numeric
+from daft_mcap.samples.arguments import check_choice
+from daft_mcap.samples.clock import CLOCKS, Clock
+from daft_mcap.samples.fields import BindContext, Field
 from daft_mcap.samples.probe import TopicProbe
 from daft_mcap.samples.sampler import Sampler
-from daft_mcap.samples.timetable import IndexTimetable, RateTimetable, Timetable
-from daft_mcap.samples.trajectories import Trajectory
-from daft_mcap.samples.transforms import Transform
-from daft_mcap.samples.vectors import Joined, Vector
-from daft_mcap.samples.video import Video
+from daft_mcap.samples.ticks import IndexTimetable, RateTimetable, Timetable
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.timeline.cadence import StaleAfter, stale_after
 from daft_mcap.timeline.slots import Rate
@@ -108,8 +90,8 @@ def _check_fields(fields: object) -> None:
 def open_sampler(arguments: Sampling, catalog: Catalog) -> Sampler:
     """Reads a few messages of the first recordings. An unknown topic, field, joint or frame is a ValueError."""
     probe = TopicProbe(catalog)
-    cameras = [field for field in arguments.fields.values() if isinstance(field, VideoField)]
-    fields = {name: _bind(field, arguments.clock, probe, cameras) for name, field in arguments.fields.items()}
+    context = BindContext(probe, arguments.clock, arguments.fields)
+    fields = {name: field.bind(context) for name, field in arguments.fields.items()}
     identity: dict[str, object] = {
         "rows": "samples",
         "fields": {name: field.identity for name, field in fields.items()},
@@ -125,30 +107,3 @@ def open_sampler(arguments: Sampling, catalog: Catalog) -> Sampler:
         timetable = IndexTimetable(stream, arguments.max_gap_ns, depth)
         identity["index"] = [stream.topic, stream.clock.name, stream.clock.skew_ns, arguments.max_gap_ns]
     return Sampler(fields, timetable, arguments.clock, identity, arguments.stale_after)
-
-
-def _bind(field: Field, call_clock: Clock, probe: TopicProbe, cameras: list[VideoField]) -> Bound:
-    clock = call_clock.of(field.clock)
-    if isinstance(field, VideoField):
-        return Video(field, clock, probe)
-    if isinstance(field, CameraInfoField):
-        return Intrinsics(field, clock, probe, cameras)
-    if isinstance(field, CustomField):
-        return Custom(field, clock, probe)
-    return _bind_vector(field, call_clock, probe)
-
-
-def _bind_vector(field: Field, call_clock: Clock, probe: TopicProbe) -> Vector:
-    clock = call_clock.of(field.clock)
-    if isinstance(field, NumericField):
-        return bind_numeric(field, clock, probe)
-    if isinstance(field, TrajectoryField):
-        return Trajectory(field, clock, probe)
-    if isinstance(field, TransformField):
-        return Transform(field, clock, probe)
-    if not isinstance(field, ConcatField):
-        raise TypeError(f"{field!r} is not one of the kinds of field.")
-    prefixes = [part.source_frame if isinstance(part, TransformField) else part.topic for part in field.fields]
-    if len(set(prefixes)) < len(prefixes):
-        prefixes = [str(place) for place in range(len(prefixes))]
-    return Joined(field, [_bind_vector(part, call_clock, probe) for part in field.fields], prefixes)

@@ -12,8 +12,7 @@ import numpy as np
 from daft_mcap.container import Recording
 from daft_mcap.samples.fields import offsets_ns
 from daft_mcap.samples.sampler import Sampler
-from daft_mcap.samples.timetable import RateTimetable
-from daft_mcap.samples.video import Video
+from daft_mcap.samples.ticks import RateTimetable
 from daft_mcap.scan.cameras import INTER_CODED_SPAN_NS
 from daft_mcap.scan.episodes import Catalog, Episode
 from daft_mcap.scan.message_rows import MessageRows
@@ -98,11 +97,10 @@ class SampleSource(RowSource):
         timetable, shortest = self.sampler.timetable, 0
         stride = 0 if timetable.window is None else Grid.of(timetable.window, 0).stride
         period = timetable.longest_ns(1) if isinstance(timetable, RateTimetable) else row_period_ns
-        for bound in self.sampler.fields.values():
-            if isinstance(bound, Video):
-                offsets = offsets_ns(bound.field) or [ticks * period for ticks in bound.field.offsets or [0]]
-                shared = max(offsets) - min(offsets) + max(timetable.length_ns - stride, 0)
-                shortest = max(shortest, INTER_CODED_SPAN_NS * (not bound.stills) + int(_OVERLAPS_PER_TASK * shared))
+        for bound in self.sampler.cameras.values():
+            offsets = offsets_ns(bound.field) or [ticks * period for ticks in bound.field.offsets or [0]]
+            shared = max(offsets) - min(offsets) + max(timetable.length_ns - stride, 0)
+            shortest = max(shortest, INTER_CODED_SPAN_NS * (not bound.stills) + int(_OVERLAPS_PER_TASK * shared))
         return max(shortest, stride)
 
 

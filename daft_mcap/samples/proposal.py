@@ -8,10 +8,11 @@ from collections.abc import Collection, Mapping, Sequence
 
 from daft_mcap.container import Recording, message_counts
 from daft_mcap.messages.cameras.envelopes import is_camera
-from daft_mcap.preparation.config import TAKEN_NAMES
 from daft_mcap.video.camera import CameraKind, camera_channels, camera_kind
 from daft_mcap.video.transports import base_topic
 
+TAKEN_NAMES = ("path", "task", "time", "mask", "row_id", "window_start", "window_end")
+"""A job's samples have files and columns of these names, so no field may."""
 JOINT_SELECTS = {"sensor_msgs/JointState": "position", "foxglove.JointStates": "joints.position"}
 IS_COMMAND = re.compile(r"command|cmd|action|target|goal|desired|setpoint|leader|trajectory")
 _SAYS_NOTHING = re.compile(r"cam(era)?s?|video|images?|raw|rect|compressed|colou?r|rgb|h26[45]|ffmpeg|joints?|states?")

@@ -6,16 +6,17 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from daft_mcap.container import Reader
-from daft_mcap.samples.bound import Bound
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Entries
-from daft_mcap.samples.fields import ConcatField, offsets_ns, staleness_ns
-from daft_mcap.samples.timetable import IndexTimetable, RowTimes, Timetable, stretches
-from daft_mcap.samples.wanted import RowRequest
+from daft_mcap.samples.fields import BoundField, ValueType, offsets_ns, staleness_ns
+from daft_mcap.samples.fields.video import FrameEntries, Video
+from daft_mcap.samples.matching import RowRequest
+from daft_mcap.samples.ticks import IndexTimetable, RowTimes, Timetable, stretches
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.scan.ids import content_hash, span_id, suffixed
 from daft_mcap.timeline.cadence import StaleAfter, stale_after
@@ -33,7 +34,7 @@ class Sampler:
     A row is known by its episode and its time: its tick, or its window's start. What it holds depends on nothing else.
     """
 
-    fields: Mapping[str, Bound]
+    fields: Mapping[str, BoundField]
     timetable: Timetable
     clock: Clock
     identity: Mapping[str, object]
@@ -62,6 +63,16 @@ class Sampler:
                     damaged = np.isin(np.arange(len(times)), list(request.damaged))
                     resolved[name] = replace(resolved[name], damaged=damaged)
         return resolved
+
+    @cached_property
+    def cameras(self) -> dict[str, Video]:
+        """The fields whose values are pictures."""
+        fields = self.fields.items()
+        return {name: cast(Video, bound) for name, bound in fields if bound.field.value_type is ValueType.PICTURES}
+
+    def frames(self, resolved: Mapping[str, Entries]) -> dict[str, FrameEntries]:
+        """Those of some resolved fields that are decoded later."""
+        return {name: cast(FrameEntries, entries) for name, entries in resolved.items() if name in self.cameras}
 
     def stream(
         self, episode: Episode, names: Collection[str] | None = None
@@ -132,7 +143,7 @@ class Sampler:
     def _extent_within(self, unlimited_ns: int) -> tuple[int, int]:
         before = after = 0
         for bound in self.fields.values():
-            for field in bound.field.fields if isinstance(bound.field, ConcatField) else [bound.field]:
+            for field in bound.field.leaves:
                 offsets = offsets_ns(field) or [self.timetable.longest_ns(ticks) for ticks in field.offsets or [0]]
                 staleness = staleness_ns(field)
                 back, ahead = reach(field.match, unlimited_ns if staleness == FOREVER else staleness)

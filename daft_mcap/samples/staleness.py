@@ -20,7 +20,7 @@ from daft_mcap.runtime.loading_cache import LoadingCache
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.search import Reach, gather
 from daft_mcap.samples.streams import Key, TimeSeries, TopicStream
-from daft_mcap.samples.timetable import stretches
+from daft_mcap.samples.ticks import stretches
 from daft_mcap.timeline.cadence import FEWEST_MESSAGES, FEWEST_STREAMED, Cadence, StaleAfter, least_period
 from daft_mcap.timeline.units import FOREVER, SECOND
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from daft_mcap.container import Reader, Recording
 from daft_mcap.errors import McapError
-from daft_mcap.samples.bound import Bound
+from daft_mcap.samples.fields import BoundField as Bound
 from daft_mcap.samples.fields import offsets_ns, stale_by_cadence
 from daft_mcap.samples.sampler import Sampler
-from daft_mcap.samples.timetable import RowTimes
+from daft_mcap.samples.ticks import RowTimes
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.scan.opening import overlapped
 from daft_mcap.timeline.cadence import FEWEST_MESSAGES, stale_after

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daft_mcap.samples.timetable import RowTimes
+from daft_mcap.samples.ticks import RowTimes
 from daft_mcap.timeline.ticks import Runs, tick_numbers
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from daft_mcap.container import Reader
 from daft_mcap.samples.fields import offsets_ns
-from daft_mcap.samples.video import Video
+from daft_mcap.samples.fields.video import Video
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.video.camera import camera_channels
 from daft_mcap.video.stream import PacketStream, key_of

@@ -11,7 +11,7 @@ import torch
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from daft_mcap.runtime import buffers
-from daft_mcap.samples.video import Video
+from daft_mcap.samples.fields.video import Video
 from daft_mcap.torch.yuv import Colours, Yuv420Frame, chroma_size
 from daft_mcap.video.decoder import Decoded
 from daft_mcap.video.options import Placement

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from daft_mcap.samples.video import FrameEntries, Video
+from daft_mcap.samples.fields.video import FrameEntries, Video
 from daft_mcap.timeline.matching import hold
 from daft_mcap.torch.painters import Painter
 from daft_mcap.video.bitstream import stills

@@ -9,7 +9,7 @@ import numpy as np
 
 from daft_mcap.container import Reader
 from daft_mcap.samples.entries import any_in_row
-from daft_mcap.samples.video import FrameEntries, Video
+from daft_mcap.samples.fields.video import FrameEntries, Video
 from daft_mcap.torch.source import SampleReader
 from daft_mcap.video.decoder import decode
 

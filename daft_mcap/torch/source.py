@@ -15,11 +15,11 @@ import numpy as np
 from daft_mcap.container import Reader, Recording
 from daft_mcap.errors import McapError, format_bytes
 from daft_mcap.samples.entries import Entries
-from daft_mcap.samples.fields import CustomField
+from daft_mcap.samples.fields.custom import CustomField
+from daft_mcap.samples.fields.video import FrameEntries, Video
 from daft_mcap.samples.opening import Sampling, open_sampler
 from daft_mcap.samples.sampler import Sampler
-from daft_mcap.samples.timetable import IndexTimetable
-from daft_mcap.samples.video import FrameEntries, Video
+from daft_mcap.samples.ticks import IndexTimetable
 from daft_mcap.scan.episodes import Catalog, Episode
 from daft_mcap.scan.opening import overlapped
 from daft_mcap.timeline.units import SECOND

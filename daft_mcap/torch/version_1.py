@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from daft_mcap.samples.fields import ConcatField, Field
+from daft_mcap.samples.fields import Field
+from daft_mcap.samples.fields.concat import ConcatField
 from daft_mcap.samples.opening import open_sampler
 from daft_mcap.scan.episodes import split_episodes
 from daft_mcap.torch.index import SampleIndex

@@ -3,7 +3,7 @@ import pytest
 
 import daft_mcap as dm
 from daft_mcap import work
-from daft_mcap.samples.running_statistics import RunningStatistics, scrambled
+from daft_mcap.samples.statistics.running import RunningStatistics, scrambled
 from tests.support.pictures import numbered
 from tests.support.recordings import SECOND, T0, camera, write
 from tests.support.robot_topics import MS, joints, json_topic

@@ -7,8 +7,8 @@ import pytest
 import daft_mcap as dm
 from daft_mcap import work
 from daft_mcap.container import Reader
+from daft_mcap.samples.fields.video import decode_entries
 from daft_mcap.samples.opening import open_sampler, sampling
-from daft_mcap.samples.video import decode_entries
 from daft_mcap.scan.arguments import scan_options
 from daft_mcap.scan.episodes import open_catalog
 from daft_mcap.storage import StorageOptions

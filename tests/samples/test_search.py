@@ -113,7 +113,7 @@ def test_a_message_latched_at_time_zero_makes_no_ticks_in_between(tmp_path):
 
 @pytest.mark.parametrize("ticks", [{"rate_hz": 3}, {"index": "/joints"}, {"rate_hz": 5, "window": dm.WindowSpec(2, 1)}])
 def test_a_streamed_episode_and_lone_samples_equal_the_dataframe(path, ticks, monkeypatch):
-    monkeypatch.setattr("daft_mcap.samples.timetable._STRETCH_BYTES", 100_000)
+    monkeypatch.setattr("daft_mcap.samples.ticks._STRETCH_BYTES", 100_000)
     fields = {"x": dm.NumericField("/joints", "position", offsets=[-2, 3], match="nearest", names=["a"])}
     expected = dm.read_samples(path, fields, **ticks).to_pydict()
     sampler, catalog = opened(path, fields, **ticks)

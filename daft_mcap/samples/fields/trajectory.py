@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -11,17 +12,21 @@ import pyarrow.compute as pc
 
 from daft_mcap.messages import Decoder, FieldPath
 from daft_mcap.messages.stamps import find_stamp, to_nanoseconds
-from daft_mcap.samples.bound import timing_identity
+from daft_mcap.samples.arguments import (
+    check_joint_names,
+    check_number_type,
+    check_text,
+    set_argument,
+)
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Found
-from daft_mcap.samples.fields import TrajectoryField
-from daft_mcap.samples.joint_names import JointNames, find_joint_names
+from daft_mcap.samples.fields import BindContext, BoundField, Field, timing_identity
+from daft_mcap.samples.matching import RowRequest, Wanted
+from daft_mcap.samples.parsing.joint_names import JointNames, find_joint_names
+from daft_mcap.samples.parsing.selects import Select
 from daft_mcap.samples.probe import TopicProbe
 from daft_mcap.samples.search import Reach, gather
-from daft_mcap.samples.selects import Select
 from daft_mcap.samples.streams import DecodedMessages, Key, Readings, TimeSeries, stamps_in
-from daft_mcap.samples.vectors import Vector
-from daft_mcap.samples.wanted import RowRequest, Wanted
 from daft_mcap.timeline.spans import Spans, touched
 from daft_mcap.timeline.trajectories import Trajectories
 from daft_mcap.timeline.units import FOREVER, SECOND
@@ -30,6 +35,42 @@ _POINT = np.dtype([("stamp", "i8"), ("from_start", "i8"), ("position", "f8")])
 _NAMES, _POSITIONS = Select.parse("joint_names"), Select.parse("positions")
 _OTHER_CLOCK_NS = 600 * SECOND
 _STOP = -FOREVER
+
+
+@dataclass(frozen=True)
+class TrajectoryField(Field):
+    """The positions that `JointTrajectory` messages command at each time.
+
+    It follows `header.stamp` and `time_from_start`, interpolates linearly, and holds the last point. A newer message
+    replaces the older from its own start. It also takes `offsets_s`, `offsets`, `clock` and `max_staleness_s`, which
+    counts from a trajectory's last point. `match` changes nothing.
+
+    Args:
+        topic: `trajectory_msgs/JointTrajectory`.
+        names: The joints to take, in this order. By default, those of the call's first recording.
+        dtype: `"float32"` or `"float64"`.
+    """
+
+    topic: str
+    names: Sequence[str] | None = None
+    _: KW_ONLY
+    dtype: Any = "float32"
+
+    is_vector = True
+    _matches: ClassVar[tuple[str, ...]] = (*Field._matches, "linear")
+    _default_staleness_ns: ClassVar[int | None] = FOREVER
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_text("topic", self.topic)
+        set_argument(self, "names", check_joint_names(self.names))
+        set_argument(self, "dtype", check_number_type(self.dtype, floating=True))
+
+    def bind(self, context: BindContext) -> BoundField:
+        return Trajectory(self, context.clock.of(self.clock), context.probe)
+
+    def with_joints(self, names: Sequence[str]) -> Self:
+        return replace(self, names=names)
 
 
 @dataclass(frozen=True)
@@ -101,7 +142,7 @@ def _with_stops(readings: Readings | None, rows: np.ndarray) -> Readings:
     return Readings(rows[order], values[order])
 
 
-class Trajectory(Vector):
+class Trajectory(BoundField):
     def __init__(self, field: TrajectoryField, clock: Clock, probe: TopicProbe) -> None:
         topic = probe.topic(field.topic)
         self.field, self.topics, self.dtype = replace(field, match="previous"), frozenset([topic]), field.dtype
@@ -121,7 +162,7 @@ class Trajectory(Vector):
         }
 
     def find(self, request: RowRequest) -> Found:
-        wanted, names = Wanted.of(self.field, request), self.names or ()
+        wanted, names = self.wanted(request), self.names or ()
         reach, depth = wanted.reach(), 2
         while reach is not None:
             reach = replace(reach, back=FOREVER, depth=depth)

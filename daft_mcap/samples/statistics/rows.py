@@ -13,10 +13,10 @@ import pyarrow as pa
 from daft_mcap.container import Reader
 from daft_mcap.errors import McapError
 from daft_mcap.samples.entries import Entries
+from daft_mcap.samples.fields.video import FrameEntries, Video
 from daft_mcap.samples.planning import SampleSource
-from daft_mcap.samples.running_statistics import RunningStatistics, scrambled
 from daft_mcap.samples.sampler import Sampler
-from daft_mcap.samples.video import FrameEntries, Video
+from daft_mcap.samples.statistics.running import RunningStatistics, scrambled
 from daft_mcap.scan.episodes import Catalog, Episode
 from daft_mcap.scan.ids import content_hash
 from daft_mcap.scan.message_rows import MessageRows

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from daft_mcap.errors import McapError
 from daft_mcap.messages import Decoder, FieldPath
-from daft_mcap.samples.joint_layouts import JointLayout
-from daft_mcap.samples.joint_names import JointNames
-from daft_mcap.samples.selects import Ragged, Select
+from daft_mcap.samples.parsing.joint_layouts import JointLayout
+from daft_mcap.samples.parsing.joint_names import JointNames
+from daft_mcap.samples.parsing.selects import Ragged, Select
 from daft_mcap.samples.streams import DecodedMessages, Key, Readings
 
 

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daft_mcap.messages import FieldPath
-from daft_mcap.samples.joint_names import joint_of
-from daft_mcap.samples.selects import Ragged, Select, Step, element_type, members_of
+from daft_mcap.samples.parsing.joint_names import joint_of
+from daft_mcap.samples.parsing.selects import Ragged, Select, Step, element_type, members_of
 
 T = TypeVar("T")
 Pick = int | slice | None

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from daft_mcap.container import LruCache, Recording
 from daft_mcap.samples import poses
-from daft_mcap.samples.bound import timing_identity
+from daft_mcap.samples.arguments import (
+    check_number_type,
+    check_text,
+    set_argument,
+)
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Found
-from daft_mcap.samples.fields import TransformField
-from daft_mcap.samples.links import Links
+from daft_mcap.samples.fields import BindContext, BoundField, Field, timing_identity
+from daft_mcap.samples.matching import Matches, RowRequest, Wanted
+from daft_mcap.samples.parsing.transform_links import Links
 from daft_mcap.samples.probe import TopicProbe
 from daft_mcap.samples.search import Gathered
 from daft_mcap.samples.streams import Key, TimeSeries
-from daft_mcap.samples.timetable import stretches
-from daft_mcap.samples.vectors import Vector
-from daft_mcap.samples.wanted import Matches, RowRequest, Wanted
+from daft_mcap.samples.ticks import stretches
 from daft_mcap.timeline import matching
 from daft_mcap.timeline.spans import touched
 from daft_mcap.timeline.units import FOREVER, SECOND
@@ -28,6 +32,51 @@ Tree = Mapping[Key, TimeSeries]
 """By child frame."""
 
 _static_trees: LruCache[Gathered] = LruCache(100_000)
+
+
+@dataclass(frozen=True)
+class TransformField(Field):
+    """The pose of `source_frame` in `target_frame`: x, y, z, qx, qy, qz, qw.
+
+    It maps a point in the source frame to the target frame, as tf2's `lookup_transform(target, source)` does. It also
+    takes `offsets_s`, `offsets`, `match`, `max_staleness_s` and `clock`, which apply to each moving link on the way.
+
+    Args:
+        target_frame: The frame that the pose is given in.
+        source_frame: The frame whose pose is wanted.
+        topic: Links that move: `tf2_msgs/TFMessage`, or Foxglove's `FrameTransform` or `FrameTransforms`.
+        static_topic: Links that hold for the whole recording, however late they are logged.
+        dtype: `"float32"` or `"float64"`.
+    """
+
+    target_frame: str
+    source_frame: str
+    _: KW_ONLY
+    topic: str = "/tf"
+    static_topic: str = "/tf_static"
+    dtype: Any = "float32"
+
+    is_vector = True
+    _matches: ClassVar[tuple[str, ...]] = (*Field._matches, "linear")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("target_frame", "source_frame", "topic", "static_topic"):
+            check_text(name, getattr(self, name))
+        if self.target_frame.lstrip("/") == self.source_frame.lstrip("/"):
+            raise ValueError(f"target_frame and source_frame are both {self.target_frame!r}.")
+        set_argument(self, "dtype", check_number_type(self.dtype, floating=True))
+
+    def bind(self, context: BindContext) -> BoundField:
+        return Transform(self, context.clock.of(self.clock), context.probe)
+
+    @property
+    def needed_topics(self) -> tuple[str, ...]:
+        return self.topic, self.static_topic
+
+    @property
+    def name_prefix(self) -> str:
+        return self.source_frame
 
 
 @dataclass(frozen=True)
@@ -44,7 +93,8 @@ class _Climb:
     newest: np.ndarray
 
 
-class Transform(Vector):
+class Transform(BoundField):
+    may_be_static = True
     shape = (7,)
     names = ("x", "y", "z", "qx", "qy", "qz", "qw")
 
@@ -69,7 +119,7 @@ class Transform(Vector):
         return self._moving.topic
 
     def find(self, request: RowRequest) -> Found:
-        wanted, recording = Wanted.of(self.field, request), request.episode.recording
+        wanted, recording = self.wanted(request), request.episode.recording
         fixed = self._static_tree(recording)
         static = fixed.strands
         gathered = wanted.gather(self._moving, lambda seen: self._links_between({**seen, **static}) - set(static))

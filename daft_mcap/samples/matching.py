@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from daft_mcap.container import Reader
 from daft_mcap.samples.entries import Found
-from daft_mcap.samples.fields import Field, offsets_ns, stale_by_cadence, staleness_ns
 from daft_mcap.samples.search import Gathered, Needed, Reach, gather
 from daft_mcap.samples.staleness import Staleness
 from daft_mcap.samples.streams import Key, TopicStream
-from daft_mcap.samples.timetable import Ticks
+from daft_mcap.samples.ticks import Ticks
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.timeline import matching
 from daft_mcap.timeline.cadence import StaleAfter
@@ -68,23 +67,30 @@ class Wanted:
     by_cadence: bool = False
 
     @staticmethod
-    def of(field: Field, request: RowRequest) -> Wanted:
+    def of(
+        request: RowRequest,
+        offsets: Sequence[int] | None,
+        offsets_ns: Sequence[int] | None,
+        match: str,
+        staleness_ns: int,
+        by_cadence: bool,
+    ) -> Wanted:
         ticks, episode = request.ticks, request.episode
-        in_ticks = _NO_OFFSET if field.offsets is None else np.array(field.offsets)
-        in_ns = np.array(offsets_ns(field) or _NO_OFFSET)
-        times, exists = (ticks.times + in_ns, True) if field.offsets is None else ticks.shifted(in_ticks)
-        ends = (ticks.slot_ends(in_ticks) + in_ns).reshape(-1) if field.match == "slot" else None
+        in_ticks = _NO_OFFSET if offsets is None else np.array(offsets)
+        in_ns = np.array(offsets_ns or _NO_OFFSET)
+        times, exists = (ticks.times + in_ns, True) if offsets is None else ticks.shifted(in_ticks)
+        ends = (ticks.slot_ends(in_ticks) + in_ns).reshape(-1) if match == "slot" else None
 
         start, end = np.int64(episode.start_ns), np.int64(episode.end_ns)
         if request.indexed:
             start, end = np.minimum(start, ticks.times), np.maximum(end, ticks.times + 1)
         possible = (times < end) & exists
-        if field.match in ("nearest", "dejitter"):
+        if match in ("nearest", "dejitter"):
             possible &= times >= start
-        elif field.match != "slot":
+        elif match != "slot":
             possible &= np.maximum(times, ticks.times) >= start
         times, possible = times.reshape(-1), possible.reshape(-1)
-        return Wanted(request, field.match, staleness_ns(field), times, ends, possible, stale_by_cadence(field))
+        return Wanted(request, match, staleness_ns, times, ends, possible, by_cadence)
 
     def __len__(self) -> int:
         return len(self.times)

@@ -4,22 +4,61 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from daft_mcap.messages import Decoder, FieldPath
-from daft_mcap.samples.bound import Bound, timing_identity
+from daft_mcap.samples.arguments import (
+    check_text,
+    set_argument,
+)
 from daft_mcap.samples.clock import Clock
-from daft_mcap.samples.entries import Entries
-from daft_mcap.samples.fields import CameraInfoField, VideoField
+from daft_mcap.samples.entries import Found
+from daft_mcap.samples.fields import BindContext, BoundField, Field, timing_identity
+from daft_mcap.samples.fields.video import VideoField, camera_fields
+from daft_mcap.samples.matching import RowRequest
+from daft_mcap.samples.parsing.selects import Select
 from daft_mcap.samples.probe import TopicProbe
-from daft_mcap.samples.selects import Select
 from daft_mcap.samples.streams import DecodedMessages, Key, Readings
-from daft_mcap.samples.wanted import RowRequest, Wanted
-from daft_mcap.video.options import Framing
+from daft_mcap.timeline.units import FOREVER
+from daft_mcap.video.options import Framing, VideoOptions
 
 # sensor_msgs/CameraInfo calibrates the whole sensor. A picture is its region of interest, binned.
 _REGION = ("roi.x_offset", "roi.y_offset", "roi.width", "roi.height", "binning_x", "binning_y")
+
+
+@dataclass(frozen=True)
+class CameraInfoField(Field):
+    """A camera's 3×3 intrinsics, as float32, for the pictures of a `VideoField` with the same `resize` and `fit`.
+
+    The centre of the top-left pixel is (0, 0), as in OpenCV. It also takes `offsets_s`, `offsets`, `match`,
+    `max_staleness_s` and `clock`, as every field does.
+
+    Args:
+        topic: `sensor_msgs/CameraInfo` or Foxglove's `CameraCalibration`.
+        resize: `(height, width)`.
+        fit: `"stretch"`, `"crop"` or `"pad"`.
+        rectified: True gives the left 3×3 of `P`, for rectified pictures, and False gives `K`. None follows the call's
+            camera in the same namespace: it is True where that is an `image_rect` topic.
+    """
+
+    topic: str
+    resize: tuple[int, int] | None = None
+    fit: str = "stretch"
+    rectified: bool | None = None
+
+    _default_staleness_ns: ClassVar[int | None] = FOREVER
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.rectified, bool | None):
+            raise TypeError(f"rectified must be True, False or None, not {self.rectified!r}.")
+        check_text("topic", self.topic)
+        set_argument(self, "resize", VideoOptions(resize=self.resize, fit=self.fit).resize)
+
+    def bind(self, context: BindContext) -> BoundField:
+        return Intrinsics(self, context.clock.of(self.clock), context.probe, [*camera_fields(context.fields).values()])
 
 
 @dataclass(frozen=True)
@@ -102,7 +141,7 @@ def _beside_rectified(field: CameraInfoField, topic: str, probe: TopicProbe, cam
     return kinds == {True}
 
 
-class Intrinsics(Bound):
+class Intrinsics(BoundField):
     dtype = "float32"
     shape = (3, 3)
 
@@ -119,5 +158,5 @@ class Intrinsics(Bound):
             **timing_identity(field, clock),
         }
 
-    def resolve(self, request: RowRequest, axes: tuple[int, ...]) -> Entries:
-        return Entries.held(Wanted.of(self.field, request).find(self._stream, (3, 3), self.dtype), axes)
+    def find(self, request: RowRequest) -> Found:
+        return self.wanted(request).find(self._stream, (3, 3), self.dtype)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from itertools import islice
+from typing import ClassVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -13,26 +14,73 @@ import pyarrow as pa
 from daft_mcap.container import Reader, Recording
 from daft_mcap.messages import SchemaError, needs_sample, open_decoder
 from daft_mcap.messages.cameras.envelopes import is_camera
-from daft_mcap.samples.bound import Bound, timing_identity
+from daft_mcap.samples.arguments import (
+    check_choice,
+    check_text,
+    set_argument,
+)
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Entries, Found, any_in_row
-from daft_mcap.samples.fields import VideoField
+from daft_mcap.samples.fields import BindContext, BoundField, Field, ValueType, timing_identity
 from daft_mcap.samples.frame_times import frames_on_clock, phase_in
+from daft_mcap.samples.matching import RowRequest, Wanted
 from daft_mcap.samples.probe import TopicProbe
 from daft_mcap.samples.search import Reach
-from daft_mcap.samples.wanted import RowRequest, Wanted
 from daft_mcap.timeline import matching
 from daft_mcap.timeline.dejitter import REACH_TICKS, dejittered
 from daft_mcap.timeline.spans import Spans, touched
 from daft_mcap.timeline.units import FOREVER, SECOND, duration_ns
 from daft_mcap.video.camera import Camera, camera_channels, camera_kind
-from daft_mcap.video.options import Framing
+from daft_mcap.video.options import Framing, VideoOptions
 from daft_mcap.video.reels import SharedSelection, reels_for
 from daft_mcap.video.render import frame_shape, render
 from daft_mcap.video.select import select_frames
 from daft_mcap.video.track import FrameSelection, Track
 
 _FIRST_LOOK_NS = SECOND // 8
+
+
+@dataclass(frozen=True)
+class VideoField(Field):
+    """Frames of a camera: uint8 `(height, width, 3)`, or for depth uint16 or float32 `(height, width, 1)`.
+
+    It also takes `offsets_s`, `offsets`, `match`, `max_staleness_s` and `clock`, as every field does. For a camera that
+    runs at the ticks' own rate, `match="dejitter"` gives each frame a tick of its own.
+
+    Args:
+        topic: Any camera topic.
+        resize: `(height, width)`.
+        fit: `"stretch"`, `"crop"` (centre) or `"pad"` (black bars).
+        max_lead_in_s: The longest look back for a keyframe.
+        output_format: `"rgb24"`, or for the PyTorch datasets `"yuv420p"`.
+    """
+
+    topic: str
+    resize: tuple[int, int] | None = None
+    fit: str = "stretch"
+    max_lead_in_s: float = 10
+    _: KW_ONLY
+    output_format: str = "rgb24"
+
+    value_type = ValueType.PICTURES
+    _matches: ClassVar[tuple[str, ...]] = (*Field._matches, "dejitter")
+    _default_staleness_ns: ClassVar[int | None] = SECOND // 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_text("topic", self.topic)
+        set_argument(
+            self, "resize", VideoOptions(resize=self.resize, fit=self.fit, max_lead_in_s=self.max_lead_in_s).resize
+        )
+        check_choice("output_format", self.output_format, ("rgb24", "yuv420p"))
+
+    def bind(self, context: BindContext) -> BoundField:
+        return Video(self, context.clock.of(self.clock), context.probe)
+
+
+def camera_fields(fields: Mapping[str, Field]) -> dict[str, VideoField]:
+    """Those whose values are pictures."""
+    return {name: cast(VideoField, one) for name, one in fields.items() if one.value_type is ValueType.PICTURES}
 
 
 @dataclass(frozen=True)
@@ -115,7 +163,7 @@ def _has_bytes(kind: pa.DataType) -> bool:
     return pa.types.is_large_binary(kind) or (pa.types.is_struct(kind) and any(_has_bytes(one.type) for one in kind))
 
 
-class Video(Bound):
+class Video(BoundField):
     field: VideoField
     entry_bytes = 256
 
@@ -149,7 +197,7 @@ class Video(Bound):
         return math.prod(frame_shape(size, self.dtype, self.framing.channels)) * np.dtype(self.dtype).itemsize
 
     def resolve(self, request: RowRequest, axes: tuple[int, ...]) -> FrameEntries:
-        wanted, camera = Wanted.of(self.field, request), self.camera(request.episode.recording)
+        wanted, camera = self.wanted(request), self.camera(request.episode.recording)
         found, track, size = Found.nothing(len(wanted), (), np.int64), Track(camera, 0, 0, []), (0, 0)
         if reach := wanted.reach():
             track, frames, times, places = self._match(camera, wanted, reach)

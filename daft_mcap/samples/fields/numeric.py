@@ -2,29 +2,76 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from daft_mcap.errors import McapError
 from daft_mcap.messages import Decoder, FieldPath
-from daft_mcap.samples.bound import timing_identity
+from daft_mcap.samples.arguments import (
+    check_items,
+    check_joint_names,
+    check_number_type,
+    check_text,
+    set_argument,
+)
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Found
-from daft_mcap.samples.fields import NumericField
-from daft_mcap.samples.joint_layouts import JointLayout
-from daft_mcap.samples.joint_names import JointNames, find_joint_names
-from daft_mcap.samples.joints import Joints, RepeatedNameError
+from daft_mcap.samples.fields import BindContext, BoundField, Field, timing_identity
+from daft_mcap.samples.fields.concat import Joined
+from daft_mcap.samples.matching import Matches, RowRequest, Wanted
+from daft_mcap.samples.parsing.joint_layouts import JointLayout
+from daft_mcap.samples.parsing.joint_names import JointNames, find_joint_names
+from daft_mcap.samples.parsing.joints import Joints, RepeatedNameError
+from daft_mcap.samples.parsing.selects import Ragged, Select
 from daft_mcap.samples.probe import TopicProbe
-from daft_mcap.samples.selects import Ragged, Select
 from daft_mcap.samples.streams import DecodedMessages, Key, Readings, TimeSeries, TopicStream, as_objects
-from daft_mcap.samples.vectors import Joined, Vector
-from daft_mcap.samples.wanted import Matches, RowRequest, Wanted
 from daft_mcap.timeline.units import FOREVER, SECOND
 
 _MOST_LABELS = 4096
 _BY_NAME = 'Select one point, as in "points[0].positions", or use a TrajectoryField.'
+
+
+@dataclass(frozen=True)
+class NumericField(Field):
+    """A vector of numbers from each message.
+
+    It also takes `offsets_s`, `offsets`, `match`, `max_staleness_s` and `clock`, as every field does.
+
+    Args:
+        topic: A topic with a schema, or JSON.
+        select: Dotted field names with indexes and slices, such as `"pose.position"`, `"position[0:6]"` or
+            `"points[0].positions"`, or a list of such, which are joined. A struct of numbers is a vector.
+        names: The joints to take, in this order, where the messages name their joints. By default, those of the call's
+            first recording, and any other joint is an error.
+        dtype: A NumPy type of number.
+    """
+
+    topic: str
+    select: str | Sequence[str]
+    names: Sequence[str] | None = None
+    dtype: Any = "float32"
+
+    is_vector = True
+    _matches: ClassVar[tuple[str, ...]] = (*Field._matches, "linear")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_text("topic", self.topic)
+        if not isinstance(self.select, str):
+            set_argument(self, "select", check_items("select", self.select, "field names"))
+        for text in [self.select] if isinstance(self.select, str) else self.select:
+            Select.parse(check_text("select", text))
+        set_argument(self, "names", check_joint_names(self.names))
+        set_argument(self, "dtype", check_number_type(self.dtype, floating=self.match == "linear"))
+
+    def bind(self, context: BindContext) -> BoundField:
+        return _bind(self, context.clock.of(self.clock), context.probe)
+
+    def with_joints(self, names: Sequence[str]) -> Self:
+        return replace(self, names=names)
 
 
 @dataclass(frozen=True)
@@ -71,14 +118,13 @@ class _ByPlace:
             )
 
 
-class _Numbers(Vector):
+class _Numbers(BoundField):
     """One `select`: a key per joint, or else the one key None for the whole vector."""
 
     def __init__(self, field: NumericField, select: Select, clock: Clock, probe: TopicProbe) -> None:
         topic = probe.topic(field.topic)
         self.field, self.topics, self.dtype, self._text = field, frozenset([topic]), field.dtype, select.text
         self._keys: tuple[Key, ...] = (None,)
-        self.joints: tuple[str, ...] | None = None
         self.has_values = False
         stream = probe.stream(topic, clock, _ByPlace(select), floating=self.dtype.startswith("float"))
         members = None
@@ -125,7 +171,7 @@ class _Numbers(Vector):
         recording.settings.warner.warn(recording.path, f"empty {select.text} on {stream.topic}", message)
 
     def find(self, request: RowRequest) -> Found:
-        wanted = Wanted.of(self.field, request)
+        wanted = self.wanted(request)
         gathered = wanted.gather(self._stream, lambda _: self._keys)
         if absent := [key for key in self._keys if key not in gathered.strands]:
             self._report_absent(absent, wanted)
@@ -229,7 +275,7 @@ def _unmatched_joints(
     return ()
 
 
-def bind_numeric(field: NumericField, clock: Clock, probe: TopicProbe) -> Vector:
+def _bind(field: NumericField, clock: Clock, probe: TopicProbe) -> BoundField:
     texts = [field.select] if isinstance(field.select, str) else field.select
     parts = [_Numbers(field, Select.parse(text), clock, probe) for text in texts]
     bound = parts[0] if len(parts) == 1 else Joined(field, parts, texts)

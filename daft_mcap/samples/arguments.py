@@ -1,0 +1,55 @@
+"""Checks the arguments of fields."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def set_argument(field: object, name: str, value: object) -> None:
+    """Gives a frozen field the normal form of an argument."""
+    object.__setattr__(field, name, value)
+
+
+def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        quoted = [f'"{choice}"' for choice in choices]
+        raise ValueError(f"{name} must be {', '.join(quoted[:-1])} or {quoted[-1]}, not {value!r}.")
+
+
+def check_text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be text, not {value!r}.")
+    if not value:
+        raise ValueError(f"{name} must not be empty.")
+    return str(value)
+
+
+def check_items(name: str, values: object, what: str) -> tuple[Any, ...]:
+    if isinstance(values, str | bytes | set | frozenset) or not isinstance(values, Iterable):
+        raise TypeError(f"{name} must be a list of {what}, not {values!r}.")
+    if not (items := tuple(values)):
+        raise ValueError(f"{name} must not be empty.")
+    return items
+
+
+def check_joint_names(names: Sequence[str] | None) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    names = tuple(check_text("Each of names", name) for name in check_items("names", names, "joint names"))
+    if len(set(names)) < len(names):
+        raise ValueError(f"names has a joint twice: {list(names)}.")
+    return names
+
+
+def check_number_type(dtype: Any, floating: bool) -> str:
+    try:
+        kind = np.dtype(dtype)
+    except TypeError:
+        raise TypeError(f'dtype must be a NumPy type such as "float32", not {dtype!r}.') from None
+    if kind.name not in ("float32", "float64") and (floating or kind.kind not in "biu"):
+        allowed = "for poses and interpolation" if floating else 'or a type of whole number, or "bool"'
+        raise ValueError(f'dtype must be "float32" or "float64" {allowed}, not {dtype!r}.')
+    return kind.name

@@ -1,0 +1,232 @@
+"""The field protocol. Each kind of field is one file beside this one, with a `Field` and its `BoundField`.
+
+A `Field` holds the user's arguments. Binding it to a call's recordings gives a `BoundField`, which says what topics it
+needs, what its type is, how it finds its values at given times, and what identifies it in row ids and manifests.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+from daft_mcap.container import Recording
+from daft_mcap.samples.arguments import check_choice, check_items, set_argument
+from daft_mcap.samples.clock import CLOCKS, Clock
+from daft_mcap.samples.entries import Entries, Found
+from daft_mcap.samples.matching import RowRequest, Wanted
+from daft_mcap.samples.probe import TopicProbe
+from daft_mcap.samples.staleness import topic_cadence
+from daft_mcap.timeline.cadence import stale_after
+from daft_mcap.timeline.units import FOREVER, SECOND, duration_ns, exact
+
+TIMING = ("offsets_s", "offsets", "match", "max_staleness_s", "clock")
+"""The arguments that every field takes."""
+
+_BOOKKEEPING_BYTES = 64
+_GUESSED_BYTES = 16 << 10
+
+
+class ValueType(Enum):
+    """What one entry is."""
+
+    NUMBERS = auto()
+    PICTURES = auto()
+    """Decoded later. The field has the interface of `VideoField`, and its bound field that of `Video`."""
+    OBJECTS = auto()
+    """Python objects, of the bound field's `object_type`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Field:
+    """The arguments that every field takes.
+
+    Args:
+        offsets_s: One value for each of these distances from the tick, in seconds. Adds an axis.
+        offsets: The same, in ticks.
+        match: Which message stands for a wanted time. `"previous"`: the latest at or before it. `"nearest"`: the
+            closest. `"slot"`: the first from it up to the next tick. `"linear"`: interpolated between its neighbours.
+        max_staleness_s: A message further than this from the wanted time does not count. `math.inf` is no limit. None
+            is 0.5 for video. For numbers, poses and custom values it is 10 of the topic's periods, and at least 0.5,
+            unless the topic is latched, rare or sent in bursts. Calibrations and trajectories hold.
+        clock: `"log"`, `"publish"` or `"header"`, where it differs from the call's.
+    """
+
+    offsets_s: Sequence[float] | None = None
+    offsets: Sequence[int] | None = None
+    match: str = "previous"
+    max_staleness_s: float | None = None
+    clock: str | None = None
+
+    value_type: ClassVar[ValueType] = ValueType.NUMBERS
+    is_vector: ClassVar[bool] = False
+    """An entry is a vector of numbers, which a `ConcatField` can join to others."""
+    _matches: ClassVar[tuple[str, ...]] = ("previous", "nearest", "slot")
+    _default_staleness_ns: ClassVar[int | None] = None
+    """None follows the cadence of the messages."""
+
+    def __post_init__(self) -> None:
+        if self.offsets is not None and self.offsets_s is not None:
+            raise ValueError("Give offsets (in ticks) or offsets_s (in seconds), not both.")
+        if self.offsets_s is not None:
+            set_argument(self, "offsets_s", check_items("offsets_s", self.offsets_s, "numbers"))
+            offsets_ns(self)
+        if self.offsets is not None:
+            offsets = check_items("offsets", self.offsets, "whole numbers")
+            if not all(isinstance(one, Integral) and not isinstance(one, bool) for one in offsets):
+                raise TypeError(f"offsets are whole numbers of ticks, not {self.offsets!r}. offsets_s takes seconds.")
+            if max(map(abs, offsets)) > SECOND:
+                raise ValueError(f"offsets are in ticks, and {max(offsets, key=abs)} is over a billion.")
+            set_argument(self, "offsets", tuple(map(int, offsets)))
+        check_choice(f"match of a {type(self).__name__}", self.match, self._matches)
+        if self.clock is not None:
+            check_choice("clock", self.clock, CLOCKS)
+        staleness_ns(self)
+
+    def bind(self, context: BindContext) -> BoundField:
+        """Checks the field against the recordings of a call. What they lack is a ValueError."""
+        raise TypeError(f"{self!r} is not one of the kinds of field.")
+
+    @property
+    def needed_topics(self) -> tuple[str, ...]:
+        """As the user wrote them. The first sets the field's rate."""
+        return (vars(self)["topic"],)
+
+    @property
+    def name_prefix(self) -> str:
+        """Tells the names of its numbers from those of the fields that it is joined to."""
+        return self.needed_topics[0]
+
+    @property
+    def leaves(self) -> tuple[Field, ...]:
+        """The fields that it joins, or itself."""
+        return (self,)
+
+    def with_timing(self, **timing: Any) -> Self:
+        """A copy with other values of the arguments that every field takes."""
+        return replace(self, **timing)
+
+    def with_joints(self, names: Sequence[str]) -> Self:
+        """A copy that takes these joints, where the field can choose joints."""
+        return self
+
+
+@dataclass(frozen=True)
+class BindContext:
+    """The call that a field is bound for. `fields` are all of its fields."""
+
+    probe: TopicProbe
+    clock: Clock
+    fields: Mapping[str, Field]
+
+
+class BoundField:
+    """A field that has been checked against the recordings of a call. Picklable, small, and shared by threads."""
+
+    field: Field
+    topics: frozenset[str]
+    identity: dict[str, object]
+    """All that changes the values, for `row_id`. It is a stored format: leave out a new option at its default."""
+    dtype: str
+    """NumPy's name for the type of the values."""
+    object_type: Any = None
+    """Where the values are objects, their type as the user gave it."""
+    shape: tuple[int, ...] | None = None
+    """Of one entry, in the call's first recording. None where that is not known, or is not the same for all."""
+    names: tuple[str, ...] | None = None
+    """For each number of a vector: its joint, or else its path in the message."""
+    joints: tuple[str, ...] | None = None
+    """Where the values of one `select` are matched by name."""
+    may_be_static: bool = False
+    """It may have a value without any message on its `timed_topic`, as a pose of static links has."""
+
+    def find(self, request: RowRequest) -> Found:
+        """Each entry's value. Vectors that differ in width are objects."""
+        raise NotImplementedError
+
+    def resolve(self, request: RowRequest, axes: tuple[int, ...]) -> Entries:
+        """`axes` are those of the mask."""
+        entries = Entries.held(self.find(request), axes)
+        if entries.values.dtype != object or self.dtype == "object" or len(axes) == 1:
+            return entries
+        stacked = entries.stacked()
+        if (entries.present & ~stacked.present).any():
+            recording, topics = request.episode.recording, ", ".join(sorted(self.topics))
+            recording.settings.warner.warn(
+                recording.path,
+                f"widths on {topics}",
+                f"values on {topics} differ in width, so a row that would stack them is null. "
+                'Select a slice, such as "position[0:6]", or use no offsets and no window.',
+            )
+        return stacked
+
+    def wanted(self, request: RowRequest) -> Wanted:
+        """The times that the field wants for some rows."""
+        field = self.field
+        return Wanted.of(
+            request, field.offsets, offsets_ns(field), field.match, staleness_ns(field), stale_by_cadence(field)
+        )
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """The axis of offsets, if there is one."""
+        offsets = self.field.offsets or self.field.offsets_s
+        return () if offsets is None else (len(offsets),)
+
+    @property
+    def entry_bytes(self) -> int:
+        """Roughly, while an entry is resolved."""
+        return _BOOKKEEPING_BYTES + (_GUESSED_BYTES if self.shape is None else 8 * math.prod(self.shape))
+
+    @property
+    def parts(self) -> tuple[BoundField, ...]:
+        """An entry is real where those of all parts are."""
+        return (self,)
+
+    @property
+    def timed_topic(self) -> str:
+        """The topic of a part whose silence makes it stale."""
+        return min(self.topics)
+
+    def staleness_ns(self, recording: Recording) -> int:
+        """How long a message of a part's topic counts at least. By default that takes a look at the topic's indexes."""
+        if not stale_by_cadence(self.field):
+            return staleness_ns(self.field)
+        cadence = topic_cadence(recording, self.timed_topic)
+        return FOREVER if cadence.held else stale_after(cadence.period_ns)
+
+
+def offsets_ns(field: Field) -> tuple[int, ...] | None:
+    if field.offsets_s is None:
+        return None
+    offsets = tuple(round(exact("Each of offsets_s", seconds) * SECOND) for seconds in field.offsets_s)
+    if max(map(abs, offsets)) > SECOND**2:
+        raise ValueError(f"offsets_s is in seconds, and {max(field.offsets_s, key=abs)!r} is over 30 years.")
+    return offsets
+
+
+def stale_by_cadence(field: Field) -> bool:
+    return field.max_staleness_s is None and field._default_staleness_ns is None
+
+
+def staleness_ns(field: Field) -> int:
+    """The limit that is known without a look at the messages."""
+    if field.max_staleness_s is None:
+        return field._default_staleness_ns or FOREVER
+    if field.max_staleness_s == math.inf:
+        return FOREVER
+    return duration_ns("max_staleness_s", field.max_staleness_s, allow_zero=True)
+
+
+def timing_identity(field: Field, clock: Clock) -> dict[str, object]:
+    staleness = staleness_ns(field)
+    return {
+        "offsets": field.offsets,
+        "offsets_ns": offsets_ns(field),
+        "match": field.match,
+        "max_staleness_ns": None if staleness == FOREVER else staleness,
+        "clock": [clock.name, clock.skew_ns],
+    }

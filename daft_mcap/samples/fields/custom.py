@@ -1,0 +1,47 @@
+"""`CustomField`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from daft_mcap.samples.arguments import check_text
+from daft_mcap.samples.fields import BoundField, Field
+from daft_mcap.samples.fields.derived import DerivedField
+
+
+@dataclass(frozen=True)
+class CustomField(DerivedField):
+    """Any value, made from a message by your function.
+
+    It also takes `offsets_s`, `offsets`, `match`, `max_staleness_s` and `clock`. Offsets and windows give lists.
+
+    Args:
+        topic: A topic with a schema, or JSON.
+        decode: Gets a message as nested dicts, and returns its value, or None to pass it over. It may be called on a
+            message any number of times, on any thread. Its exceptions reach you.
+        dtype: The type of one value: a `daft.DataType`, an Arrow or NumPy type, or `str`, `int`, `float`, `bool` or
+            `bytes`.
+        version: Goes into `row_id`. Change it when `decode` changes, so that finished work is not mistaken for new.
+    """
+
+    topic: str
+    decode: Callable[[Any], Any] = field()
+    dtype: Any = field()
+    version: str | int | None = None
+
+    _matches = Field._matches
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_text("topic", self.topic)
+        if not callable(self.decode):
+            raise TypeError(f"decode must be a function of one message, not {self.decode!r}.")
+
+    def inputs(self) -> list[str]:
+        return [self.topic]
+
+    def _identity(self, inputs: Sequence[BoundField]) -> dict[str, object]:
+        messages = inputs[0].identity
+        return {"field": "custom", "topic": messages["topic"], "version": self.version, **messages}

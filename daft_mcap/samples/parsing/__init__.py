@@ -1,0 +1,1 @@
+"""Takes what fields want out of decoded messages: selected numbers, joints by name, and links between frames."""

@@ -1,0 +1,1 @@
+"""The statistics of fields, taken in one pass."""
