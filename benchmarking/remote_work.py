@@ -72,16 +72,16 @@ def plan_memory(paths: list[str], endpoint: str):
     """The bytes that the driver holds for a plan and its tasks."""
     from daft.io.pushdowns import Pushdowns
 
-    from daft_mcap.dataframe import source
+    from daft_mcap.dataframe.daft_source import Scan
 
     _warm_up()
     clips(paths[:1], endpoint)
 
     def work() -> int:
         scans = []
-        source._Scan.read = lambda self: scans.append(self) or daft.io.DataSource.read(self)
+        Scan.read = lambda self: scans.append(self) or daft.io.DataSource.read(self)
         tracemalloc.start()
-        held = clips(paths, endpoint), scans[0]._tasks(Pushdowns())
+        held = clips(paths, endpoint), scans[0].tasks(Pushdowns())
         gc.collect()
         return tracemalloc.get_traced_memory()[0] if held else 0
 

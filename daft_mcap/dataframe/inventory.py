@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import astuple
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-from daft import DataFrame, Schema
-from daft.io import DataSource, DataSourceTask
-from daft.io.pushdowns import Pushdowns
+from daft import DataFrame
 from daft.recordbatch import RecordBatch
 
 from daft_mcap.container import Recording, attachments, metadata_records
-from daft_mcap.dataframe.task import BlockingTask
+from daft_mcap.dataframe.daft_source import Query, Scan, ScanTask
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits
 from daft_mcap.scan.arguments import ScanOptions, TimeRange, scan_options
@@ -47,7 +46,7 @@ def list_topics(
     options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, task_bytes, limits)
     columns = dict.fromkeys(("topic", "schema_name", "message_encoding"), _TEXT)
     columns |= {"message_count": pa.int64(), "is_video": pa.bool_(), "start_time": _TIME, "end_time": _TIME}
-    return _InventorySource("topics", _topic_rows, columns, paths, options, per_task=256).read()
+    return _InventoryScan("topics", _topic_rows, columns, paths, options, per_task=256).read()
 
 
 def read_metadata(
@@ -63,7 +62,7 @@ def read_metadata(
     """A row per metadata record: `path`, `name` and the map `metadata`. The arguments are those of `list_topics`."""
     options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, task_bytes, limits)
     columns = {"name": _TEXT, "metadata": pa.map_(_TEXT, _TEXT)}
-    return _InventorySource("metadata", _metadata_rows, columns, paths, options, per_task=16).read()
+    return _InventoryScan("metadata", _metadata_rows, columns, paths, options, per_task=16).read()
 
 
 def read_attachments(
@@ -79,10 +78,10 @@ def read_attachments(
     """A row per attachment: `path`, `name`, `media_type`, `log_time` and `data`. The arguments are `list_topics`'s."""
     options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, task_bytes, limits)
     columns = {"name": _TEXT, "media_type": _TEXT, "log_time": _TIME, "data": pa.large_binary()}
-    return _InventorySource("attachments", _attachment_rows, columns, paths, options, per_task=1).read()
+    return _InventoryScan("attachments", _attachment_rows, columns, paths, options, per_task=1).read()
 
 
-Rows = Callable[[Recording], Iterable[tuple[Any, ...]]]
+RowsOf = Callable[[Recording], Iterable[tuple[Any, ...]]]
 
 
 def _topic_rows(recording: Recording) -> Iterable[tuple[Any, ...]]:
@@ -98,29 +97,19 @@ def _attachment_rows(recording: Recording) -> Iterable[tuple[Any, ...]]:
     return map(astuple, attachments(recording))
 
 
-@dataclass(frozen=True, eq=False)
-class _ListingTask(BlockingTask):
-    rows: Rows
-    columns: pa.Schema
-    recordings: Sequence[tuple[Recording, tuple[Any, ...]]]
-    """Each with the values of the episode table's columns."""
-
-    @property
-    def schema(self) -> Schema:
-        return Schema.from_pyarrow_schema(self.columns)
-
-    def batches(self) -> Iterator[RecordBatch]:
-        rows = [(recording.path, *row, *added) for recording, added in self.recordings for row in self.rows(recording)]
-        yield RecordBatch.from_arrow_table(pa.Table.from_struct_array(pa.array(rows, pa.struct(self.columns))))
-
-
-class _InventorySource(DataSource):
+class _InventoryScan(Scan):
     def __init__(
-        self, what: str, rows: Rows, columns: dict[str, pa.DataType], paths: Paths, options: ScanOptions, per_task: int
+        self,
+        what: str,
+        rows: RowsOf,
+        columns: dict[str, pa.DataType],
+        paths: Paths,
+        options: ScanOptions,
+        per_task: int,
     ) -> None:
         catalog = open_catalog(paths, options)
         self._what, self._rows, self._per_task = what, rows, per_task
-        self._columns = pa.schema(catalog.row_columns(columns))
+        super().__init__(catalog.row_columns(columns), "path")
         added = [] if catalog.columns is None else catalog.columns.to_pylist()
         any_time = (options.start_ns, options.end_ns) == (-FOREVER, FOREVER)
         episodes = [episode for episode in catalog.episodes if any_time or episode.start_ns < episode.end_ns]
@@ -133,10 +122,15 @@ class _InventorySource(DataSource):
     def name(self) -> str:
         return f"MCAP: the {self._what} of {len(self._recordings):,} recordings"
 
-    @property
-    def schema(self) -> Schema:
-        return Schema.from_pyarrow_schema(self._columns)
+    def split(self, query: Query) -> list[ScanTask]:
+        row_type, step = pa.struct(self._columns), self._per_task
+        groups = (self._recordings[first : first + step] for first in range(0, len(self._recordings), step))
+        return [ScanTask(query, partial(_batches, self._rows, row_type, group)) for group in groups]
 
-    async def get_tasks(self, pushdowns: Pushdowns) -> AsyncIterator[DataSourceTask]:
-        for first in range(0, max(len(self._recordings), 1), self._per_task):
-            yield _ListingTask(self._rows, self._columns, self._recordings[first : first + self._per_task])
+
+def _batches(
+    rows_of: RowsOf, row_type: pa.DataType, recordings: Sequence[tuple[Recording, tuple[Any, ...]]], query: Query
+) -> Iterator[RecordBatch]:
+    """Each recording comes with the values of the episode table's columns."""
+    rows = [(recording.path, *row, *added) for recording, added in recordings for row in rows_of(recording)]
+    yield query.batch(pa.Table.from_struct_array(pa.array(rows, row_type)))

@@ -1,4 +1,4 @@
-"""What a pushed-down filter says about the episodes and times that are worth reading."""
+"""What a pushed-down filter says about the rows and times that are worth reading."""
 
 from __future__ import annotations
 
@@ -12,11 +12,10 @@ from daft import Expression
 from daft.expressions import ExpressionsProjection, ExpressionVisitor
 from daft.recordbatch import RecordBatch
 
-from daft_mcap.scan.episodes import Episode
 from daft_mcap.timeline.spans import ALWAYS, Spans, intersection, union
 from daft_mcap.timeline.units import FOREVER
 
-_PLACE = "daft_mcap:place"
+_INDEX = "daft_mcap:index"
 
 
 @dataclass(frozen=True)
@@ -73,31 +72,23 @@ def columns_of(expression: Expression) -> set[str] | None:
     return found
 
 
-def conjuncts(expression: Expression) -> list[Expression]:
+def _conjuncts(expression: Expression) -> list[Expression]:
     node = _peek(expression)
-    return [part for side in node.arguments for part in conjuncts(side)] if node.name == "and" else [expression]
+    return [part for side in node.arguments for part in _conjuncts(side)] if node.name == "and" else [expression]
 
 
-def matching_episodes(episodes: list[Episode], table: pa.Table | None, filters: Expression) -> list[Episode]:
-    """Applies the parts of a filter that need only `path` and the episode table's columns."""
-    known = {"path", *([] if table is None else table.column_names)}
-    usable = [part for part in conjuncts(filters) if set() < (columns_of(part) or set()) <= known]
-    if not usable or not episodes:
-        return episodes
-    columns = {"path": pa.array([episode.recording.path for episode in episodes], pa.large_string())}
-    if table is not None:
-        columns.update(zip(table.column_names, table.take([one.row for one in episodes]).columns, strict=True))
-    places = pa.table({**columns, _PLACE: np.arange(len(episodes))})
-    kept = RecordBatch.from_arrow_table(places).filter(_expressions(usable)).to_arrow_table()[_PLACE]
-    return [episodes[place] for place in kept.to_pylist()]
+def matching_rows(table: pa.Table, filters: Expression, whole: bool = False) -> np.ndarray:
+    """The indexes of the rows that pass the `whole` filter, or else its parts that need only the table's columns."""
+    indexes, known = np.arange(table.num_rows), set(table.column_names)
+    usable = [part for part in _conjuncts(filters) if whole or set() < (columns_of(part) or set()) <= known]
+    if not usable:
+        return indexes
+    numbered = RecordBatch.from_arrow_table(table.append_column(_INDEX, pa.array(indexes)))
+    return np.asarray(keep_rows(numbered, usable).get_column(table.num_columns).to_arrow())
 
 
-def _expressions(parts: list[Expression]) -> ExpressionsProjection:
-    return ExpressionsProjection([part.alias(str(number)) for number, part in enumerate(parts)])
-
-
-def keep_rows(batch: RecordBatch, filters: Expression) -> RecordBatch:
-    return batch.filter(_expressions([filters]))
+def keep_rows(batch: RecordBatch, filters: Sequence[Expression]) -> RecordBatch:
+    return batch.filter(ExpressionsProjection([part.alias(str(number)) for number, part in enumerate(filters)]))
 
 
 _MIRRORED = {"less_than": "greater_than", "less_than_or_equal": "greater_than_or_equal", "equal": "equal"}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import daft
 import pyarrow as pa
 
-from daft_mcap.dataframe.source import scan
+from daft_mcap.dataframe.recording_scan import scan
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits, check_count
 from daft_mcap.messages import SchemaError
@@ -90,4 +90,4 @@ def scan_topic(catalog: Catalog, topic: str, sample_messages: int | None) -> daf
 
 
 def _depth(kind: pa.DataType) -> int:
-    return max((1 + _depth(kind.field(place).type) for place in range(kind.num_fields)), default=0)
+    return max((1 + _depth(kind.field(index).type) for index in range(kind.num_fields)), default=0)

@@ -109,7 +109,7 @@ class Dataset:
     def cameras(self, argument: str, asked: object) -> list[str]:
         """Checks an argument that names cameras, and that their videos have the names that the metadata gives."""
         names, info = self._cameras(argument, asked), self.files.info
-        for camera in (name for name in names if info.features[name].dtype == "video"):
+        for camera in (name for name in names if name in info.videos):
             named = {one.footage[camera].name for one in self.episodes.values() if camera in one.footage}
             present = self.files.present(info.video_path.replace("{video_key}", camera))
             check_names(self.files.folder.path, camera, named, present or ())
@@ -202,17 +202,13 @@ def _read_tasks(files: Files) -> dict[int, str]:
     return {}
 
 
-def _videos(info: Info) -> list[str]:
-    return [name for name, feature in info.features.items() if feature.dtype == "video"]
-
-
 def _v2_episodes(files: Files) -> dict[int, DatasetEpisode]:
     info, name, episodes = files.info, "meta/episodes.jsonl", {}
     with _checked(files, name):
         for row in _json_lines(files.folder.get(name) or b""):
             index = int(row["episode_index"])
             place = {"episode_index": index, "episode_chunk": index // info.chunks_size}
-            footage = {key: VideoSegment(info.name(info.video_path, video_key=key, **place)) for key in _videos(info)}
+            footage = {key: VideoSegment(info.name(info.video_path, video_key=key, **place)) for key in info.videos}
             episodes[index] = DatasetEpisode(int(row.get("length") or 0), info.name(info.data_path, **place), footage)
     return dict(sorted(episodes.items()))
 
@@ -221,7 +217,7 @@ def _v3_episodes(files: Files) -> dict[int, DatasetEpisode]:
     info = files.info
     episodes: dict[int, DatasetEpisode] = {}
     parts = ("chunk_index", "file_index", "from_timestamp", "to_timestamp")
-    columns = {key: [f"videos/{key}/{part}" for part in parts] for key in _videos(info)}
+    columns = {key: [f"videos/{key}/{part}" for part in parts] for key in info.videos}
     wanted = {"episode_index", "length", "data/chunk_index", "data/file_index"}.union(*columns.values())
     known: dict[tuple[str | int, ...], str] = {}
 

@@ -51,6 +51,10 @@ class Info:
     data_path: str
     video_path: str
 
+    @property
+    def videos(self) -> list[str]:
+        return [key for key, feature in self.features.items() if feature.dtype == "video"]
+
     def name(self, template: str, **values: int | str) -> str:
         """Fills in a path. A dataset is not trusted to name files outside itself."""
         try:

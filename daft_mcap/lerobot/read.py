@@ -16,7 +16,7 @@ from daft_mcap.dataframe.tensors import flatten, image_series
 from daft_mcap.io_config import storage_options
 from daft_mcap.lerobot.dataset import Files, open_dataset
 from daft_mcap.lerobot.frames import decode_stored, undecodable
-from daft_mcap.lerobot.source import FrameSource, encoded_column
+from daft_mcap.lerobot.source import FrameScan, encoded_column
 from daft_mcap.limits import Limits
 from daft_mcap.video.options import Framing
 from daft_mcap.video.render import render_images
@@ -55,7 +55,7 @@ def read_lerobot(
     framing = Framing(resize, fit)
     dataset = open_dataset(root, storage_options(io_config), limits)
     cameras = dataset.cameras("load_video_frames", load_video_frames)
-    rows = FrameSource(dataset, dataset.choose(episodes), cameras, framing.resize).read()
+    rows = FrameScan(dataset, dataset.choose(episodes), cameras, framing.resize).read()
     if not cameras:
         return rows
     own = [name for name in rows.column_names if name not in map(encoded_column, cameras)]

@@ -1,22 +1,20 @@
-"""A dataset's rows as a Daft data source, each with the packets of its frames for a decode UDF."""
+"""A dataset's rows as a scan, each with the packets of its frames for a decode UDF."""
 
 from __future__ import annotations
 
-import asyncio
 import math
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from daft import DataType, Expression, Schema, Series
-from daft.io import DataSource, DataSourceTask
-from daft.io.pushdowns import Pushdowns
+from daft import Expression
 from daft.recordbatch import RecordBatch
 
-from daft_mcap.dataframe.pruning import columns_of, conjuncts, keep_rows
-from daft_mcap.dataframe.task import BlockingTask
+from daft_mcap.dataframe.daft_source import Query, Scan, ScanTask
+from daft_mcap.dataframe.pruning import matching_rows
 from daft_mcap.lerobot.dataset import Dataset
 from daft_mcap.lerobot.frames import stored_pictures, video_cuts
 from daft_mcap.lerobot.parts import RowGroup, find_parts
@@ -35,7 +33,6 @@ _FEWEST_ROWS = 512
 _MOST_PIECES = 8
 _STORED_BATCH_ROWS = 32
 _UNLISTED_EPISODES = 1024
-_PLACE = "daft_mcap:place"
 
 
 def encoded_column(camera: str) -> str:
@@ -49,7 +46,7 @@ class _RowRange:
     stop: int | None = None
 
 
-class FrameSource(DataSource):
+class FrameScan(Scan):
     """Filters and limits are applied before any video is fetched. Those on `episode_index` also prune files."""
 
     def __init__(
@@ -57,29 +54,20 @@ class FrameSource(DataSource):
     ) -> None:
         self._dataset, self._chosen, self._cameras, self._resize = dataset, chosen, cameras, resize
         self._rows = Rows.of(dataset, chosen)
+        encoded = {
+            encoded_column(one): None if one in dataset.files.info.videos else pa.large_binary() for one in cameras
+        }
+        super().__init__(self._rows.types | encoded, "episode_index", hidden=encoded)
 
     @property
     def name(self) -> str:
         return f"LeRobot: {self._dataset.files.folder.path}; {len(self._chosen or self._dataset.episodes):,} episodes"
 
-    @property
-    def schema(self) -> Schema:
-        return _schema(self._rows, list(self._rows.types), self._cameras)
-
-    async def get_tasks(self, pushdowns: Pushdowns) -> AsyncIterator[DataSourceTask]:
-        for task in await asyncio.to_thread(self._tasks, pushdowns):
-            yield task
-
-    def _tasks(self, pushdowns: Pushdowns) -> list[_FrameTask]:
-        # Daft leaves the filter's own columns out of the projection, but still needs them.
-        wanted = {"episode_index", *(self.schema.column_names() if pushdowns.columns is None else pushdowns.columns)}
-        if pushdowns.filters is not None:
-            wanted.update(columns_of(pushdowns.filters) or self._rows.types)
-        cameras = [camera for camera in self._cameras if encoded_column(camera) in wanted]
-        columns = [name for name in self._rows.types if name in wanted or (cameras and name == "timestamp")]
-        task = _FrameTask(
-            self._rows, [], columns, cameras, self._resize, self._chosen is None, pushdowns.filters, pushdowns.limit
-        )
+    def split(self, query: Query) -> list[ScanTask]:
+        cameras = [camera for camera in self._cameras if encoded_column(camera) in query.columns]
+        needed = {*query.columns, "episode_index", *["timestamp"] * bool(cameras)}
+        columns = [name for name in self._rows.types if name in needed]
+        reader = _FrameReader(self._rows, columns, cameras, self._resize, self._chosen is None)
 
         features = self._dataset.files.info.features
         pixels = sum(math.prod(features[camera].shape) // 3 for camera in cameras)
@@ -89,13 +77,13 @@ class FrameSource(DataSource):
             _RowRange(part, start, start + most_rows if start + most_rows < part.rows else None)
             if cameras
             else _RowRange(part)
-            for part in find_parts(self._dataset, *self._episodes(pushdowns.filters))
+            for part in find_parts(self._dataset, *self._episodes(query.filters))
             for start in (range(0, max(part.rows, 1), most_rows) if cameras else [0])
         ]
-        # Daft starts many tasks at once and never stops one. For a few rows, one task reads on until it has them.
-        if not pieces or (pushdowns.limit is not None and pushdowns.limit <= 4 * most_rows):
-            return [replace(task, pieces=pieces)]
-        return [replace(task, pieces=own) for own in _pack(pieces, most_rows)]
+        is_few = not pieces or (query.limit is not None and query.limit <= 4 * most_rows)
+        return [
+            ScanTask(query, partial(reader.batches, own)) for own in ([pieces] if is_few else _pack(pieces, most_rows))
+        ]
 
     def _episodes(self, filters: Expression | None) -> tuple[list[int], bool]:
         """Those that can pass the filter, and whether any that the metadata lacks could."""
@@ -103,11 +91,10 @@ class FrameSource(DataSource):
         listed = list(known) if self._chosen is None else self._chosen
         nearby = {0, *(index + 1 for index in known), *range(len(known) + _UNLISTED_EPISODES)}
         beyond = nearby - known.keys() if self._chosen is None else ()
-        candidates = RecordBatch.from_pydict({"episode_index": pa.array([*listed, *beyond], pa.int64())})
-        for part in [] if filters is None else conjuncts(filters):
-            if columns_of(part) == {"episode_index"}:
-                candidates = keep_rows(candidates, part)
-        passing = candidates.to_pydict()["episode_index"]
+        candidates = np.array([*listed, *beyond], np.int64)
+        if filters is not None:
+            candidates = candidates[matching_rows(pa.table({"episode_index": candidates}), filters)]
+        passing = candidates.tolist()
         chosen = [index for index in passing if index in known]
         return chosen, self._chosen is None and (len(chosen) < len(passing) or not chosen)
 
@@ -126,78 +113,54 @@ def _pack(pieces: list[_RowRange], most_rows: int) -> Iterator[list[_RowRange]]:
     yield task
 
 
-def _is_video(rows: Rows, camera: str) -> bool:
-    return rows.files.info.features[camera].dtype == "video"
-
-
-def _schema(rows: Rows, columns: Sequence[str], cameras: Sequence[str]) -> Schema:
-    own = {name: DataType.from_arrow_type(rows.types[name]) for name in columns}
-    encoded = {encoded_column(one): DataType.python() if _is_video(rows, one) else DataType.binary() for one in cameras}
-    return Schema.from_pydict(own | encoded)
-
-
-@dataclass(frozen=True, eq=False)
-class _FrameTask(BlockingTask):
+@dataclass(frozen=True)
+class _FrameReader:
     rows: Rows
-    pieces: list[_RowRange]
     columns: list[str]
     cameras: list[str]
     resize: tuple[int, int] | None
     every_episode: bool
-    filters: Expression | None
-    limit: int | None
 
-    @property
-    def schema(self) -> Schema:
-        return _schema(self.rows, self.columns, self.cameras)
+    def batches(self, pieces: list[_RowRange], query: Query) -> Iterator[RecordBatch]:
+        def whole(piece: _RowRange) -> list[RecordBatch]:
+            return self._with_frames(piece.part, self._table(piece, query), query)
 
-    def batches(self) -> Iterator[RecordBatch]:
-        if self.limit is None:
-            for batches in overlapped(self._whole, self.pieces, self.rows.files.folder.remote):
+        if (remaining := query.limit) is None:
+            for batches in overlapped(whole, pieces, self.rows.files.folder.remote):
                 yield from batches
             return
-        remaining = self.limit
-        for piece in self.pieces:
-            if not remaining:
+        for piece in pieces:
+            table = self._table(piece, query).slice(0, remaining)
+            yield from self._with_frames(piece.part, table, query)
+            if not (remaining := remaining - table.num_rows):
                 return
-            table = self._table(piece).slice(0, remaining)
-            remaining -= table.num_rows
-            yield from self._with_frames(piece.part, table)
 
-    def _whole(self, piece: _RowRange) -> list[RecordBatch]:
-        return self._with_frames(piece.part, self._table(piece))
-
-    def _table(self, piece: _RowRange) -> pa.Table:
-        stored = [camera for camera in self.cameras if not _is_video(self.rows, camera)]
+    def _table(self, piece: _RowRange, query: Query) -> pa.Table:
+        stored = [camera for camera in self.cameras if camera not in self.rows.files.info.videos]
         table = self.rows.read(piece.part, [*self.columns, *stored])[piece.start : piece.stop]
         if not self.every_episode:
             table = table.filter(pc.is_in(table["episode_index"], pa.array(list(piece.part.episodes), pa.int64())))
-        if self.filters is None:
+        if query.filters is None:
             return table
-        numbered = table.select(self.columns).append_column(_PLACE, pa.array(np.arange(table.num_rows)))
-        kept = keep_rows(RecordBatch.from_arrow_table(numbered), self.filters)
-        return table.take(kept.to_arrow_table()[_PLACE])
+        return table.take(matching_rows(table.select(self.columns), query.filters, whole=True))
 
-    def _with_frames(self, part: RowGroup, table: pa.Table) -> list[RecordBatch]:
+    def _with_frames(self, part: RowGroup, table: pa.Table, query: Query) -> list[RecordBatch]:
         if not table.num_rows:
             return []
-        files, videos = self.rows.files, [camera for camera in self.cameras if _is_video(self.rows, camera)]
+        files = self.rows.files
+        videos = [camera for camera in self.cameras if camera in files.info.videos]
         cuts = overlapped(
             lambda camera: video_cuts(files, part.episodes, camera, table, self.resize), videos, files.folder.remote
         )
         batches = list(_split(table.num_rows, cuts))
-        columns = {name: Series.from_arrow(table[name], name) for name in self.columns}
-        for camera in self.cameras:
-            name = encoded_column(camera)
-            columns[name] = (
-                Series.from_pylist(share_decoding(cuts[videos.index(camera)], batches), name, pyobj="force")
-                if camera in videos
-                else Series.from_arrow(stored_pictures(files, table[camera]), name)
-            )
-        batch = RecordBatch.from_pydict(columns)
-        if not self.cameras:
-            return [batch]
-        return [batch.slice(rows.start, rows.stop) for rows in batches]
+        encoded = {
+            encoded_column(camera): share_decoding(cuts[videos.index(camera)], batches)
+            if camera in videos
+            else stored_pictures(files, table[camera])
+            for camera in self.cameras
+        }
+        batch = query.batch({name: table[name] for name in self.columns} | encoded)
+        return [batch.slice(rows.start, rows.stop) for rows in batches] if self.cameras else [batch]
 
 
 def _split(count: int, cameras: list[list[FrameSelection]]) -> Iterable[slice]:
