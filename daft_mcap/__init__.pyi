@@ -25,9 +25,9 @@ from .export.player import play as play
 from .export.skip import skip_written as skip_written
 from .export.webdataset import write_webdataset as write_webdataset
 from .iterate import iter_windows as iter_windows
-from .lerobot.read import read_lerobot as read_lerobot
-from .lerobot.to_mcap import lerobot_to_mcap as lerobot_to_mcap
-from .lerobot.write import write_lerobot as write_lerobot
+from .lerobot.reading.read import read_lerobot as read_lerobot
+from .lerobot.to_mcap.convert import lerobot_to_mcap as lerobot_to_mcap
+from .lerobot.writing.write import write_lerobot as write_lerobot
 from .limits import Limits as Limits
 from .samples.fields.camera_info import CameraInfoField as CameraInfoField
 from .samples.fields.concat import ConcatField as ConcatField

@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> int:
     from daft_mcap.cli.cluster import join_cluster
     from daft_mcap.io_config import storage_options
     from daft_mcap.jobs.totals import Totals
-    from daft_mcap.lerobot.to_mcap import lerobot_to_mcap
+    from daft_mcap.lerobot.to_mcap.convert import lerobot_to_mcap
     from daft_mcap.storage import open_folder
 
     if arguments.ray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from dataclasses import replace
+from dataclasses import fields
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,34 +38,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     os.environ.setdefault("DAFT_PROGRESS_BAR", "0")
     from daft_mcap.cli.cluster import join_cluster
-    from daft_mcap.export.skip import open_output
     from daft_mcap.io_config import storage_options
+    from daft_mcap.jobs.config_file import ConfigFile
+    from daft_mcap.jobs.inputs import read_input
+    from daft_mcap.jobs.output import open_output
     from daft_mcap.jobs.totals import Totals
-    from daft_mcap.lerobot.job import fill
-    from daft_mcap.lerobot.planner import Planner
-    from daft_mcap.lerobot.write import planned
-    from daft_mcap.preparation.config import load_config, read_toml
-    from daft_mcap.preparation.inputs import EXTRAS, open_episodes
+    from daft_mcap.lerobot.planning.planner import Planner
+    from daft_mcap.lerobot.writing.job import write_dataset
     from daft_mcap.scan.arguments import scan_options
+    from daft_mcap.scan.episodes import open_catalog
 
     storage, folder = storage_options(None), open_output(arguments.out, None)
-    planner = Planner(arguments, read_toml(arguments.config, storage) if arguments.config else None)
+    choices = {field.name: getattr(arguments, field.name) for field in fields(Planner) if field.name != "config"}
+    planner = Planner(config=ConfigFile.read(arguments.config, storage) if arguments.config else None, **choices)
     if arguments.ray:
         join_cluster(arguments.ray)
     options = scan_options(storage, arguments.merge_splits, on_error=arguments.on_error)
-    catalog = open_episodes(arguments.inputs, replace(load_config(None, storage), scan=options), keep_going=True)
-    if catalog.columns is not None:
-        table = catalog.columns.flatten()
-        names = [name.removeprefix(f"{EXTRAS}.") for name in table.column_names]
-        catalog = replace(catalog, columns=table.rename_columns(names))
+    catalog = open_catalog(read_input(arguments.inputs, storage).episodes, options, keep_going=True)
     if arguments.dry_run:
-        planned(catalog, folder, planner.print_config)
+        planner.dry_run(catalog, folder, print)
         return 0
-    request = planned(catalog, folder, planner.request)
+    request = planner.request(catalog, folder)
     if planner.notice:
         print(planner.notice, file=sys.stderr)
 
-    summary, fps = fill(folder, request).to_pydict(), float(request.converter.schema.fps)
+    summary, fps = write_dataset(folder, request).to_pydict(), float(request.converter.schema.fps)
     total = {name: sum(filter(None, summary[name])) for name in summary if name.endswith(("length", "ticks", "frames"))}
     print(
         f"{folder.path}: episodes: {len(summary['length']):,}; frames: {total['length']:,} at {fps:g} fps; repeated "

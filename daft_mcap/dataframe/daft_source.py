@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,13 +17,10 @@ from daft.recordbatch import RecordBatch
 from daft_mcap.dataframe.pruning import columns_of, keep_rows
 from daft_mcap.dataframe.task_errors import serialized
 from daft_mcap.errors import McapError
-from daft_mcap.runtime.process import cores, per_process
+from daft_mcap.runtime import shared_pool
 
 Columns = Mapping[str, pa.DataType | None]
 """A type of None is a column of Python objects."""
-
-# Daft starts about ten tasks at once. With a thread each, all would be late, and each heap would stay full.
-_local_threads = per_process(lambda: ThreadPoolExecutor(cores() + 1, "daft-mcap-scan"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,8 +89,9 @@ class ScanTask(DataSourceTask):
     async def read(self) -> AsyncIterator[RecordBatch]:
         # Daft can lose an error that comes before a task's first batch, and end the query as if all were well.
         yield RecordBatch.empty(self.schema)
-        # Every task's coroutine runs on one thread, so the work is done on another.
-        batches, threads = self._up_to_limit(), None if self.waits else _local_threads()
+        # Every task's coroutine runs on one thread, so the work is done on another. Daft starts about ten tasks
+        # at once: with a thread each, all that need a core would be late, and each heap would stay full.
+        batches, threads = self._up_to_limit(), None if self.waits else shared_pool("scan")
         try:
             while (batch := await asyncio.get_running_loop().run_in_executor(threads, next, batches, None)) is not None:
                 yield batch

@@ -72,7 +72,7 @@ class _RecordingScan(Scan):
         table, first, last = self._catalog.columns, pieces[0].episode.row, pieces[-1].episode.row
         # A slice would be pickled with the whole table behind it.
         own = None if table is None else table.take(list(range(first, last + 1)))
-        remote = any("://" in piece.episode.recording.path for piece in pieces)
+        remote = any(piece.episode.recording.remote for piece in pieces)
         return ScanTask(query, partial(_batches, self._source, pieces, own, first), waits=remote)
 
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Literal
 import daft
 import pyarrow as pa
 
+from daft_mcap.argument_checks import check_count
 from daft_mcap.dataframe.recording_scan import scan
 from daft_mcap.io_config import storage_options
-from daft_mcap.limits import Limits, check_count
+from daft_mcap.limits import Limits
 from daft_mcap.messages import SchemaError
 from daft_mcap.scan.arguments import TimeRange, scan_options
 from daft_mcap.scan.episodes import Catalog, open_catalog

@@ -22,7 +22,7 @@ from rosbags.typesys import Stores, get_typestore
 
 from daft_mcap.demo.arm import JOINTS, ArmMotion
 from daft_mcap.demo.scene import Scene
-from daft_mcap.lerobot.topics import schema_of
+from daft_mcap.lerobot.to_mcap.topics import schema_of
 from daft_mcap.runtime.process import cores
 from daft_mcap.storage import StorageOptions, open_folder
 

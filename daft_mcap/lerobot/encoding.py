@@ -12,7 +12,7 @@ import numpy as np
 from av.video.frame import PictureType
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
-from daft_mcap.limits import check_count
+from daft_mcap.argument_checks import check_count
 from daft_mcap.samples.arguments import check_choice
 from daft_mcap.video.decoder import decode
 from daft_mcap.video.levels import as_frame

@@ -1,4 +1,4 @@
-"""`meta/info.json`, and the names that the format fixes."""
+"""`meta/info.json`, and the names and types that the format fixes."""
 
 from __future__ import annotations
 
@@ -7,6 +7,9 @@ import math
 import re
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
 
 from daft_mcap.errors import McapError
 
@@ -39,7 +42,7 @@ class Feature:
 
 
 @dataclass(frozen=True)
-class Info:
+class DatasetInfo:
     """The totals are left out: they are often wrong, and the rows decide."""
 
     path: str
@@ -69,7 +72,7 @@ class Info:
         return name
 
 
-def parse_info(path: str, data: bytes) -> Info:
+def parse_info(path: str, data: bytes) -> DatasetInfo:
     try:
         info = json.loads(data)
         version = str(info["codebase_version"])
@@ -86,7 +89,7 @@ def parse_info(path: str, data: bytes) -> Info:
         major, fps = int(known[1]), float(info["fps"])
         if not 0 < fps < math.inf:
             raise ValueError(f"fps is {fps}")
-        return Info(
+        return DatasetInfo(
             path,
             major,
             fps,
@@ -116,3 +119,8 @@ def _feature(entry: dict[str, Any]) -> Feature:
         tuple(names) if isinstance(names, list) and shape == (len(names),) else None,
         bool(details.get("is_depth_map") or details.get("video.is_depth_map")),
     )
+
+
+def numpy_dtype(kind: pa.DataType) -> np.dtype[Any]:
+    """Arrow's own way to say it needs pandas."""
+    return np.dtype(pa.array([], kind).to_numpy(zero_copy_only=False).dtype)

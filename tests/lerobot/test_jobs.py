@@ -12,7 +12,7 @@ from mcap.reader import make_reader
 
 import daft_mcap as dm
 from daft_mcap.cli import main
-from daft_mcap.lerobot.publish import Publication
+from daft_mcap.lerobot.writing.publish import Publication
 from daft_mcap.work import measure
 from tests.support.lerobot_episodes import FIELDS, episodes_of, joint_topic, write_episode
 from tests.support.lerobot_sets import FRONT, write_dataset
@@ -213,7 +213,7 @@ class NoPandas:
 sys.meta_path.insert(0, NoPandas())
 import daft_mcap as dm
 from daft_mcap.cli import main
-from daft_mcap.lerobot.publish import Publication
+from daft_mcap.lerobot.writing.publish import Publication
 root, mcap, back, custom = sys.argv[1:]
 assert main(["from-lerobot", root, "--out", mcap]) == main(["to-lerobot", mcap, "--out", back]) == 0
 dm.write_lerobot(mcap, {"count": dm.CustomField("/action", len, int)}, custom, 30)

@@ -9,7 +9,7 @@ from PIL import Image
 
 import daft_mcap as dm
 from benchmarking.hand_model import hand_model
-from daft_mcap.lerobot import source
+from daft_mcap.lerobot.reading import scan
 from daft_mcap.work import measure
 from tests.support.caption_server import caption_server, echo_task
 from tests.support.hub_server import HubServer
@@ -111,8 +111,8 @@ def test_only_what_is_shown_or_selected_is_decoded(tmp_path, capsys):
 def test_rows_do_not_depend_on_how_the_work_is_split(tmp_path, monkeypatch):
     root = write_dataset(tmp_path, (13, 17, 9), codec="h264 with open GOPs", gop=8)
     change_table(root / DATA.format(0))
-    monkeypatch.setattr(source, "_TASK_BYTES", 1)
-    monkeypatch.setattr(source, "_FEWEST_ROWS", 7)
+    monkeypatch.setattr(scan, "_TASK_BYTES", 1)
+    monkeypatch.setattr(scan, "_FEWEST_ROWS", 7)
     assert seen(dm.read_lerobot(root, True)) == list(range(39))
     assert seen(dm.read_lerobot(root, True, episodes=[2, 1])) == list(range(13, 39))
     assert seen(dm.read_lerobot(root, True).limit(33)) == list(range(33))
@@ -136,8 +136,8 @@ def test_choosing_episodes_leaves_the_other_files_unread(tmp_path, version, how)
 
 def test_a_shard_s_index_is_read_once_and_its_packets_once(tmp_path, monkeypatch):
     write_dataset(tmp_path / "bucket", [20] * 4, per_file=4, movflags="faststart")
-    monkeypatch.setattr(source, "_TASK_BYTES", 1)
-    monkeypatch.setattr(source, "_FEWEST_ROWS", 20)
+    monkeypatch.setattr(scan, "_TASK_BYTES", 1)
+    monkeypatch.setattr(scan, "_FEWEST_ROWS", 20)
     with WebServer(tmp_path, delay_s=0.01) as server:
         assert len(seen(dm.read_lerobot("s3://bucket", True, io_config=server.io_config()))) == 80
     index, *packets = (request.sent for request in server.requests if request.path.endswith(".mp4"))

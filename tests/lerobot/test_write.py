@@ -16,7 +16,7 @@ from av.video.reformatter import ColorRange, Colorspace
 
 import daft_mcap as dm
 from daft_mcap.jobs.lock import exclusive
-from daft_mcap.lerobot import publish
+from daft_mcap.lerobot.writing import publish
 from daft_mcap.samples import sampler
 from daft_mcap.storage import StorageOptions, open_folder
 from daft_mcap.work import measure

@@ -1,0 +1,1 @@
+"""Chooses what `to-lerobot` writes, where its user has not."""

@@ -1,0 +1,94 @@
+"""`read_lerobot`: the scan, with a decode UDF for each camera."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import av
+import daft
+import numpy as np
+from daft import DataFrame, Expression, Series, col
+
+from daft_mcap.dataframe.pictures import IMAGE, picture_series
+from daft_mcap.dataframe.tensors import flatten, image_series
+from daft_mcap.io_config import storage_options
+from daft_mcap.lerobot.reading.dataset import DatasetFiles, open_dataset
+from daft_mcap.lerobot.reading.frames import decode_stored, undecodable
+from daft_mcap.lerobot.reading.scan import FrameScan, encoded_column
+from daft_mcap.limits import Limits
+from daft_mcap.video.options import Framing
+from daft_mcap.video.render import render_images
+from daft_mcap.video.scaler import Scaler
+
+if TYPE_CHECKING:
+    from daft.io import IOConfig
+
+
+def read_lerobot(
+    root: str | os.PathLike[str],
+    load_video_frames: bool | str | Sequence[str] | None = None,
+    episodes: Iterable[int] | int | None = None,
+    resize: tuple[int, int] | None = None,
+    *,
+    fit: str = "stretch",
+    limits: Limits | None = None,
+    io_config: IOConfig | None = None,
+) -> DataFrame:
+    """Reads a LeRobot dataset (v2.0, v2.1 or v3) as a row per frame.
+
+    A row has the dataset's own columns, the text of its `task`, and an RGB image for each camera that is asked for.
+    Only the frames of rows that pass the filters and limits are fetched and decoded. A filter on `episode_index` also
+    leaves the other episodes' files unread.
+
+    Args:
+        root: A folder, a URL, or the name of a dataset on the Hugging Face Hub: `"org/name"` or `"org/name@revision"`.
+        load_video_frames: A camera's name, a list of names, or True for all. It covers cameras that are stored as
+            pictures in the Parquet files too.
+        episodes: The values of `episode_index` to read. None is all.
+        resize: `(height, width)`. None keeps each camera's size.
+        fit: Where the shapes differ: `"stretch"`, `"crop"` (the centre) or `"pad"` (black bars).
+        limits: The largest input that is accepted.
+        io_config: Credentials and endpoints. Daft's default otherwise.
+    """
+    framing = Framing(resize, fit)
+    dataset = open_dataset(root, storage_options(io_config), limits)
+    cameras = dataset.cameras("load_video_frames", load_video_frames)
+    rows = FrameScan(dataset, dataset.choose(episodes), cameras, framing.resize).read()
+    if not cameras:
+        return rows
+    own = [name for name in rows.column_names if name not in map(encoded_column, cameras)]
+    return rows.select(*own, *(_images(dataset.files, camera, framing).alias(camera) for camera in cameras))
+
+
+def _images(files: DatasetFiles, camera: str, framing: Framing) -> Expression:
+    root, limits = files.folder.path, files.limits
+
+    @daft.func.batch(return_dtype=IMAGE)
+    def decode_frames(encoded: Series, episodes: Series) -> Series:
+        flat, images = render_images(cuts := encoded.to_pylist(), framing)
+        if (row := next((row for row, image in enumerate(images) if image is None), None)) is not None:
+            path = root if isinstance(cuts[row].track, bytes) else cuts[row].track.source.path
+            raise undecodable(path, episodes.to_pylist()[row], camera)
+        return picture_series(flat, images)
+
+    @daft.func.batch(return_dtype=IMAGE)
+    def decode_pictures(encoded: Series, episodes: Series) -> Series:
+        scaler, rows = Scaler(), zip(encoded.to_pylist(), episodes.to_pylist(), strict=True)
+        images = [
+            None if data is None else _framed(decode_stored(data, limits, root, episode, camera), framing, scaler)
+            for data, episode in rows
+        ]
+        return image_series(*flatten(images, np.uint8))
+
+    decode = decode_frames if files.info.features[camera].dtype == "video" else decode_pictures
+    return decode(col(encoded_column(camera)), col("episode_index"))
+
+
+def _framed(pixels: np.ndarray, framing: Framing, scaler: Scaler) -> np.ndarray:
+    if framing.resize is None:
+        return pixels
+    out = np.empty((*framing.resize, 3), np.uint8)
+    scaler.draw(av.VideoFrame.from_ndarray(pixels, "rgb24"), framing.place(pixels.shape[:2]), out)
+    return out

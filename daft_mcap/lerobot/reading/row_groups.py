@@ -1,0 +1,111 @@
+"""Finds the row groups that hold chosen episodes. The metadata says where to look first, and the rows decide."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from daft_mcap.errors import McapError
+from daft_mcap.lerobot.reading.dataset import Dataset, DatasetEpisode, DatasetFiles
+from daft_mcap.lerobot.reading.numbering import check_files, check_own_episode
+from daft_mcap.runtime import overlapped
+from daft_mcap.storage import MissingFileError
+
+
+@dataclass(frozen=True)
+class RowGroup:
+    """A row group of a data file or, where `group` is None, all of it. `rows` is then the metadata's claim."""
+
+    name: str
+    group: int | None
+    rows: int
+    episodes: dict[int, DatasetEpisode]
+    """The chosen ones that it may hold."""
+
+
+def find_row_groups(dataset: Dataset, chosen: Sequence[int], unlisted: bool) -> list[RowGroup]:
+    """`chosen` ascends. With `unlisted`, rows of episodes that the metadata lacks are wanted too."""
+    files, episodes = dataset.files, dataset.episodes
+    if files.info.major == 2:
+        listed = [RowGroup(episodes[i].data_name, None, episodes[i].length, {i: episodes[i]}) for i in chosen]
+        return listed + (_unlisted_v2(dataset) if unlisted else [])
+
+    parts: dict[str, list[RowGroup]] = {}
+    absent: set[str] = set()
+
+    def look_in(names: Sequence[str]) -> list[int]:
+        """Returns the chosen episodes that are still not found."""
+        new = [name for name in dict.fromkeys(names) if name not in parts and name not in absent]
+        for name, there in zip(new, overlapped(files.has_parquet, new, files.folder.remote), strict=True):
+            if there:
+                parts[name] = _groups(dataset, name, chosen, unlisted)
+            else:
+                absent.add(name)
+        found = {index for own in parts.values() for part in own for index in part.episodes}
+        return [index for index in chosen if index not in found]
+
+    lost = look_in([episodes[index].data_name for index in chosen])
+    if lost or unlisted:
+        names = files.numbered(files.info.data_path)
+        places, claimed = {name: place for place, name in enumerate(names)}, {e.data_name for e in episodes.values()}
+        following = (places.get(episodes[index].data_name, len(names)) + 1 for index in lost)
+        lost = look_in([names[place] for place in following if place < len(names)])
+        if lost or (unlisted and len(episodes) <= max(episodes)):
+            lost = look_in(names)
+        elif unlisted:
+            last = episodes[max(episodes)].data_name
+            look_in([name for name in names if name == last or name not in claimed])
+        parts = {name: parts[name] for name in sorted(parts, key=lambda name: places.get(name, -1))}
+    check_files(dataset, parts)
+    if lost:
+        _report(files, lost, [(i, episodes[i].data_name) for i in lost if episodes[i].data_name in absent])
+    return [part for own in parts.values() for part in own]
+
+
+def _unlisted_v2(dataset: Dataset) -> list[RowGroup]:
+    """The files that no episode names."""
+    files, named = dataset.files, {episode.data_name for episode in dataset.episodes.values()}
+    names = [name for name in files.present(files.info.data_path) or () if name not in named]
+    # Episodes that were deleted by hand leave the last file with rows of a higher number.
+    last = max(dataset.episodes)
+    if files.has_parquet(name := dataset.episodes[last].data_name):
+        check_own_episode(files, name, last)
+    parts = [part for name in names for part in _groups(dataset, name, list(dataset.episodes), True)]
+    if repeated := next((part for part in parts if part.episodes), None):
+        index = min(repeated.episodes)
+        raise McapError(
+            f"it has rows of episode {index}, whose file is {dataset.episodes[index].data_name}. Delete it, or "
+            "renumber its rows and list them in meta/.",
+            path=files.path(repeated.name),
+        )
+    return parts
+
+
+def _all_listed(dataset: Dataset, least: float, most: float) -> bool:
+    return math.isfinite(most - least) and all(index in dataset.episodes for index in range(int(least), int(most) + 1))
+
+
+def _groups(dataset: Dataset, name: str, chosen: Sequence[int], unlisted: bool) -> list[RowGroup]:
+    file, parts = dataset.files.parquet(name), []
+    if "episode_index" not in file.schema.names:
+        raise McapError("there is no column episode_index, so this is not a LeRobot data file.", path=file.file.path)
+    for group, (least, most) in enumerate(file.bounds("episode_index")):
+        inside = chosen[bisect_left(chosen, least) : bisect_right(chosen, most)]
+        if inside or (unlisted and not _all_listed(dataset, least, most)):
+            about = file.footer.row_group(group)
+            parts.append(RowGroup(name, group, about.num_rows, {i: dataset.episodes[i] for i in inside}))
+    return parts
+
+
+def _report(files: DatasetFiles, lost: list[int], without_file: list[tuple[int, str]]) -> None:
+    if without_file:
+        index, name = without_file[0]
+        raise MissingFileError(
+            f"the file is missing, and no other holds episode {index}. "
+            "Fetch it, or choose the episodes that are there with episodes=.",
+            path=files.path(name),
+        )
+    message = f"the metadata lists {len(lost):,} episodes that have no rows, such as episode {lost[0]}."
+    files.warner.warn(files.folder.path, "no rows", message)

@@ -1,0 +1,1 @@
+"""Writes a LeRobot dataset from recordings."""

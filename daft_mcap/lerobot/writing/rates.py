@@ -1,0 +1,76 @@
+"""The rate at which a topic comes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from daft_mcap.container import Recording, message_counts
+from daft_mcap.lerobot.writing.holes import LONGEST_REGULAR_NS, overdue_after
+from daft_mcap.samples.fields import Field
+from daft_mcap.samples.fields.concat import ConcatField
+from daft_mcap.samples.fields.numeric import NumericField
+from daft_mcap.samples.fields.video import VideoField
+from daft_mcap.samples.probe import TopicProbe
+from daft_mcap.samples.staleness import topic_cadence
+from daft_mcap.scan.episodes import Catalog
+from daft_mcap.timeline.cadence import FEWEST_MESSAGES
+from daft_mcap.timeline.units import FOREVER, SECOND
+
+MOST_FPS = 1000
+_TIMED_MESSAGES = 1024
+_FEWEST_STEADY = 5
+
+
+def usual_fps(catalog: Catalog, fields: Mapping[str, Field]) -> int:
+    """That of the first camera, or else of the first field."""
+    field = next((one for one in fields.values() if isinstance(one, VideoField)), next(iter(fields.values())))
+    probe = TopicProbe(catalog)
+    topic = probe.topic(vars(field.fields[0] if isinstance(field, ConcatField) else field)["topic"])
+    for recording in probe.holders(topic):
+        if 0 < (period := period_ns(recording, topic)) < math.inf:
+            return int(np.clip(round(SECOND / period), 1, MOST_FPS))
+    raise ValueError(f"{topic} has too few messages to tell its rate. Give fps.")
+
+
+def early_end(recording: Recording, field: Field, tick_ns: float) -> int:
+    """When a field's value is overdue, where a topic came steadily and died too young for its samples to go stale."""
+    end = FOREVER
+    for part in field.fields if isinstance(field, ConcatField) else [field]:
+        if not isinstance(part, NumericField) or part.max_staleness_s is not None:
+            continue
+        if _listed_messages(recording, part.topic) >= FEWEST_MESSAGES:
+            continue
+        cadence = topic_cadence(recording, part.topic)
+        if not _FEWEST_STEADY <= len(cadence.times) < FEWEST_MESSAGES:
+            continue
+        period = cadence.period_ns
+        is_steady = np.abs(np.diff(cadence.times) - period).max() < period / 2
+        if is_steady and period <= LONGEST_REGULAR_NS and not cadence.latched:
+            end = min(end, int(cadence.times[-1]) + overdue_after(int(tick_ns), period, part.match))
+    return end
+
+
+def _listed_messages(recording: Recording, topic: str) -> int:
+    """As many as the summaries count, which saves reading the indexes."""
+    if any(part.index.counts is None for part in recording.parts):
+        return 0
+    counts = message_counts(recording)
+    return sum(counts[one] for one in recording.channel_ids([topic]))
+
+
+def period_ns(recording: Recording, topic: str) -> float:
+    """From the first messages. It is 0 where there are not two, and infinite where the topic is latched."""
+    cadence = topic_cadence(recording, topic)
+    if cadence.latched and len(cadence.times) < FEWEST_MESSAGES:
+        return math.inf
+    times = cadence.times[:_TIMED_MESSAGES]
+    if not len(steps := np.diff(times)):
+        return 0
+    low, median, high = np.quantile(steps, [0.25, 0.5, 0.75])
+    dropouts = np.flatnonzero(steps >= max(1.5 * high, median + 4 * (median - low)))
+    # A least-squares slope through the runs between dropouts, in which jitter cancels out.
+    runs = [(np.arange(len(run)) - (len(run) - 1) / 2, run - run[0]) for run in np.split(times, dropouts + 1)]
+    return float(sum(places @ run for places, run in runs) / sum(places @ places for places, _ in runs))

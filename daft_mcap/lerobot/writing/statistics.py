@@ -1,0 +1,83 @@
+"""A feature's statistics, defined as LeRobot defines them, since its policies are normalised by them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import av
+import numpy as np
+from av.video.reformatter import Interpolation, VideoReformatter
+
+Stats = dict[str, np.ndarray]
+
+_MEASURED_FRAMES = 100
+_MEASURED_SIDE = 150
+_QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
+
+
+def vector_stats(values: np.ndarray) -> Stats:
+    """For each place on the last axis, over the finite values. A place with none has zeros."""
+    matrix = values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1).astype(np.float64)
+    finite = np.isfinite(matrix)
+    counts, places = np.maximum(finite.sum(0), 1), np.arange(matrix.shape[1])
+    ordered = np.nan_to_num(np.sort(np.where(finite, matrix, np.nan), 0))
+    mean = ordered.sum(0) / counts
+    return {
+        "min": ordered[0],
+        "max": ordered[counts - 1, places],
+        "mean": mean,
+        "std": np.sqrt((np.where(finite, matrix - mean, 0) ** 2).sum(0) / counts),
+        "count": np.array([len(values)]),
+        **{name: ordered[np.ceil(q * counts).astype(np.int64) - 1, places] for name, q in _QUANTILES.items()},
+    }
+
+
+class PictureLevels:
+    """An episode's pictures, from a sample of frames and pixels about as large as LeRobot's for so many `frames`."""
+
+    def __init__(self, frames: int) -> None:
+        self._every = max(frames // max(_MEASURED_FRAMES, int(frames**0.75)), 1)
+        self._histograms, self._frames = np.zeros((3, 256), np.int64), 0
+
+    def add(self, frame: av.VideoFrame, reformatter: VideoReformatter) -> None:
+        if self._frames % self._every == 0:
+            step = max(max(frame.height, frame.width) // _MEASURED_SIDE, 1)
+            height, width = max(frame.height // step, 1), max(frame.width // step, 1)
+            small = reformatter.reformat(frame, width, height, "rgb24", interpolation=Interpolation.POINT, threads=1)
+            pixels = small.to_ndarray()
+            self._histograms += [np.bincount(pixels[..., channel].ravel(), minlength=256) for channel in range(3)]
+        self._frames += 1
+
+    def stats(self) -> Stats:
+        return _picture_stats(self._histograms, self._frames)
+
+
+def _picture_stats(histograms: np.ndarray, frames: int) -> Stats:
+    """From the count of each 8-bit level in each channel. Figures run from 0 to 1, in the shape `(3, 1, 1)`."""
+    levels, reached = np.arange(256) / 255, histograms.cumsum(1)
+    pixels = reached[:, -1:]
+    mean = (histograms * levels).sum(1, keepdims=True) / pixels
+    values = {
+        "min": levels[(reached > 0).argmax(1)],
+        "max": levels[(reached == pixels).argmax(1)],
+        "mean": mean,
+        "std": np.sqrt((histograms * (levels - mean) ** 2).sum(1, keepdims=True) / pixels),
+        **{name: levels[(reached >= q * pixels).argmax(1)] for name, q in _QUANTILES.items()},
+    }
+    return {**{name: value.reshape(3, 1, 1) for name, value in values.items()}, "count": np.array([frames])}
+
+
+def combine(episodes: Sequence[Stats]) -> Stats:
+    """A dataset's quantiles are the outermost of its episodes'."""
+    episodes = [one for one in episodes if one["mean"].shape == episodes[0]["mean"].shape]
+    stacked = {name: np.stack([episode[name] for episode in episodes]) for name in episodes[0]}
+    weights = stacked["count"][:, 0]
+    mean = np.average(stacked["mean"], 0, weights)
+    return {
+        "min": stacked["min"].min(0),
+        "max": stacked["max"].max(0),
+        "mean": mean,
+        "std": np.sqrt(np.average(stacked["std"] ** 2 + (stacked["mean"] - mean) ** 2, 0, weights)),
+        "count": stacked["count"].sum(0),
+        **{name: stacked[name].min(0) if q <= 0.5 else stacked[name].max(0) for name, q in _QUANTILES.items()},
+    }

@@ -1,0 +1,154 @@
+"""One camera's MP4, which holds the episodes of one recording end to end."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+
+import av
+import numpy as np
+from av.video.frame import PictureType
+from av.video.reformatter import VideoReformatter
+
+from daft_mcap.errors import McapError
+from daft_mcap.lerobot.encoding import Feeder, in_order
+from daft_mcap.lerobot.outputs import UnfitError, upload
+from daft_mcap.lerobot.writing.features import DatasetSchema
+from daft_mcap.lerobot.writing.statistics import PictureLevels
+from daft_mcap.samples.fields.video import FrameEntries, Video
+from daft_mcap.storage import Folder
+from daft_mcap.temporary import TEMPORARY_PREFIX
+from daft_mcap.video.options import Placement
+
+_STEPS_PER_FRAME = 1000
+_ROUNDING_FRAMES = 0.002
+
+
+@dataclass(frozen=True, slots=True)
+class PlacedPicture:
+    time: int
+    picture: av.VideoFrame
+    placement: Placement
+
+
+def decoded(bound: Video, entries: FrameEntries, size: tuple[int, ...]) -> Iterator[PlacedPicture | None]:
+    """Each tick's picture. `size` is the feature's."""
+    frames = [frame if real else -1 for frame, real in zip(entries.values.flat, entries.mask.flat, strict=True)]
+    pictures = in_order(entries.track, frames, bound.framing)
+    for frame, time, picture in zip(frames, entries.times.reshape(-1).tolist(), pictures, strict=True):
+        if picture is None:
+            yield None
+            continue
+        header = entries.track.picture(frame).header
+        assert header is not None
+        if (placement := bound.framing.place(header.size)).frame != size[:2]:
+            raise UnfitError(
+                f"{bound.topic} is {header.size[0]}×{header.size[1]} at log time {time}, unlike in the first "
+                f"recording. Give its field resize={size[:2]}.",
+                path=entries.track.source.path,
+            )
+        yield PlacedPicture(time, picture, placement)
+
+
+class VideoFile:
+    """It is made in a temporary file, since its index is moved to the front at the end."""
+
+    def __init__(self, stack: ExitStack, description: str, fps: Fraction) -> None:
+        self._description, self._fps = description, fps
+        self._times: Iterator[tuple[int, int]] | None = None
+        self._measurer = VideoReformatter()
+        self.levels: list[PictureLevels] = []
+        """For each episode."""
+        self._temporary = stack.enter_context(tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX)) + "/video.mp4"
+        self.container = stack.enter_context(
+            av.open(self._temporary, "w", container_options={"movflags": "+faststart"})
+        )
+
+    def show_at(self, times_s: np.ndarray) -> None:
+        """Gives the frames these times, in place of those of `fps`."""
+        self.container.streams[0].time_base = 1 / self._fps / _STEPS_PER_FRAME
+        frames, places = times_s.astype(np.float64) * float(self._fps), np.arange(len(times_s))
+        on_tick = np.abs(frames - frames.round()) < _ROUNDING_FRAMES
+        steps = np.round(np.where(on_tick, frames.round(), frames) * _STEPS_PER_FRAME).astype(np.int64)
+        steps = np.maximum.accumulate(steps - places) + places
+        self._times = zip(steps.tolist(), np.diff(steps, append=steps[-1] + _STEPS_PER_FRAME).tolist(), strict=True)
+
+    def mux(self, packets: Iterable[av.Packet]) -> None:
+        for packet in packets:
+            if self._times is not None:
+                packet.time_base = 1 / self._fps / _STEPS_PER_FRAME
+                packet.pts, packet.duration = next(self._times)
+                packet.dts = packet.pts
+            self.container.mux(packet)
+
+    def finish(self, folder: Folder, name: str) -> None:
+        with self.writing():
+            self.container.close()
+        with open(self._temporary, "rb") as file:
+            upload(folder, name, file)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except av.FFmpegError as error:
+            raise McapError(
+                f"{self._description} cannot be written ({error.strerror}). Check the free space there, or choose "
+                "another codec or size.",
+                path=self._temporary,
+            ) from error
+
+
+class CopiedVideo(VideoFile):
+    """One episode, from packets without B-frames. It needs `show_at`."""
+
+    def __init__(self, stack: ExitStack, topic: str, size: tuple[int, ...], schema: DatasetSchema, frames: int) -> None:
+        super().__init__(stack, topic, schema.fps)
+        codec = str(schema.encoding.info["video.codec"])
+        self._stream = self.container.add_mux_stream(codec, schema.fps, height=size[0], width=size[1])
+        self.levels.append(PictureLevels(frames))
+
+    def write(self, data: bytes, is_keyframe: bool, shown: PlacedPicture) -> None:
+        self.levels[0].add(shown.picture, self._measurer)
+        packet = av.Packet(data)
+        packet.stream, packet.is_keyframe = self._stream, is_keyframe
+        with self.writing():
+            self.mux([packet])
+
+
+class EncodedVideo(VideoFile):
+    """`repeats` has an entry for each episode. `frames` is about as many as there will be."""
+
+    def __init__(
+        self, stack: ExitStack, topic: str, size: tuple[int, ...], schema: DatasetSchema, threads: int, frames: int
+    ) -> None:
+        super().__init__(stack, f"{topic} as {schema.encoding.codec} at {size[0]}×{size[1]}", schema.fps)
+        stream = self.container.add_stream(schema.encoding.encoder, schema.fps)
+        assert isinstance(stream, av.VideoStream)
+        schema.encoding.set_up(stream.codec_context, (size[0], size[1]), schema.fps, threads)
+        self._stream, self._feeder, self._frames = stream, Feeder(stream.codec_context), frames
+        self._last: tuple[int, av.VideoFrame] | None = None
+        self.repeats: list[int] = []
+
+    def write(self, shown: PlacedPicture, begins_episode: bool) -> None:
+        if begins_episode:
+            self.levels.append(PictureLevels(self._frames))
+            self.repeats.append(0)
+        if self._last is None or self._last[0] != shown.time:
+            self._last = shown.time, self._feeder.convert(shown.picture, shown.placement)
+        elif not begins_episode:
+            self.repeats[-1] += 1
+        frame = self._feeder.next(self._last[1])
+        self.levels[-1].add(frame, self._measurer)
+        if begins_episode and len(self.levels) > 1:
+            frame.pict_type = PictureType.I
+        with self.writing():
+            self.mux(self._stream.encode(frame))
+
+    def finish(self, folder: Folder, name: str) -> None:
+        with self.writing():
+            self.mux(self._stream.encode())
+        super().finish(folder, name)
