@@ -23,7 +23,7 @@ from PIL import Image
 import daft_mcap as dm
 from benchmarking.hand_model import hand_model
 from benchmarking.harness import CACHE, SHARED
-from daft_mcap.annotate.video_checks import VideoThresholds, check_video
+from daft_mcap.annotate.quality.video import VideoThresholds, check_video
 from daft_mcap.export.mp4 import Mp4Options, encode_clip
 from tests.support import recordings
 from tests.support.clips import real_clip

@@ -2,8 +2,8 @@
 
 from .annotate.captions import caption as caption
 from .annotate.hands import track_hands as track_hands
-from .annotate.quality import signal_quality as signal_quality
-from .annotate.quality import video_quality as video_quality
+from .annotate.quality.signal import signal_quality as signal_quality
+from .annotate.quality.video import video_quality as video_quality
 from .dataframe.decode import decode_clip as decode_clip
 from .dataframe.decode import decode_frame as decode_frame
 from .dataframe.episodes import find_episodes as find_episodes

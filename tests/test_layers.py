@@ -1,51 +1,49 @@
+"""The rules of the package's shape that the contracts of import-linter, in pyproject.toml, cannot state."""
+
 import ast
+import re
 import subprocess
 import sys
+from collections import defaultdict
+from graphlib import TopologicalSorter
 from pathlib import Path
 
+import grimp
 import pytest
 
 from tests.support.pictures import numbered
 from tests.support.recordings import camera, write
 
 PACKAGE = Path(__file__).parents[1] / "daft_mcap"
-LAYERS = [
-    {"errors", "limits", "temporary", "work"},
-    {"storage"},
-    {"container", "io_config"},
-    {"timeline"},
-    {"video", "messages"},
-    {"scan"},
-    {"samples"},
-    {"dataframe"},
-    {"annotate", "export", "lerobot", "doctor"},
-    {"cli", "torch", "iterate"},
-]
-HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
+STARTS_THREADS = re.compile(r"\b(Thread|Timer|ThreadPool|ThreadPoolExecutor|start_new_thread)$")
 
 
-def imports(node):
-    """At any depth, but not those that are only for type checkers."""
-    if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
-    elif isinstance(node, ast.ImportFrom):
-        yield node.module
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-        for child in ast.iter_child_nodes(node):
-            yield from imports(child)
+@pytest.fixture(scope="module")
+def nodes():
+    files = {file.relative_to(PACKAGE).as_posix(): file.read_text("utf-8") for file in PACKAGE.rglob("*.py")}
+    return [(name, node) for name, text in files.items() for node in ast.walk(ast.parse(text))]
 
 
-def test_imports_point_down_and_the_core_is_free_of_daft_and_torch():
-    wrong = []
-    for file in sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}):
-        height = HEIGHT[file.relative_to(PACKAGE).parts[0].removesuffix(".py")]
-        for name in imports(ast.parse(file.read_text("utf-8"))):
-            top, layer, *_ = [*name.split("."), None]
-            upward = top == "daft_mcap" and layer and HEIGHT[layer] > height
-            # `io_config` serves the front doors, and touches Daft only where the caller has loaded it.
-            if upward or (top in ("daft", "torch") and height <= HEIGHT["samples"] and file.stem != "io_config"):
-                wrong.append((file.relative_to(PACKAGE).as_posix(), name))
-    assert wrong == []
+def test_only_the_runtime_starts_threads(nodes):
+    used = [(file, node.func) for file, node in nodes if isinstance(node, ast.Call)]
+    used += [(file, base) for file, node in nodes if isinstance(node, ast.ClassDef) for base in node.bases]
+    starts = [(file, node.lineno) for file, node in used if STARTS_THREADS.search(ast.unparse(node))]
+    assert starts
+    assert [(file, line) for file, line in starts if not file.startswith("runtime/")] == []
+
+
+def test_no_two_classes_share_a_name(nodes):
+    homes = defaultdict(list)
+    for file, node in nodes:
+        if isinstance(node, ast.ClassDef):
+            homes[node.name.lstrip("_")].append(file)
+    assert {name: files for name, files in homes.items() if len(files) > 1} == {}
+
+
+def test_no_import_circle_passes_through_a_packages_own_module():
+    """import-linter compares a package's children, and so does not see its `__init__`."""
+    graph = grimp.build_graph("daft_mcap", exclude_type_checking_imports=True, cache_dir=None)
+    TopologicalSorter({module: graph.find_modules_directly_imported_by(module) for module in graph.modules}).prepare()
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import json
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from os import PathLike, fspath
 from typing import Any
 
@@ -19,10 +18,11 @@ from daft_mcap.annotate.captioning.local import DEFAULT_MODEL, LocalBackend
 from daft_mcap.annotate.captioning.prompt import Prompt
 from daft_mcap.annotate.captioning.schema import DEFAULT_SCHEMA, answer_schema
 from daft_mcap.annotate.captioning.server import ServerBackend
+from daft_mcap.argument_checks import check_count, check_number
 from daft_mcap.dataframe.frame_data import frame_rows
-from daft_mcap.dataframe.udf_arguments import check_column, check_number
+from daft_mcap.dataframe.udf_arguments import check_column
 from daft_mcap.errors import McapError, import_extra
-from daft_mcap.limits import check_count
+from daft_mcap.runtime import thread_pool
 
 
 def caption(
@@ -118,19 +118,16 @@ def _caption(captioner: Captioner, names: tuple[str, ...], *cameras: Series, tas
     if len(tasks) == 1:
         tasks *= len(cameras[0])
     clips = [
-        CaptionInput(dict(zip(names, footage, strict=True)), None if text is None else str(text))
-        for text, *footage in zip(tasks, *map(frame_rows, cameras), strict=True)
+        CaptionInput(dict(zip(names, frames, strict=True)), None if text is None else str(text))
+        for text, *frames in zip(tasks, *map(frame_rows, cameras), strict=True)
     ]
     return pa.array(captioner.caption(clips), answer_schema(captioner.schema).dtype)
 
 
 async def _caption_async(*arguments: Any, task: Series | str | None) -> pa.Array:
     # The loop's own executor has only a few threads, which the scan needs.
-    thread = ThreadPoolExecutor(1)
-    try:
-        return await asyncio.wrap_future(thread.submit(_caption, *arguments, task=task))
-    finally:
-        thread.shutdown(wait=False)
+    with thread_pool(1) as pool:
+        return await asyncio.wrap_future(pool.submit(_caption, *arguments, task=task))
 
 
 def _own_workers(dtype: DataType, gpus: float, workers: int, batch_size: int) -> Any:

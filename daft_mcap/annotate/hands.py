@@ -11,13 +11,13 @@ import daft
 import pyarrow as pa
 from daft import DataType, Expression, Series
 
-from daft_mcap.annotate.hand_tracking.landmarker import Hand
+from daft_mcap.annotate.hand_tracking.model import load_landmarker
 from daft_mcap.annotate.hand_tracking.network import RUNTIME, WARPER
-from daft_mcap.annotate.hand_tracking.pool import borrow_landmarker
+from daft_mcap.argument_checks import check_count, check_number
 from daft_mcap.dataframe.frame_data import FrameData, frame_rows, rgb_frames
-from daft_mcap.dataframe.udf_arguments import check_column, check_number
+from daft_mcap.dataframe.udf_arguments import check_column
 from daft_mcap.errors import import_extra
-from daft_mcap.limits import check_count
+from daft_mcap.runtime import object_pool
 
 _HAND = pa.struct(
     {
@@ -74,18 +74,18 @@ def track_hands(
 # Daft gives a batch to one thread, so small batches are what spreads the work over the cores.
 @daft.func.batch(return_dtype=DataType.from_arrow_type(_FRAMES), batch_size=4)
 def _track_hands(frames: Series, options: HandOptions) -> pa.Array:
-    rows = [None if footage is None else _find_hands(footage, options) for footage in frame_rows(frames)]
+    rows = [None if clip is None else _find_hands(clip, options) for clip in frame_rows(frames)]
     return pa.array(rows, _FRAMES)
 
 
-def _find_hands(footage: FrameData, options: HandOptions) -> list[list[dict[str, Any]]]:
+def _find_hands(clip: FrameData, options: HandOptions) -> list[list[dict[str, Any]]]:
     """Every frame is searched afresh, so that no result depends on what came before it."""
-    frames = rgb_frames(footage)
+    frames = rgb_frames(clip)
     if not frames.size:
         return [[] for _ in frames]
-    with borrow_landmarker(options.model_path) as landmarker:
-        return [list(map(_row, landmarker.find(frame, options.max_hands, options.min_confidence))) for frame in frames]
-
-
-def _row(hand: Hand) -> dict[str, Any]:
-    return vars(hand) | {"kp2d": hand.kp2d.tolist(), "kp3d": hand.kp3d.tolist()}
+    landmarker = object_pool("landmarkers").take(options.model_path, lambda: load_landmarker(options.model_path))
+    found = [landmarker.find(frame, options.max_hands, options.min_confidence) for frame in frames]
+    object_pool("landmarkers").give_back(options.model_path, landmarker)
+    return [
+        [vars(hand) | {"kp2d": hand.kp2d.tolist(), "kp3d": hand.kp3d.tolist()} for hand in hands] for hands in found
+    ]

@@ -28,32 +28,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from tqdm import tqdm
 
-    from daft_mcap.container import Settings, gather, select
-    from daft_mcap.curate.examine import Notes, examine
-    from daft_mcap.io_config import storage_options
+    from daft_mcap.curate.examine import examine_all
 
-    settings, reports = Settings(storage_options(None), skip_errors=True, warner=(notes := Notes())), []
-    locations, _ = gather([select(path, settings) for path in arguments.paths], settings, arguments.merge_splits)
-    with tqdm(
-        unit="B", unit_scale=True, unit_divisor=1024, leave=False, disable=None if arguments.deep else True
-    ) as progress:
-        for location in locations:
-            reports.append(report := examine(location, settings, arguments.deep, progress.update))
-            report.findings += [finding for path, finding in notes.by_path if _is_within(path, location.path)]
-            if not arguments.json:
-                progress.write("\n".join(map(printable, _lines(report))) + "\n")
+    def show(report: RecordingReport) -> None:
+        if not arguments.json:
+            progress.write("\n".join(map(printable, _lines(report))) + "\n")
+
+    hidden = None if arguments.deep else True
+    with tqdm(unit="B", unit_scale=True, unit_divisor=1024, leave=False, disable=hidden) as progress:
+        reports, failures = examine_all(arguments.paths, arguments.merge_splits, arguments.deep, progress.update, show)
     if arguments.json:
         print(json.dumps({"version": _JSON_VERSION, "recordings": [asdict(report) for report in reports]}, indent=2))
-
-    failures = [(report.path, report.findings[-1]) for report in reports if not report.readable]
-    failures += [(path, one) for path, one in notes.by_path if not any(_is_within(path, at.path) for at in locations)]
     for path, finding in failures:
         print(printable(f"daft-mcap: {path}: {finding.message}"), file=sys.stderr)
     return int(bool(failures) or (arguments.strict and any(report.findings for report in reports)))
-
-
-def _is_within(path: str, recording: str) -> bool:
-    return f"{path}/".startswith(f"{recording}/")
 
 
 def _lines(report: RecordingReport) -> Iterator[str]:

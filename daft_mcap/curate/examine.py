@@ -1,20 +1,31 @@
-"""Examines one recording: its summary and a sample, or everything."""
+"""Examines recordings: the summary and a sample of each, or everything."""
 
 from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain
 
 import numpy as np
 
-from daft_mcap.container import Location, Reader, Recording, Settings, attachments, metadata_records, open_recording
-from daft_mcap.curate.cameras import CameraStatistics
+from daft_mcap.container import (
+    Location,
+    Reader,
+    Recording,
+    Settings,
+    attachments,
+    gather,
+    metadata_records,
+    open_recording,
+    select,
+)
+from daft_mcap.curate.camera_findings import CameraStatistics
 from daft_mcap.curate.report import CameraReport, Finding, RecordingReport, ReportedSpan, TopicReport
-from daft_mcap.curate.signals import SignalCheck
+from daft_mcap.curate.signal_findings import SignalCheck
 from daft_mcap.errors import McapError, Warner
+from daft_mcap.io_config import storage_options
 from daft_mcap.scan.inventory import topics_of
 from daft_mcap.scan.rows import MAX_TASK_BYTES
 from daft_mcap.timeline.tasks import cut_points
@@ -28,26 +39,50 @@ _KINDS = {"cut": "truncated", "lead-in": "far_keyframes", "large": "over_limit",
 
 
 @dataclass(frozen=True)
-class Notes(Warner):
+class _FindingWarner(Warner):
     """Turns what readers would warn of into findings."""
 
     by_path: list[tuple[str, Finding]] = field(default_factory=list, compare=False)
 
     def emit(self, path: str, message: str, cause: str = "") -> None:
         word, _, subject = cause.partition(" ")
-        # Damaged frames are reported whole, from the tallies.
+        # Damaged frames are reported whole, by `CameraStatistics`.
         if word != "damage":
             advice = "" if word in _KINDS else ' Copy the file again, or read it with on_error="skip".'
             topic = subject if word in ("lead-in", "large", "step") else None
             self.by_path.append((path, Finding(_KINDS.get(word, "damaged_file"), message + advice, topic)))
 
 
+def examine_all(
+    paths: Sequence[str],
+    merge_splits: bool,
+    deep: bool,
+    advance: Callable[[int], object],
+    finished: Callable[[RecordingReport], object],
+) -> tuple[list[RecordingReport], list[tuple[str, Finding]]]:
+    """A report of each recording, which `finished` also gets at once, and the paths that cannot be read."""
+    warner = _FindingWarner()
+    settings, reports = Settings(storage_options(None), skip_errors=True, warner=warner), []
+    locations, _ = gather([select(path, settings) for path in paths], settings, merge_splits)
+    for location in locations:
+        reports.append(report := examine(location, settings, deep, advance))
+        report.findings += [finding for path, finding in warner.by_path if _is_within(path, location.path)]
+        finished(report)
+    failures = [(report.path, report.findings[-1]) for report in reports if not report.readable]
+    failures += [(path, one) for path, one in warner.by_path if not any(_is_within(path, at.path) for at in locations)]
+    return reports, failures
+
+
+def _is_within(path: str, recording: str) -> bool:
+    return f"{path}/".startswith(f"{recording}/")
+
+
 def examine(location: Location, settings: Settings, deep: bool, advance: Callable[[int], object]) -> RecordingReport:
     """`advance` is told of the bytes that are done."""
-    notes = Notes()
+    warner = _FindingWarner()
     report = RecordingReport(location.path)
     try:
-        recording = open_recording(location, replace(settings, skip_errors=True, warner=notes))
+        recording = open_recording(location, replace(settings, skip_errors=True, warner=warner))
         _describe(report, recording)
         _read(report, recording, deep, advance)
         report.readable = True
@@ -55,7 +90,7 @@ def examine(location: Location, settings: Settings, deep: bool, advance: Callabl
         report.findings.append(Finding("unreadable", str(error).removeprefix(f"{location.path}: ")))
     report.findings[:0] = [
         finding if path == location.path else replace(finding, message=f"{os.path.basename(path)}: {finding.message}")
-        for path, finding in notes.by_path
+        for path, finding in warner.by_path
     ]
     return report
 
@@ -87,7 +122,7 @@ def _read(report: RecordingReport, recording: Recording, deep: bool, advance: Ca
     chunks = recording.chunks
     if not len(chunks):
         return
-    tallies = {
+    cameras = {
         topic.topic: CameraStatistics(topic.topic) for topic in report.topics if topic.is_video and topic.message_count
     }
     checks = [SignalCheck(recording, one.topic, one.is_video) for one in report.topics if deep and one.message_count]
@@ -103,20 +138,20 @@ def _read(report: RecordingReport, recording: Recording, deep: bool, advance: Ca
         order = np.lexsort((messages.position, messages.channel_id))
         steps = np.diff(messages.log_time[order])[np.diff(messages.channel_id[order]) == 0]
         step_back = max(step_back, -int(steps.min(initial=0)))
-        for topic, tally in tallies.items():
-            tally.add(Camera(recording, topic, lead_in_ns).track(start, end, reader), decode_all=deep)
+        for topic, statistics in cameras.items():
+            statistics.add(Camera(recording, topic, lead_in_ns).track(start, end, reader), decode_all=deep)
         for check in checks:
             check.add(messages)
         advance(int(chunks["length"][(chunks["last"] >= start) & (chunks["last"] < end)].sum()))
         start = end
     report.examined = ReportedSpan(recording.start_ns, min(start, recording.end_ns))
 
-    for topic, tally in tallies.items():
-        camera = tally.report()
+    for topic, statistics in cameras.items():
+        camera = statistics.report()
         if not camera.frames and not deep:
-            camera = _late_camera(tally, Camera(recording, topic, lead_in_ns), start)
+            camera = _late_camera(statistics, Camera(recording, topic, lead_in_ns), start)
         report.cameras.append(camera)
-        report.findings += tally.findings(camera, recording.start_ns)
+        report.findings += statistics.findings(camera, recording.start_ns)
     report.findings += (finding for check in checks for finding in check.findings())
     # B-frames that are stamped in display order step back by design.
     report.time_ordered = step_back <= (SECOND if any(camera.b_frames for camera in report.cameras) else 0)
@@ -128,11 +163,11 @@ def _read(report: RecordingReport, recording: Recording, deep: bool, advance: Ca
         report.findings.append(Finding("time_order", message))
 
 
-def _late_camera(tally: CameraStatistics, camera: Camera, since_ns: int) -> CameraReport:
+def _late_camera(statistics: CameraStatistics, camera: Camera, since_ns: int) -> CameraReport:
     reader = Reader(camera.recording)
     if len(times := reader.after(camera.recording.channel_ids([camera.topic]), since_ns, 128).log_time):
-        tally.add(camera.track(int(times[0]), int(times[-1]) + 1, reader), decode_all=False)
-    return tally.report()
+        statistics.add(camera.track(int(times[0]), int(times[-1]) + 1, reader), decode_all=False)
+    return statistics.report()
 
 
 def _chunks_step_back(recording: Recording) -> int:

@@ -1,4 +1,4 @@
-"""`find_episodes`: long recordings cut into a table of episodes."""
+"""`find_episodes`: long recordings split into a table of episodes."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
     from daft_mcap.scan.episodes import Paths
 
-_PLACE = "daft_mcap:episode"
+_EPISODE = "daft_mcap:episode"
 
 
 def find_episodes(
@@ -52,13 +52,13 @@ def find_episodes(
     limits: Limits | None = None,
     io_config: IOConfig | None = None,
 ) -> daft.DataFrame:
-    """Cuts long recordings into a table of episodes, which any reader takes as its `paths`. It reads at the call.
+    """Splits long recordings into a table of episodes, which any reader takes as its `paths`. It reads at the call.
 
     Give `gap_s`, or one or both of `start` and `end`.
 
     Args:
-        paths: A file, folder, glob or URL, a list of them, or a table of episodes to cut further.
-        topic: The topic whose messages decide the cuts.
+        paths: A file, folder, glob or URL, a list of them, or a table of episodes to split further.
+        topic: The topic whose messages decide where episodes begin and end.
         gap_s: A silence of the topic longer than this parts two episodes. Messages are not decoded, so any topic does.
         start: A boolean expression over the columns of `read_topic`. An episode starts at a message for which it
             holds, unless one is waiting for its `end`. Without `end`, an episode lasts until the next start.
@@ -85,9 +85,9 @@ def find_episodes(
     gap_ns = None if gap_s is None else duration_ns("gap_s", gap_s)
     options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, task_bytes, limits)
     catalog = open_catalog(paths, options)
-    catalog = catalog.with_column(_PLACE, pa.array(np.arange(len(catalog.episodes))))
-    cuts = _at_marks(catalog, topic, marks, sample_messages) if gap_ns is None else _at_gaps(catalog, topic, gap_ns)
-    return daft.from_arrow(_table(catalog, list(cuts)))
+    catalog = catalog.with_column(_EPISODE, pa.array(np.arange(len(catalog.episodes))))
+    found = _at_marks(catalog, topic, marks, sample_messages) if gap_ns is None else _at_gaps(catalog, topic, gap_ns)
+    return daft.from_arrow(_table(catalog, list(found)))
 
 
 class _MessageRuns(PerMessage):
@@ -108,12 +108,12 @@ def _at_gaps(catalog: Catalog, topic: str, gap_ns: int) -> Iterator[tuple[int, E
     assert catalog.columns is not None
     runs = scan(
         _MessageRuns(one_topic(topic, catalog.recordings), gap_ns),
-        replace(catalog, columns=catalog.columns.select([_PLACE])),
+        replace(catalog, columns=catalog.columns.select([_EPISODE])),
     )
-    for place, rows in _by_episode(runs.exclude("path")):
+    for index, rows in _by_episode(runs.exclude("path")):
         firsts, lasts = join_runs(rows["log_time"], rows["last"], gap_ns)
         yield from (
-            (place, EpisodeBounds(first, last + 1)) for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True)
+            (index, EpisodeBounds(first, last + 1)) for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True)
         )
 
 
@@ -127,46 +127,48 @@ def _at_marks(
         try:
             kind = messages.select(mark.alias(name)).schema()[name].dtype
         except DaftCoreException as error:
-            names = ", ".join(column for column in messages.column_names if column != _PLACE)
+            names = ", ".join(column for column in messages.column_names if column != _EPISODE)
             raise ValueError(f"{name} does not apply to {topic}, whose columns are {names}: {error}") from None
         if kind != DataType.bool():
             raise TypeError(f"{name} must be true or false for each message, but {mark} is {kind}.")
-    flags = messages.select(_PLACE, "log_time", *(mark.fill_null(False).alias(name) for name, mark in marks.items()))
+    flags = messages.select(_EPISODE, "log_time", *(mark.fill_null(False).alias(name) for name, mark in marks.items()))
     named = [one_topic(topic, catalog.recordings)]
     repeats = {recording: repeat_times(recording, recording.channel_ids(named)) for recording in catalog.recordings}
     wanted = reduce(or_, map(col, marks))
     if times := [time_ns for some in repeats.values() for time_ns in some]:
-        # A repeat is told by its place among all the messages of its time.
+        # A repeat is told by its index among all the messages of its time.
         wanted |= col("log_time").is_in(times)
     marked = dict(_by_episode(flags.where(wanted)))
-    for place, episode in enumerate(catalog.episodes):
+    for index, episode in enumerate(catalog.episodes):
         if not episode.recording.channel_ids(named):
             continue
-        rows = marked.get(place) or {"log_time": np.empty(0, np.int64), **dict.fromkeys(marks, np.empty(0, np.bool_))}
+        rows = marked.get(index) or {"log_time": np.empty(0, np.int64), **dict.fromkeys(marks, np.empty(0, np.bool_))}
         for time_ns, sent in repeats[episode.recording].items():
             repeated = np.flatnonzero(rows["log_time"] == time_ns)[sent:]
             rows = {name: np.delete(values, repeated) for name, values in rows.items()}
         whole = EpisodeBounds(episode.start_ns, episode.end_ns)
-        yield from ((place, cut) for cut in between_marks(rows["log_time"], rows.get("start"), rows.get("end"), whole))
+        yield from (
+            (index, bounds) for bounds in between_marks(rows["log_time"], rows.get("start"), rows.get("end"), whole)
+        )
 
 
 def _by_episode(rows: daft.DataFrame) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
     """Each episode's columns in time order. Ray returns tasks in any order, but equal times are in one task."""
-    table = rows.to_arrow().sort_by([(_PLACE, "ascending"), ("log_time", "ascending")])
+    table = rows.to_arrow().sort_by([(_EPISODE, "ascending"), ("log_time", "ascending")])
     columns = {name: table[name].to_numpy() for name in table.column_names}
-    places, firsts = np.unique(columns[_PLACE], return_index=True)
-    for place, (first, after) in zip(places.tolist(), pairwise([*firsts, len(table)]), strict=True):
-        yield place, {name: values[first:after] for name, values in columns.items()}
+    indexes, firsts = np.unique(columns[_EPISODE], return_index=True)
+    for index, (first, after) in zip(indexes.tolist(), pairwise([*firsts, len(table)]), strict=True):
+        yield index, {name: values[first:after] for name, values in columns.items()}
 
 
-def _table(catalog: Catalog, cuts: list[tuple[int, EpisodeBounds]]) -> pa.Table:
+def _table(catalog: Catalog, found: list[tuple[int, EpisodeBounds]]) -> pa.Table:
     assert catalog.columns is not None
     columns = {
-        "path": pa.array([catalog.episodes[place].recording.path for place, _ in cuts], pa.large_string()),
-        "start_time": pa.array([cut.start_ns for _, cut in cuts], pa.int64()),
-        "end_time": pa.array([cut.end_ns for _, cut in cuts], pa.int64()),
-        "duration_s": pa.array([(cut.end_ns - cut.start_ns) / SECOND for _, cut in cuts], pa.float64()),
-        "complete": pa.array([cut.complete for _, cut in cuts], pa.bool_()),
+        "path": pa.array([catalog.episodes[index].recording.path for index, _ in found], pa.large_string()),
+        "start_time": pa.array([bounds.start_ns for _, bounds in found], pa.int64()),
+        "end_time": pa.array([bounds.end_ns for _, bounds in found], pa.int64()),
+        "duration_s": pa.array([(bounds.end_ns - bounds.start_ns) / SECOND for _, bounds in found], pa.float64()),
+        "complete": pa.array([bounds.complete for _, bounds in found], pa.bool_()),
     }
-    given = catalog.columns.take(pa.array([place for place, _ in cuts], pa.int64()))
-    return pa.table(columns | {name: given[name] for name in given.column_names if name not in (*columns, _PLACE)})
+    given = catalog.columns.take(pa.array([index for index, _ in found], pa.int64()))
+    return pa.table(columns | {name: given[name] for name in given.column_names if name not in (*columns, _EPISODE)})

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import daft
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from daft_mcap.dataframe.manifest_formats import Sheet, parse_sheet
 from daft_mcap.errors import McapError, Warner
 from daft_mcap.io_config import storage_options
 from daft_mcap.scan.episode_table import WINDOW_COLUMNS, episode_rows
-from daft_mcap.storage import File, open_file
+from daft_mcap.storage import File, is_url, open_file
 
 if TYPE_CHECKING:
     from daft.io import IOConfig
@@ -56,7 +57,7 @@ def read_manifest(file: str | os.PathLike[str], io_config: IOConfig | None = Non
 
 def load_manifest(file: File) -> pa.Table:
     sheet = parse_sheet(file.path, bytes(file.read(0, file.size)))
-    if not sheet.places:
+    if not sheet.line_numbers:
         raise McapError("the manifest has no episodes. Add a row with a path for each.", path=file.path)
     paths = [_resolved(sheet, row, value, file) for row, value in enumerate(sheet.values("path"))]
     columns = {"path": pa.array(paths, pa.large_string())}
@@ -72,13 +73,10 @@ def load_manifest(file: File) -> pa.Table:
     _refuse_totals(sheet, table, paths)
     for start_name, end_name in (_TIMES, WINDOW_COLUMNS):
         if start_name in columns and end_name in columns:
-            for row, (start, end) in enumerate(
-                zip(*table.select([start_name, end_name]).to_pydict().values(), strict=True)
-            ):
-                if start is not None and end is not None and end <= start:
-                    raise sheet.error(
-                        row, f"{end_name} ({end}) is not after {start_name} ({start}). Correct one of them."
-                    )
+            row = pc.index(pc.less_equal(columns[end_name], columns[start_name]), True).as_py()
+            if row >= 0:
+                start, end = columns[start_name][row], columns[end_name][row]
+                raise sheet.error(row, f"{end_name} ({end}) is not after {start_name} ({start}). Correct one of them.")
     _, starts, ends, _ = episode_rows(table)
     if any(name in columns for name in WINDOW_COLUMNS):
         spans = {name: pa.array(times, pa.int64()) for name, times in zip(_TIMES, (starts, ends), strict=True)}
@@ -89,10 +87,10 @@ def load_manifest(file: File) -> pa.Table:
     for row, (path, start, end) in enumerate(zip(paths, starts, ends, strict=True)):
         first = firsts.setdefault((path, start, end), row)
         if first != row and (column := _difference(table, first, row)):
-            message = f"{sheet.place(row)} repeats the episode of {sheet.place(first)} with another {column}."
+            message = f"{sheet.where(row)} repeats the episode of {sheet.where(first)} with another {column}."
             warner.warn(file.path, "repeat", f"{message} The first is used.")
         if _is_missing(path):
-            warner.warn(file.path, "missing", f"{sheet.place(row)}: there is no file at {path}.")
+            warner.warn(file.path, "missing", f"{sheet.where(row)}: there is no file at {path}.")
     return table.take(list(firsts.values()))
 
 
@@ -113,7 +111,7 @@ def _refuse_totals(sheet: Sheet, table: pa.Table, paths: list[str]) -> None:
 
 
 def _is_missing(path: str) -> bool:
-    return "://" not in path and not os.path.exists(path) and not _STANDS_FOR_SEVERAL.search(path)
+    return not is_url(path) and not os.path.exists(path) and not _STANDS_FOR_SEVERAL.search(path)
 
 
 def _ends_with_its_sum(column: pa.ChunkedArray) -> bool:
@@ -132,7 +130,7 @@ def _resolved(sheet: Sheet, row: int, value: Any, manifest: File) -> str:
             "has no path" if value is None or isinstance(value, str) else f"has the path {value!r}, which is not text"
         )
         raise sheet.error(row, f"the row {found}. Name the episode's recording, or remove the row.")
-    if "://" in path:
+    if is_url(path):
         return path
     if manifest.remote and not path.startswith(("/", "~")):
         scheme, _, location = manifest.path.partition("://")
@@ -162,17 +160,17 @@ def _nanoseconds(sheet: Sheet, row: int, name: str, value: Any) -> int | None:
         time_ns = int(re.sub(r"\D", "", text))
     else:
         try:
-            moment = datetime.fromisoformat(text)
+            parsed = datetime.fromisoformat(text)
         except ValueError:
             rounded = "A spreadsheet or a float may have rounded it. " if re.search(r"\d[eE]\+?\d", text) else ""
             raise sheet.error(
                 row,
                 f"{name} is {value!r}. {rounded}Give whole nanoseconds, or a time such as 2025-03-01T12:00:00.5Z.",
             ) from None
-        if moment.tzinfo is None:
+        if parsed.tzinfo is None:
             raise sheet.error(row, f"{name} is {value!r}, which has no time zone. Add Z or an offset such as +01:00.")
         rest = _BELOW_MICROSECONDS.search(text)
-        time_ns = (moment - _EPOCH) // timedelta(microseconds=1) * 1000 + (int(rest[1].ljust(3, "0")) if rest else 0)
+        time_ns = (parsed - _EPOCH) // timedelta(microseconds=1) * 1000 + (int(rest[1].ljust(3, "0")) if rest else 0)
     if not 0 <= time_ns < 2**63:
         raise sheet.error(row, f"{name} is {value!r}, which is outside the years 1970 to 2262. Correct it.")
     return time_ns

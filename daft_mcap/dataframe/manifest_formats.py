@@ -6,6 +6,7 @@ import csv
 import io
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,18 +34,18 @@ _NOT_MANIFESTS = {
 
 @dataclass(frozen=True)
 class Sheet:
-    """Columns by name, one of which is `path`. `places` has each row's line in the file, or its row in Parquet."""
+    """Columns by name, one of which is `path`. `line_numbers` counts lines of text, or rows of Parquet."""
 
     path: str
     columns: dict[str, list[Any] | pa.ChunkedArray]
-    places: Sequence[int]
+    line_numbers: Sequence[int]
     unit: str = "line"
 
-    def place(self, row: int) -> str:
-        return f"{self.unit} {self.places[row]}"
+    def where(self, row: int) -> str:
+        return f"{self.unit} {self.line_numbers[row]}"
 
     def error(self, row: int, message: str) -> McapError:
-        return McapError(f"{self.place(row)}: {message}", path=self.path)
+        return McapError(f"{self.where(row)}: {message}", path=self.path)
 
     def values(self, name: str) -> list[Any]:
         column = self.columns[name]
@@ -62,10 +63,7 @@ class Sheet:
         column = [None if isinstance(value, str) and value.lower() in ("", *NO_VALUE) else value for value in column]
         if (array := _as_array(column)) is not None:
             return array
-        fits, fails = 0, len(column)
-        while fails - fits > 1:
-            middle = (fits + fails) // 2
-            fits, fails = (fits, middle) if _as_array(column[:middle]) is None else (middle, fails)
+        fits = bisect_left(range(len(column)), True, key=lambda row: _as_array(column[: row + 1]) is None)
         above = [row for row in range(fits) if column[row] is not None]
         rest = [value for value in column[fits:] if value is not None]
         # The odd one may be the column's first.
@@ -122,8 +120,8 @@ def _parquet(path: str, data: bytes) -> Sheet:
     filled = pa.array([False] * len(table), pa.bool_())
     for column in columns.values():
         filled = pc.or_(filled, column.is_valid())
-    places = [row + 1 for row, has_value in enumerate(filled.to_pylist()) if has_value]
-    return Sheet(path, {name: column.filter(filled) for name, column in columns.items()}, places, "row")
+    line_numbers = [row + 1 for row, has_value in enumerate(filled.to_pylist()) if has_value]
+    return Sheet(path, {name: column.filter(filled) for name, column in columns.items()}, line_numbers, "row")
 
 
 def _json(path: str, text: str) -> Sheet:

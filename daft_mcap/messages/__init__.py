@@ -1,10 +1,10 @@
-"""Content: payloads to typed Arrow columns, from the schemas that a recording carries. No I/O."""
+"""Payloads to typed Arrow columns, from the schemas that a recording carries. No I/O."""
 
 from daft_mcap.messages.decoder import Decoder
-from daft_mcap.messages.encodings import needs_sample, open_decoder, refine, schema_of
-from daft_mcap.messages.faults import PayloadError, SchemaError
+from daft_mcap.messages.encodings import needs_sample, open_decoder, refine, schema_of, with_float_numbers
+from daft_mcap.messages.errors import PayloadError, SchemaError
+from daft_mcap.messages.schema_union import conform, unite
 from daft_mcap.messages.selection import FieldPath
-from daft_mcap.messages.union import conform, unite
 
 __all__ = [
     "Decoder",
@@ -17,4 +17,5 @@ __all__ = [
     "refine",
     "schema_of",
     "unite",
+    "with_float_numbers",
 ]

@@ -1,4 +1,4 @@
-"""Gathers Arrow arrays from places in a buffer. Callers check the bounds."""
+"""Gathers Arrow arrays from positions in a buffer. Callers check the bounds."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from daft_mcap.container.messages import binary_array, offsets_of
-from daft_mcap.messages.faults import MalformedPayload
+from daft_mcap.messages.errors import MalformedPayload
 
 Ints: TypeAlias = npt.NDArray[np.int64]
 Bytes: TypeAlias = npt.NDArray[np.uint8]
@@ -72,7 +72,7 @@ def tile(strings: pa.LargeStringArray, times: int) -> pa.LargeStringArray:
 
 
 def ranks(counts: Ints) -> Ints:
-    """Each element's place in its own list: 0, 1, 0, 1, 2 for counts of 2 and 3."""
+    """Each element's index in its own list: 0, 1, 0, 1, 2 for counts of 2 and 3."""
     offsets = offsets_of(counts)
     return np.arange(offsets[-1]) - np.repeat(offsets[:-1], counts)
 
@@ -93,7 +93,7 @@ def structs(columns: Mapping[str, pa.Array], count: int) -> pa.Array:
 
 
 def spread(values: pa.Array, present: Mask) -> pa.Array:
-    """`values` at the places where `present` is true, and nulls between them."""
+    """`values` at the rows where `present` is true, and nulls between them."""
     if len(values) == len(present):
         return values
     return values.take(pa.array(np.cumsum(present) - 1, mask=~present))

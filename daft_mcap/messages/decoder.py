@@ -13,7 +13,7 @@ import pyarrow as pa
 from daft_mcap.container import Channel
 from daft_mcap.limits import LimitError
 from daft_mcap.messages.arrays import Mask
-from daft_mcap.messages.faults import MalformedPayload, PayloadError
+from daft_mcap.messages.errors import MalformedPayload, PayloadError
 from daft_mcap.messages.selection import FieldPath, Selection, prune, select
 from daft_mcap.messages.stamps import find_stamp, to_nanoseconds
 
@@ -49,7 +49,7 @@ class Decoder:
         return find_stamp(self.schema)
 
     def decode(self, payloads: pa.LargeBinaryArray, fields: Sequence[FieldPath] | None = None) -> pa.RecordBatch:
-        """A row per payload, with `schema` cut down to `fields`.
+        """A row per payload, with `schema` pruned to `fields`.
 
         Raises:
             PayloadError: A payload is not a message of this channel.

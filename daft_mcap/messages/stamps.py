@@ -9,14 +9,14 @@ import pyarrow.compute as pc
 from daft_mcap.messages.selection import FieldPath
 
 # The last is a header that holds its seconds itself.
-_PLACES = (("header", "stamp"), ("timestamp",), ("stamp",), ("header", "timestamp"), ("header",))
+_STAMP_PATHS = (("header", "stamp"), ("timestamp",), ("stamp",), ("header", "timestamp"), ("header",))
 _PARTS = (("sec", "nanosec"), ("sec", "nsec"), ("seconds", "nanos"), ("secs", "nsecs"), ("seconds", "nanoseconds"))
 _LAST_SECOND = (2**63 - 2**32) // 10**9
 
 
 def find_stamp(schema: pa.Schema) -> FieldPath | None:
     """The struct of seconds and nanoseconds that stamps a message. A bare number has no known unit, so is none."""
-    for path in _PLACES:
+    for path in _STAMP_PATHS:
         kind = pa.struct(schema)
         for name in path:
             kind = _fields(kind).get(name, pa.null())

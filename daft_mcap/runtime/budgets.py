@@ -79,6 +79,8 @@ def budget(name: str) -> int:
         "local_chunks": min(6 * _MIB * (cores() + 1), shares["local_chunks"]),
         "decoders": per_thread,
         "scalers": per_thread,
+        "caption_models": 2,
+        "caption_state": 64,  # What each server accepts, and how many captions in a row have failed.
         "landmarkers": 1024,  # Never more than the threads that have used one at the same time.
         "unpacked_files": 8 << 30,  # Bytes on disk.
     }[name]

@@ -6,7 +6,7 @@ from daft import col
 from PIL import Image, ImageFilter
 
 import daft_mcap as dm
-from daft_mcap.annotate.enlargement import source_length
+from daft_mcap.annotate.quality.enlargement import source_length
 from tests.support.pictures import picture, still
 from tests.support.recordings import CAMERA, time_of, video_topic, write
 

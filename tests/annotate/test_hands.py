@@ -13,7 +13,7 @@ from PIL import Image
 
 import daft_mcap as dm
 from benchmarking.hand_model import hand_model
-from daft_mcap.annotate.hand_tracking import pool
+from daft_mcap.annotate import hands as hands_module
 from tests.support.clips import CLIP, mp4_frames, results, table
 from tests.support.hand_oracle import mediapipe_hands, mediapipe_landmarker
 from tests.support.offline import offline
@@ -29,7 +29,7 @@ def track_everything(photo, model, folder):
     both, clip = np.hstack([hand, mirror]), np.stack([blank, mirror, hand])
     tracked = dm.track_hands(col("x"), model)
     found = {}
-    with mock.patch.object(pool, "load_landmarker", wraps=pool.load_landmarker) as load:
+    with mock.patch.object(hands_module, "load_landmarker", wraps=hands_module.load_landmarker) as load:
         found["images"] = results(tracked, x=([hand, mirror, blank, None, both], IMAGE))
         found["clips"] = results(tracked, x=([clip, clip[:0], None], CLIP))
         found["no rows"] = results(tracked, x=([], CLIP))

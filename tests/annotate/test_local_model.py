@@ -16,6 +16,7 @@ import daft_mcap as dm
 from daft_mcap.annotate.captioning import local
 from daft_mcap.annotate.captioning.backend import Failure
 from daft_mcap.annotate.captioning.schema import DEFAULT_SCHEMA
+from daft_mcap.runtime import cache
 from tests.support.clips import CLIP, results, table
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -34,7 +35,7 @@ def model():
     torch.set_num_threads(1)
     yield local.load_model(MODEL)
     torch.set_num_threads(threads)
-    local.load_model.cache_clear()
+    cache("caption_models").clear()
 
 
 def plain(colour):
@@ -50,11 +51,12 @@ def test_one_batch_answers_each_clip_from_its_own_pictures(model):
         rows = results(expression, x=([plain("red"), None, plain("blue")], CLIP), task=(tasks, DataType.string()))
     assert [row["colour"] for row in rows] == ["red", None, "blue"]
     assert [row["error"] for row in rows] == [None, "No camera has a frame.", None]
-    assert (generate.call_count, local.load_model.cache_info().misses) == (1, 1)
+    assert generate.call_count == 1
+    assert local.load_model(MODEL) is model
 
 
 def test_even_random_scores_give_an_answer_that_fits_the_default_schema(model):
-    constraint = local._Constraint(model.vocabulary, json.dumps(DEFAULT_SCHEMA), rows=3)
+    constraint = local._SchemaConstraint(model.vocabulary, json.dumps(DEFAULT_SCHEMA), rows=3)
     random, end = torch.Generator().manual_seed(0), model.vocabulary.eos_token
     tokens = torch.zeros((3, 1), dtype=torch.long)
     while not (tokens[:, -1] == end).all():

@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import arrays
 from PIL import Image, ImageFilter
 
 import daft_mcap as dm
-from daft_mcap.annotate.signal_checks import SignalThresholds, check_signal
+from daft_mcap.annotate.quality.signal import SignalThresholds, check_signal
 from tests.support.clips import CLIP, MASK, moving_clip, real_clip, results
 
 SIGNAL = DataType.tensor(DataType.float32())
@@ -38,7 +38,7 @@ def reach(ticks=32):
     return np.linspace([0, 1, -1], [0.62, 1, -0.69], ticks, dtype=np.float32)
 
 
-def test_a_sound_clip_has_its_figures_and_no_problem():
+def test_a_sound_clip_has_its_metrics_and_no_problem():
     clip = moving_clip()
     brightness = pytest.approx(clip.mean() / 255, abs=0.01)
     expected = {"missing": 0, "frozen": 0, "brightness": brightness, "overexposed": 0, "sharpness": 1, "problems": []}
@@ -46,7 +46,7 @@ def test_a_sound_clip_has_its_figures_and_no_problem():
 
 
 @pytest.mark.parametrize(
-    ("problem", "spoil", "figure", "value", "lenient"),
+    ("problem", "spoil", "metric", "value", "lenient"),
     [
         ("frozen", lambda clip: clip[np.minimum(np.arange(16), 3)], "frozen", 0.75, {"max_frozen": 0.75}),
         ("dark", lambda clip: clip // 12, "brightness", 0.04, {"min_brightness": 0.02}),
@@ -54,10 +54,10 @@ def test_a_sound_clip_has_its_figures_and_no_problem():
         ("blurred", lambda clip: blur(clip, 3), "sharpness", 0.27, {"min_sharpness": 0.2}),
     ],
 )
-def test_each_camera_fault_is_found_alone_with_its_figure_and_threshold(problem, spoil, figure, value, lenient):
+def test_each_camera_fault_is_found_alone_with_its_metric_and_threshold(problem, spoil, metric, value, lenient):
     clip = spoil(moving_clip())
     quality = video(clip)
-    assert (quality["problems"], quality[figure]) == ([problem], pytest.approx(value, rel=0.1))
+    assert (quality["problems"], quality[metric]) == ([problem], pytest.approx(value, rel=0.1))
     assert video(clip, **lenient) == quality | {"problems": []}
 
 
@@ -81,7 +81,7 @@ def test_a_frozen_camera_is_found_through_a_lossy_codec():
 
 
 @pytest.mark.parametrize("bars", [((24, 25), (0, 0)), ((0, 0), (40, 40))])
-def test_the_bars_of_padding_change_no_figure(bars):
+def test_the_bars_of_padding_change_no_metric(bars):
     clip = blur(moving_clip(), 3)
     assert video(np.pad(clip, ((0, 0), *bars, (0, 0)))) == video(clip)
 
@@ -93,15 +93,15 @@ def test_a_black_clip_with_one_light_is_dark():
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1, 3), (2, 2, 40, 3), (3, 17, 3, 1)])
-def test_tiny_pictures_give_figures_that_are_valid_json(shape):
+def test_tiny_pictures_give_metrics_that_are_valid_json(shape):
     assert "NaN" not in json.dumps(video(np.random.default_rng(0).integers(0, 255, shape, np.uint8)))
 
 
-def test_real_footage_is_passed_where_it_is_sound_and_caught_where_it_is_not(shared_data):
-    footage = shared_data / "footage"
-    still_life = real_clip(footage / "bottles_h264_bframes.mp4", range(0, 96, 3))
-    fisheye = real_clip(footage / "umi_gripper_fisheye_h264_444.mp4", range(32))
-    settling = real_clip(footage / "oak_hardware_annexb.h265", range(50))
+def test_real_videos_pass_where_they_are_sound_and_are_caught_where_they_are_not(shared_data):
+    videos = shared_data / "footage"
+    still_life = real_clip(videos / "bottles_h264_bframes.mp4", range(0, 96, 3))
+    fisheye = real_clip(videos / "umi_gripper_fisheye_h264_444.mp4", range(32))
+    settling = real_clip(videos / "oak_hardware_annexb.h265", range(50))
     assert video(still_life)["problems"] == video(fisheye)["problems"] == video(settling[40:])["problems"] == []
     assert video(settling[20:34])["problems"] == ["blurred"]
     assert "overexposed" in video(settling[10:14])["problems"]
@@ -116,25 +116,25 @@ def test_an_image_with_a_boolean_mask_is_a_clip_of_one_frame():
     assert [quality["problems"] for quality in qualities] == [[], ["missing_frames"]]
 
 
-def test_a_sound_signal_has_its_figures_and_no_problem():
+def test_a_sound_signal_has_its_metrics_and_no_problem():
     assert signal(reach()) == {"missing": 0, "nan": 0, "jump": 0.02, "motion": 0.62, "problems": []}
 
 
 @pytest.mark.parametrize(
-    ("problem", "where", "written", "figure", "value", "lenient"),
+    ("problem", "where", "written", "metric", "value", "lenient"),
     [
         ("nan", np.s_[4:7, 1], [np.nan, np.inf, np.nan], "nan", 3 / 96, {"max_nan": 0.05}),
         ("jumps", np.s_[9:, 1], 3.5, "jump", 2.5, {"max_jump": 2.5}),
         ("idle", np.s_[:], reach() / 100, "motion", 0.0062, {"min_motion": 0.005}),
     ],
 )
-def test_each_signal_fault_is_found_alone_with_its_figure_and_threshold(
-    problem, where, written, figure, value, lenient
+def test_each_signal_fault_is_found_alone_with_its_metric_and_threshold(
+    problem, where, written, metric, value, lenient
 ):
     values = reach()
     values[where] = written
     quality = signal(values)
-    assert (quality["problems"], quality[figure]) == ([problem], pytest.approx(value))
+    assert (quality["problems"], quality[metric]) == ([problem], pytest.approx(value))
     assert signal(values, **lenient) == quality | {"problems": []}
 
 

@@ -40,6 +40,8 @@ SAVED_AS = {
     "clean.csv": CSV,
     "mark.csv": CSV.encode("utf-8-sig"),
     "utf16.csv": CSV.encode("utf-16"),
+    "utf16_le_no_mark.csv": CSV.encode("utf-16-le"),
+    "utf16_be_no_mark.jsonl": JSONL.encode("utf-16-be"),
     "crlf.csv": CSV.replace("\n", "\r\n"),
     "cr.csv": CSV.replace("\n", "\r"),
     "semicolons.csv": "sep=;\npath;task;score\nep/a.mcap;Pick, then place;0,5\nep/b.mcap;Öffne;2",

@@ -124,11 +124,11 @@ def test_an_unusable_channel_is_an_error_that_names_its_encoding(change, cause):
 
 def nested(encoding, depth, width=1):
     """Types T0, T1, … that each hold `width` of the next. Returns the channel and a sample."""
-    names = [f"f{place}" for place in range(width)]
+    names = [f"f{index}" for index in range(width)]
     levels = range(depth - 1, -1, -1)
 
     def body(level, member, number):
-        inner = [member.format(name=name, kind=f"T{level + 1}", id=place + 1) for place, name in enumerate(names)]
+        inner = [member.format(name=name, kind=f"T{level + 1}", id=index + 1) for index, name in enumerate(names)]
         return number if level == depth - 1 else "".join(inner)
 
     if encoding in ("ros2msg", "ros1msg"):

@@ -15,7 +15,7 @@ def one_message(fields, syntax="proto3"):
 @pytest.mark.parametrize("order", [[1, 0], [0, 1, 0, 1], [1]])
 def test_descriptors_may_be_out_of_order_repeated_or_leave_out_well_known_types(order):
     _, payloads, rows = protobuf()
-    assert decode(proto_channel([PROTO_FILES[place] for place in order], "pkg.Top"), payloads) == rows
+    assert decode(proto_channel([PROTO_FILES[index] for index in order], "pkg.Top"), payloads) == rows
 
 
 def test_two_schemas_may_define_one_name_differently():
@@ -70,9 +70,9 @@ KINDS = [
 
 def every_kind(syntax):
     scalars = "".join(
-        f'field {{ name: "one{place}" number: {place + 1} type: TYPE_{kind} }}'
-        f'field {{ name: "many{place}" number: {place + 300} type: TYPE_{kind} label: LABEL_REPEATED }}'
-        for place, kind in enumerate(KINDS)
+        f'field {{ name: "one{index}" number: {index + 1} type: TYPE_{kind} }}'
+        f'field {{ name: "many{index}" number: {index + 300} type: TYPE_{kind} label: LABEL_REPEATED }}'
+        for index, kind in enumerate(KINDS)
     )
     inner = "TYPE_GROUP" if syntax == "proto2" else "TYPE_MESSAGE"
     return one_message(

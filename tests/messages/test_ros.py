@@ -44,7 +44,7 @@ def test_random_types_decode_to_what_rosbags_wrote(seed):
     rng = random.Random(seed)
     types = random_types(rng)
     texts = {
-        f"pkg__{name}": "".join(f"{kind}{suffix} f{place}\n" for place, (kind, suffix) in enumerate(fields))
+        f"pkg__{name}": "".join(f"{kind}{suffix} f{index}\n" for index, (kind, suffix) in enumerate(fields))
         for name, fields in types.items()
     }
     schema = concatenate(texts.pop("pkg__Top"), **texts)

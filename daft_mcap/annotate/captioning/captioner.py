@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 from daft_mcap.annotate.captioning.backend import Backend, Failure, Message
@@ -12,6 +11,7 @@ from daft_mcap.annotate.captioning.prompt import Prompt
 from daft_mcap.annotate.captioning.schema import answer_schema
 from daft_mcap.dataframe.frame_data import FrameData, visible_frames
 from daft_mcap.errors import McapError
+from daft_mcap.runtime import cache
 
 _FAILURES_IN_A_ROW = 16
 
@@ -42,11 +42,12 @@ class Captioner:
 
     def _stop_if_hopeless(self, rows: Sequence[dict[str, Any]], messages: Sequence[Message]) -> None:
         """A run of failures alone proves nothing, since a resumed job begins with the clips that failed before."""
-        streak = _streak(self)
+        # The count is kept by the process, since one of Ray's tasks may have only a few clips.
+        state = cache("caption_state")
         for row, message in zip(rows, messages, strict=True):
-            streak.failures = streak.failures + 1 if row["error"] else 0
-            if streak.failures >= _FAILURES_IN_A_ROW:
-                streak.failures = 0
+            failures = state.get(self, 0) + 1 if row["error"] else 0
+            state.put(self, failures % _FAILURES_IN_A_ROW)
+            if failures == _FAILURES_IN_A_ROW:
                 [answer] = self.backend.answer([self.prompt.blank(message)], self.schema, self.max_tokens)
                 if answer_schema(self.schema).row(answer)["error"]:
                     raise McapError(
@@ -56,21 +57,10 @@ class Captioner:
 
     def _question(self, clip: CaptionInput) -> Message | Failure:
         cameras = {}
-        for name, footage in clip.cameras.items():
+        for name, pictures in clip.cameras.items():
             try:
-                if footage is not None and (frames := visible_frames(footage, self.frames_per_camera)).size:
+                if pictures is not None and (frames := visible_frames(pictures, self.frames_per_camera)).size:
                     cameras[name] = frames
             except McapError as error:
                 return Failure(f"{name}: {error}")
         return self.prompt.message(cameras, clip.task) if cameras else Failure("No camera has a frame.")
-
-
-@dataclass
-class _Streak:
-    failures: int = 0
-
-
-@lru_cache(maxsize=32)
-def _streak(captioner: Captioner) -> _Streak:
-    """Kept by the process, since one of Ray's tasks may have only a few clips."""
-    return _Streak()

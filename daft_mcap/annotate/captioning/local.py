@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from daft_mcap.annotate.captioning.backend import Failure, Message, cut_short
 from daft_mcap.errors import McapError, MissingExtraError, import_extra
-from daft_mcap.runtime.process import cores
+from daft_mcap.runtime import cache, cores, lock
 
 DEFAULT_MODEL = "Qwen/Qwen3-VL-4B-Instruct"
-
-# Daft calls from several threads. They share one copy of a model, which already uses every core or the GPU.
-_turn = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -28,7 +23,8 @@ class LocalBackend:
     def answer(self, messages: Sequence[Message], schema: str, max_tokens: int) -> list[str | Failure]:
         answers: list[str | Failure] = []
         for start in range(0, len(messages), self.batch_size):
-            with _turn:
+            # Daft's threads share one copy of a model, which already uses every core or the GPU.
+            with lock("caption_model"):
                 answers += load_model(self.model).answer(messages[start : start + self.batch_size], schema, max_tokens)
         return answers
 
@@ -80,7 +76,7 @@ class LoadedModel:
         return [answer for half in halves for answer in self.answer(half, schema, max_tokens)]
 
     def _generate(self, messages: Sequence[Message], schema: str, max_tokens: int) -> list[str | Failure]:
-        constraint = _Constraint(self.vocabulary, schema, len(messages))
+        constraint = _SchemaConstraint(self.vocabulary, schema, len(messages))
         chats = [[{"role": "user", "content": [_content(part) for part in message]}] for message in messages]
         inputs = self.processor.apply_chat_template(
             chats,
@@ -111,12 +107,11 @@ class LoadedModel:
         return answers
 
 
-@lru_cache(maxsize=2)
 def load_model(name: str) -> LoadedModel:
-    return LoadedModel(name)
+    return cache("caption_models").load(name, lambda: LoadedModel(name))
 
 
-class _Constraint:
+class _SchemaConstraint:
     """A logits processor that rules out each token which would lead its row away from the schema."""
 
     def __init__(self, vocabulary: Any, schema: str, rows: int) -> None:

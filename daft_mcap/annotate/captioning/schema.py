@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +13,9 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from daft_mcap.annotate.captioning.backend import Failure
+from daft_mcap.limits import LimitError, Limits
+from daft_mcap.messages.errors import MalformedPayload
+from daft_mcap.messages.schemas.json_schema import ELEMENT, SchemaReader, Shape
 
 # Every string and list is bounded, so that a model that starts to repeat itself still has to finish its answer.
 _CAPTION_FIELDS = {
@@ -34,9 +36,8 @@ DEFAULT_SCHEMA = {
     "additionalProperties": False,
 }
 
-_SCALARS = {"string": pa.large_string(), "integer": pa.int64(), "number": pa.float64(), "boolean": pa.bool_()}
-_KINDS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
-_MAX_DEPTH = 32
+_LIMITS = Limits(max_schema_depth=32)
+_TOO_DEEP = "schema is recursive or too deep for a column."
 
 
 class AnswerSchema:
@@ -49,7 +50,10 @@ class AnswerSchema:
             kind.check_schema(schema)
         except jsonschema.SchemaError as error:
             raise ValueError(f"schema is not a valid JSON schema: at {error.json_path}, {error.message}.") from None
-        answer = _arrow_type(schema, schema, "$", 0)
+        try:
+            answer = _column_type(_StrictSchemaReader(schema, _LIMITS).shape(schema), "$")
+        except (LimitError, MalformedPayload):
+            raise ValueError(_TOO_DEEP) from None
         if not pa.types.is_struct(answer) or "error" in answer.names:
             raise ValueError('schema must describe an object with properties, none of them named "error".')
         self.dtype = pa.struct([*answer, ("error", pa.large_string())])
@@ -85,46 +89,26 @@ def answer_schema(text: str) -> AnswerSchema:
     return AnswerSchema(text)
 
 
-def _arrow_type(node: Any, root: Mapping[str, Any], where: str, depth: int) -> pa.DataType:
-    if depth > _MAX_DEPTH:
-        raise ValueError("schema is recursive or too deep for a column.")
-    node = node if isinstance(node, Mapping) else {}
-    if "$ref" in node:
-        return _arrow_type(_target(node["$ref"], root), root, where, depth + 1)
-    branches = node.get("anyOf") or node.get("oneOf") or node.get("allOf")
-    if branches and "type" not in node:
-        types = {_arrow_type(branch, root, where, depth + 1) for branch in branches if branch != {"type": "null"}}
-    else:
-        types = {_type_of_kind(kind, node, root, where, depth) for kind in _kinds(node) - {"null"}}
-    if types == {pa.int64(), pa.float64()}:
-        return pa.float64()
-    if len(types) != 1 or None in types:
+class _StrictSchemaReader(SchemaReader):
+    """No examples will follow, so a reference that leads nowhere or in a circle is an error."""
+
+    def referenced(self, reference: str, depth: int, references: tuple[str, ...]) -> Shape:
+        if reference in references:
+            raise ValueError(_TOO_DEEP)
+        try:
+            target = Registry().resolver_with_root(DRAFT202012.create_resource(self.root)).lookup(reference)
+        except Unresolvable:
+            raise ValueError(f'schema: "$ref" must point inside the schema, and {reference!r} does not.') from None
+        return self.shape(target.contents, depth, (*references, reference))
+
+
+def _column_type(shape: Shape, where: str) -> pa.DataType:
+    if shape.is_json_text:
         raise ValueError(
             f"schema: {where} must have one type (or that and null), so that it can be a column. "
             'An object needs "properties", and an array "items".'
         )
-    return types.pop()
-
-
-def _kinds(node: Mapping[str, Any]) -> set[str]:
-    if "type" in node:
-        return {node["type"]} if isinstance(node["type"], str) else set(node["type"])
-    if "properties" in node:
-        return {"object"}
-    return {_KINDS.get(type(value), "") for value in node.get("enum", [node.get("const")])}
-
-
-def _type_of_kind(kind: str, node: Mapping[str, Any], root: Mapping[str, Any], where: str, depth: int) -> pa.DataType:
-    if kind == "array" and "items" in node:
-        return pa.large_list(_arrow_type(node["items"], root, f"{where}[]", depth + 1))
-    if kind == "object" and node.get("properties"):
-        properties = node["properties"].items()
-        return pa.struct({name: _arrow_type(child, root, f"{where}.{name}", depth + 1) for name, child in properties})
-    return _SCALARS.get(kind)
-
-
-def _target(reference: str, root: Mapping[str, Any]) -> Any:
-    try:
-        return Registry().resolver_with_root(DRAFT202012.create_resource(root)).lookup(reference).contents
-    except Unresolvable:
-        raise ValueError(f'schema: "$ref" must point inside the schema, and {reference!r} does not.') from None
+    if shape.kind == "array":
+        return pa.large_list(_column_type(shape.children[ELEMENT], f"{where}[]"))
+    fields = {name: _column_type(child, f"{where}.{name}") for name, child in shape.children.items()}
+    return pa.struct(fields) if fields else pa.large_string() if shape.kind == "base64" else shape.type

@@ -7,9 +7,7 @@ import io
 import os
 import re
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -19,6 +17,7 @@ from PIL import Image
 from daft_mcap.annotate.captioning.backend import Failure, Message, cut_short
 from daft_mcap.annotate.captioning.dialect import ChatDialect
 from daft_mcap.errors import McapError
+from daft_mcap.runtime import cache, map_on_threads, per_process
 from daft_mcap.storage.web import unlogged
 
 _BATCH_REQUESTS = 16
@@ -31,7 +30,7 @@ class _RequestError(Exception):
     """No completion came back. The fault may be the message's or the server's."""
 
 
-class _Retry(urllib3.Retry):
+class _LenientRetry(urllib3.Retry):
     def parse_retry_after(self, retry_after: str) -> float:
         # Servers also send fractions and nonsense, on which urllib3 would give up instead of backing off.
         whole, _, fraction = retry_after.strip().partition(".")
@@ -63,8 +62,7 @@ class ServerBackend:
             raise ValueError(f"base_url must be a URL such as 'http://localhost:8000/v1', not {shown!r}.")
 
     def answer(self, messages: Sequence[Message], schema: str, max_tokens: int) -> list[str | Failure]:
-        with ThreadPoolExecutor(_BATCH_REQUESTS) as pool:
-            return list(pool.map(lambda message: self._answer_one(message, schema, max_tokens), messages))
+        return map_on_threads(lambda message: self._answer_one(message, schema, max_tokens), messages, _BATCH_REQUESTS)
 
     def _answer_one(self, message: Message, schema: str, max_tokens: int) -> str | Failure:
         try:
@@ -81,8 +79,8 @@ class ServerBackend:
 
     def _complete(self, message: Message, schema: str, max_tokens: int) -> str | Failure:
         chat = {"model": self.model, "messages": [{"role": "user", "content": [_content(part) for part in message]}]}
-        accepted = _accepted(self, schema)
-        dialect, tried = accepted.dialect, set()
+        # Kept by the process, since each of Ray's tasks gets a new copy of the back end.
+        dialect, tried = cache("caption_state").get((self, schema), ChatDialect()), set()
         while True:
             tried.add(dialect)
             response = self._post(chat | dialect.settings(schema, max_tokens))
@@ -94,7 +92,7 @@ class ServerBackend:
                 continue
             break
         if len(tried) > 1:
-            accepted.dialect = dialect
+            cache("caption_state").put((self, schema), dialect)
         if answer.cut_short:
             return cut_short(max_tokens)
         if not isinstance(answer.text, str):
@@ -104,7 +102,7 @@ class ServerBackend:
     def _post(self, body: dict[str, Any]) -> urllib3.BaseHTTPResponse:
         url = urlsplit(self.base_url)
         path = f"{url.path.rstrip('/').removesuffix('/chat/completions') or '/v1'}/chat/completions"
-        retries = _Retry(
+        retries = _LenientRetry(
             total=self.max_retries,
             allowed_methods=None,
             status_forcelist=_TRANSIENT,
@@ -178,18 +176,7 @@ class _Completion(NamedTuple):
             raise _RequestError(f"answered with something that is not a chat completion: {said!r}.") from None
 
 
-@dataclass
-class _Accepted:
-    dialect: ChatDialect = field(default_factory=ChatDialect)
-
-
-@lru_cache(maxsize=32)
-def _accepted(backend: ServerBackend, schema: str) -> _Accepted:
-    """Kept by the process, since each of Ray's tasks gets a new copy of the back end."""
-    return _Accepted()
-
-
-@lru_cache(maxsize=1)
+@per_process
 def _connections() -> urllib3.PoolManager:
     return urllib3.PoolManager(maxsize=_KEPT_CONNECTIONS)
 

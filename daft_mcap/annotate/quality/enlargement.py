@@ -1,6 +1,6 @@
 """Tells from its pixels whether `resize` enlarged a picture, which then looks soft though the camera was sharp.
 
-Enlarging draws straight lines between the source's pixels, so such a picture bends only at evenly spaced places. A blur
+Enlarging draws straight lines between the source's pixels, so such a picture bends only at evenly spaced pixels. A blur
 bends anywhere.
 """
 

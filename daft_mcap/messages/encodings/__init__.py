@@ -1,10 +1,9 @@
-"""The table of message encodings."""
+"""The message encodings. To add one, write a module of its name with `open_codec`, and list it here."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import lru_cache
 from importlib import import_module
 
@@ -13,31 +12,23 @@ import pyarrow as pa
 from daft_mcap.container import Channel
 from daft_mcap.limits import LimitError, Limits
 from daft_mcap.messages.decoder import Codec, Decoder, describe
-from daft_mcap.messages.faults import MalformedPayload, SchemaError
+from daft_mcap.messages.errors import MalformedPayload, SchemaError
 
-
-@dataclass(frozen=True)
-class _MessageEncoding:
-    """`module` has `open_codec(channel, limits)`. Where `sampled`, its codec also has `refined(sample)`."""
-
-    module: str
-    schema_encodings: tuple[str, ...]
-    sampled: bool = False
-
-
-# Names from the MCAP specification's registry of well-known encodings.
+# Each with the schema encodings that it takes, as the MCAP specification's registry names them.
 _ENCODINGS = {
-    "cdr": _MessageEncoding("cdr", ("ros2msg", "ros2idl", "omgidl")),
-    "ros1": _MessageEncoding("ros1", ("ros1msg",)),
-    "protobuf": _MessageEncoding("protobuf", ("protobuf",)),
-    "flatbuffer": _MessageEncoding("flatbuffer", ("flatbuffer",)),
-    "json": _MessageEncoding("json", ("jsonschema", ""), sampled=True),
+    "cdr": ("ros2msg", "ros2idl", "omgidl"),
+    "ros1": ("ros1msg",),
+    "protobuf": ("protobuf",),
+    "flatbuffer": ("flatbuffer",),
+    "json": ("jsonschema", ""),
 }
+# Their codecs also have `refined(sample)` and `with_float_numbers()`.
+_SAMPLED = ("json",)
 
 
 def needs_sample(channel: Channel) -> bool:
     """Whether some of the channel's types may show only in its payloads."""
-    return channel.message_encoding in _ENCODINGS and _ENCODINGS[channel.message_encoding].sampled
+    return channel.message_encoding in _SAMPLED
 
 
 def schema_of(channel: Channel) -> Channel:
@@ -69,6 +60,11 @@ def refine(decoder: Decoder, sample: pa.LargeBinaryArray) -> Decoder:
         return Decoder(decoder.channel, decoder.codec.refined(sample))  # type: ignore[attr-defined]
 
 
+def with_float_numbers(decoder: Decoder) -> Decoder:
+    """Takes sampled whole numbers as floats, which later messages may hold. Only for a channel that `needs_sample`."""
+    return Decoder(decoder.channel, decoder.codec.with_float_numbers())  # type: ignore[attr-defined]
+
+
 @contextmanager
 def _naming(channel: Channel) -> Iterator[None]:
     try:
@@ -83,11 +79,11 @@ def _naming(channel: Channel) -> Iterator[None]:
 
 @lru_cache(maxsize=256)
 def _open_codec(channel: Channel, limits: Limits) -> Codec:
-    encoding = _ENCODINGS.get(channel.message_encoding)
-    if encoding is None:
+    encoding = channel.message_encoding
+    if encoding not in _ENCODINGS:
         raise MalformedPayload(f"the known message encodings are {', '.join(_ENCODINGS)}")
-    if channel.schema_encoding not in encoding.schema_encodings:
-        known = " or ".join(filter(None, encoding.schema_encodings))
-        raise MalformedPayload(f"{channel.message_encoding} messages need a schema in {known}")
-    codec: Codec = import_module(f"{__package__}.{encoding.module}").open_codec(channel, limits)
-    return codec
+    if channel.schema_encoding not in _ENCODINGS[encoding]:
+        raise MalformedPayload(
+            f"{encoding} messages need a schema in {' or '.join(filter(None, _ENCODINGS[encoding]))}"
+        )
+    return import_module(f"{__name__}.{encoding}").open_codec(channel, limits)

@@ -17,9 +17,19 @@ from daft_mcap.container import Channel
 from daft_mcap.limits import Limits
 from daft_mcap.messages import arrays
 from daft_mcap.messages.arrays import Bytes, Ints
-from daft_mcap.messages.faults import OVERRUN, MalformedPayload, check_depth, check_field_count
-from daft_mcap.messages.protobuf_wire import FIXED32, FIXED64, GROUP, LENGTH, VARINT, Spans, join, read_varints, split
+from daft_mcap.messages.errors import OVERRUN, MalformedPayload, check_depth, check_field_count
 from daft_mcap.messages.selection import Selection, wants, within
+from daft_mcap.messages.wire.protobuf import (
+    FIXED32,
+    FIXED64,
+    GROUP,
+    LENGTH,
+    VARINT,
+    RowSpans,
+    join,
+    read_varints,
+    split,
+)
 
 _NUMBERS = {
     Field.TYPE_BOOL: (VARINT, "?"),
@@ -70,7 +80,7 @@ class ProtobufCodec:
 
     def read(self, payloads: pa.LargeBinaryArray, selection: Selection) -> pa.Array:
         data, starts, ends = arrays.unpack(payloads)
-        spans = Spans(np.arange(len(payloads)), starts, ends)
+        spans = RowSpans(np.arange(len(payloads)), starts, ends)
         return _messages(data, spans, len(payloads), self.descriptor, self.type, selection)
 
 
@@ -79,12 +89,12 @@ def _wire_type(field: Field) -> int:
 
 
 def _messages(
-    data: Bytes, spans: Spans, count: int, descriptor: Descriptor, kind: pa.DataType, selection: Selection
+    data: Bytes, spans: RowSpans, count: int, descriptor: Descriptor, kind: pa.DataType, selection: Selection
 ) -> pa.Array:
     """`count` messages. A message with several spans is their merger, as the encoding guide defines it."""
     if kind == pa.large_string():
         return _as_json(data, spans, count, descriptor)
-    parts: dict[str, list[Spans]] = {field.name: [] for field in descriptor.fields}
+    parts: dict[str, list[RowSpans]] = {field.name: [] for field in descriptor.fields}
     for tag, values in split(data, spans).items():
         if field := descriptor.fields_by_number.get(tag >> 3):
             # The library would take this as an unknown field, and give the default as its value.
@@ -106,19 +116,21 @@ def _messages(
     return arrays.structs(columns, count)
 
 
-def _keep_last_member(parts: dict[str, list[Spans]], oneof: OneofDescriptor, count: int) -> None:
+def _keep_last_member(parts: dict[str, list[RowSpans]], oneof: OneofDescriptor, count: int) -> None:
     """Setting a member of a oneof clears the others."""
     members = {field.name: join(parts[field.name]) for field in oneof.fields if parts[field.name]}
     if len(members) > 1:
         last = np.full((len(members), count), -1)
-        for places, spans in zip(last, members.values(), strict=True):
-            np.maximum.at(places, spans.rows, spans.starts)
+        for positions, spans in zip(last, members.values(), strict=True):
+            np.maximum.at(positions, spans.rows, spans.starts)
         cleared, latest = np.sort(last, axis=0)[-2:]
-        for places, (name, spans) in zip(last, members.items(), strict=True):
-            parts[name] = [spans.where((places == latest)[spans.rows] & (spans.starts > cleared[spans.rows]))]
+        for positions, (name, spans) in zip(last, members.items(), strict=True):
+            parts[name] = [spans.where((positions == latest)[spans.rows] & (spans.starts > cleared[spans.rows]))]
 
 
-def _single(data: Bytes, spans: Spans, count: int, field: Field, kind: pa.DataType, selection: Selection) -> pa.Array:
+def _single(
+    data: Bytes, spans: RowSpans, count: int, field: Field, kind: pa.DataType, selection: Selection
+) -> pa.Array:
     present = np.zeros(count, np.bool_)
     present[spans.rows] = True
     found = int(np.count_nonzero(present))
@@ -126,7 +138,7 @@ def _single(data: Bytes, spans: Spans, count: int, field: Field, kind: pa.DataTy
         spans = (
             spans
             if len(spans) == found == count
-            else Spans(np.cumsum(present)[spans.rows] - 1, spans.starts, spans.ends)
+            else RowSpans(np.cumsum(present)[spans.rows] - 1, spans.starts, spans.ends)
         )
         return arrays.spread(_messages(data, spans, found, field.message_type, kind, selection), present)
     last = spans if len(spans) == found else spans.where(np.diff(spans.rows, append=count) > 0)
@@ -136,10 +148,12 @@ def _single(data: Bytes, spans: Spans, count: int, field: Field, kind: pa.DataTy
     return values.fill_null(pa.scalar(field.default_value, kind))
 
 
-def _repeated(data: Bytes, spans: Spans, count: int, field: Field, kind: pa.DataType, selection: Selection) -> pa.Array:
+def _repeated(
+    data: Bytes, spans: RowSpans, count: int, field: Field, kind: pa.DataType, selection: Selection
+) -> pa.Array:
     sizes = None
     if field.message_type:
-        each = Spans(np.arange(len(spans)), spans.starts, spans.ends)
+        each = RowSpans(np.arange(len(spans)), spans.starts, spans.ends)
         values = _messages(data, each, len(spans), field.message_type, kind.value_type, selection)
     elif field.type in _NUMBERS:
         sizes, values = _packed(data, spans, field)
@@ -148,7 +162,7 @@ def _repeated(data: Bytes, spans: Spans, count: int, field: Field, kind: pa.Data
     return arrays.lists(np.bincount(spans.rows, sizes, count).astype(np.int64), values)
 
 
-def _scalars(data: Bytes, spans: Spans, field: Field) -> pa.Array:
+def _scalars(data: Bytes, spans: RowSpans, field: Field) -> pa.Array:
     if field.type not in _NUMBERS:
         values = arrays.gather_spans(data, spans.starts, spans.ends - spans.starts)
         return values if field.type == Field.TYPE_BYTES else arrays.text(values)
@@ -158,7 +172,7 @@ def _scalars(data: Bytes, spans: Spans, field: Field) -> pa.Array:
     return arrays.numbers(arrays.gather(data, spans.starts, np.dtype(dtype)))
 
 
-def _packed(data: Bytes, spans: Spans, field: Field) -> tuple[Ints, pa.Array]:
+def _packed(data: Bytes, spans: RowSpans, field: Field) -> tuple[Ints, pa.Array]:
     """The count in each span, and the numbers. One that was not packed is a packed run of one."""
     wire_type, dtype = _NUMBERS[field.type]
     lengths = spans.ends - spans.starts
@@ -181,7 +195,7 @@ def _varints(data: Bytes, at: Ints, field: Field) -> pa.Array:
     return arrays.numbers(values)
 
 
-def _as_json(data: Bytes, spans: Spans, count: int, descriptor: Descriptor) -> pa.Array:
+def _as_json(data: Bytes, spans: RowSpans, count: int, descriptor: Descriptor) -> pa.Array:
     """Arrow has no recursive type, so a message inside one of its own type is JSON text."""
     kind = message_factory.GetMessageClass(descriptor)
     messages = [kind() for _ in range(count)]

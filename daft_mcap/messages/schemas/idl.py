@@ -8,8 +8,17 @@ from collections.abc import Callable
 from functools import cache, partial
 
 from daft_mcap.limits import Limits
-from daft_mcap.messages.definitions import NUMBERS, Definition, Optional, Repeated, Scalar, Struct, Text, depth_of
-from daft_mcap.messages.faults import MalformedPayload, check_depth
+from daft_mcap.messages.errors import MalformedPayload, check_depth
+from daft_mcap.messages.schemas.definitions import (
+    NUMBERS,
+    Definition,
+    Optional,
+    Repeated,
+    Scalar,
+    Struct,
+    Text,
+    depth_of,
+)
 
 _TOKEN = re.compile(
     r"""//[^\n]* | /\*.*?(?:\*/|\Z) | ^[ \t]*(?:\#|IDL:[ ])[^\n]* | ===[^\n]*

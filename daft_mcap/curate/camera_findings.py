@@ -1,4 +1,4 @@
-"""Gathers a camera's figures and faults, a track at a time."""
+"""What `info` finds in a camera's frames, a track at a time."""
 
 from __future__ import annotations
 

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from daft_mcap.messages.faults import SchemaError
+from daft_mcap.messages.errors import SchemaError
 from daft_mcap.messages.selection import FieldPath
 
 
-class _Clash(Exception):
+class _TypeClash(Exception):
     def __init__(self, path: FieldPath, old: pa.DataType, new: pa.DataType) -> None:
         self.path, self.old, self.new = path, old, new
 
@@ -30,7 +30,7 @@ def unite(topic: str, schemas: Iterable[tuple[str, pa.Schema]]) -> pa.Schema:
             continue
         try:
             united = _merge(united, kind, ())
-        except _Clash as clash:
+        except _TypeClash as clash:
             # Where the union has widened a type, the file to name is one that clashes by itself.
             other, found = next(
                 ((other, found) for old, other in seen.items() if (found := _clash(old, kind))),
@@ -45,10 +45,10 @@ def unite(topic: str, schemas: Iterable[tuple[str, pa.Schema]]) -> pa.Schema:
     return pa.schema(list(united))
 
 
-def _clash(old: pa.DataType, new: pa.DataType) -> _Clash | None:
+def _clash(old: pa.DataType, new: pa.DataType) -> _TypeClash | None:
     try:
         _merge(old, new, ())
-    except _Clash as clash:
+    except _TypeClash as clash:
         return clash
     return None
 
@@ -73,7 +73,7 @@ def _merge(old: pa.DataType, new: pa.DataType, path: FieldPath) -> pa.DataType:
         wide = pa.from_numpy_dtype(np.promote_types(old.to_pandas_dtype(), new.to_pandas_dtype()))
         if pa.types.is_integer(wide) or not any(kind in (pa.int64(), pa.uint64()) for kind in (old, new)):
             return wide
-    raise _Clash(path, old, new)
+    raise _TypeClash(path, old, new)
 
 
 def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
@@ -82,21 +82,4 @@ def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
         return batch
     if not len(schema):
         return batch.select([])
-    return pa.RecordBatch.from_struct_array(_conform(batch.to_struct_array(), pa.struct(schema)))
-
-
-def _conform(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    if values.type == kind:
-        return values
-    nulls = values.is_null() if values.null_count else None
-    if pa.types.is_struct(kind):
-        own = dict(zip(values.type.names, values.flatten(), strict=True))
-        columns = [
-            _conform(own[field.name], field.type) if field.name in own else pa.nulls(len(values), field.type)
-            for field in kind
-        ]
-        return pa.StructArray.from_arrays(columns, fields=list(kind), mask=nulls)
-    if pa.types.is_large_list(kind):
-        offsets = pa.array(values.offsets.to_numpy())
-        return pa.LargeListArray.from_arrays(offsets, _conform(values.values, kind.value_type), mask=nulls)
-    return values.cast(kind)
+    return pa.RecordBatch.from_struct_array(batch.to_struct_array().cast(pa.struct(schema)))

@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from daft_mcap.container import Channel
 from daft_mcap.limits import Limits
-from daft_mcap.messages.faults import MalformedPayload
-from daft_mcap.messages.flat_tables import (
+from daft_mcap.messages.errors import MalformedPayload
+from daft_mcap.messages.selection import Selection
+from daft_mcap.messages.wire.flatbuffer import (
     FlatField,
     FlatString,
     FlatTable,
@@ -20,7 +21,6 @@ from daft_mcap.messages.flat_tables import (
     TypeBuilder,
     read_tables,
 )
-from daft_mcap.messages.selection import Selection
 
 # reflection.fbs: the members of BaseType, and the ids of the fields that are needed.
 _NUMBERS = dict(enumerate(map(np.dtype, ("u1", "?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8")), 1))
@@ -30,8 +30,8 @@ _STRING, _VECTOR, _OBJECT, _UNION, _ARRAY = range(13, 18)
 def _table(**fields: tuple[int, Kind | str]) -> FlatTable:
     return FlatTable(
         [
-            FlatField(name, np.dtype(kind) if isinstance(kind, str) else kind, 4 + 2 * place, -(name == "index"))
-            for name, (place, kind) in fields.items()
+            FlatField(name, np.dtype(kind) if isinstance(kind, str) else kind, 4 + 2 * field_id, -(name == "index"))
+            for name, (field_id, kind) in fields.items()
         ]
     )
 

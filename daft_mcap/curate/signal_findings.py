@@ -1,4 +1,4 @@
-"""Finds where a topic, or one of its joints or links, has no value to give."""
+"""What `info --deep` finds in a topic: where it, or one of its joints or links, has no value to give."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def silences(cadence: Cadence, end_ns: int) -> list[ReportedSpan]:
     """The intervals in which readers find the last value stale, with that from the last message to `end_ns`."""
     times = np.append(cadence.times, end_ns)
     long = np.flatnonzero(np.diff(times) > stale_after(cadence.period_ns))
-    return [] if cadence.held else [ReportedSpan(*times[place : place + 2].tolist()) for place in long]
+    return [] if cadence.held else [ReportedSpan(*times[index : index + 2].tolist()) for index in long]
 
 
 class SignalCheck:
@@ -66,17 +66,17 @@ class SignalCheck:
         ]
         sound = decoder.sound(payloads, numbers + members)
         self._malformed.append(messages.log_time[~sound])
-        rows, times = decoder.decode(payloads.filter(sound), numbers + members), messages.log_time[sound]
+        batch, times = decoder.decode(payloads.filter(sound), numbers + members), messages.log_time[sound]
         for path in numbers:
-            values, places = _flattened(rows, path)
+            values, rows = _flattened(batch, path)
             if (bad := ~np.isfinite(values.fill_null(0).to_numpy())).any():
                 self._fields[".".join(path)] = None
-                self._not_finite.append(times[np.unique(places[bad])])
+                self._not_finite.append(times[np.unique(rows[bad])])
         for path in members:
-            names, places = _flattened(rows, path)
+            names, rows = _flattened(batch, path)
             coded = names.fill_null("").dictionary_encode()
             for code, name in enumerate(coded.dictionary.to_pylist()):
-                self._member_times[name].append(times[places[coded.indices.to_numpy() == code]])
+                self._member_times[name].append(times[rows[coded.indices.to_numpy() == code]])
 
     def findings(self) -> Iterator[Finding]:
         recording, topic = self._recording, self._topic
@@ -128,15 +128,15 @@ def _leaves(kind: pa.DataType, path: FieldPath) -> Iterator[tuple[FieldPath, pa.
         yield path, kind
 
 
-def _flattened(rows: pa.RecordBatch, path: FieldPath) -> tuple[pa.Array, np.ndarray]:
+def _flattened(batch: pa.RecordBatch, path: FieldPath) -> tuple[pa.Array, np.ndarray]:
     """The values at a path, through any lists, and the row of each."""
-    values, places = rows.to_struct_array(), np.arange(len(rows))
+    values, rows = batch.to_struct_array(), np.arange(len(batch))
     for name in path:
         values = pc.struct_field(values, [name])
         while pa.types.is_nested(values.type) and not pa.types.is_struct(values.type):
-            places = np.repeat(places, pc.list_value_length(values).fill_null(0).to_numpy())
+            rows = np.repeat(rows, pc.list_value_length(values).fill_null(0).to_numpy())
             values = pc.list_flatten(values)
-    return values, places
+    return values, rows
 
 
 def _runs(parts: list[np.ndarray], times: np.ndarray) -> list[ReportedSpan]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daft_mcap.messages.arrays import FEW, Bytes, Ints, Mask
-from daft_mcap.messages.faults import OVERRUN, MalformedPayload
+from daft_mcap.messages.errors import OVERRUN, MalformedPayload
 
 VARINT, FIXED64, LENGTH, GROUP, GROUP_END, FIXED32 = range(6)
 _FIXED_BYTES = {FIXED64: 8, FIXED32: 4}
@@ -16,7 +16,7 @@ _LONG_VARINT = "a number in it runs over 10 bytes"
 
 
 @dataclass(frozen=True)
-class Spans:
+class RowSpans:
     """Byte ranges in buffer order, each with the row that it belongs to. A row may have none or several."""
 
     rows: Ints
@@ -26,18 +26,18 @@ class Spans:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def where(self, chosen: Mask | Ints) -> Spans:
-        return Spans(self.rows[chosen], self.starts[chosen], self.ends[chosen])
+    def where(self, chosen: Mask | Ints) -> RowSpans:
+        return RowSpans(self.rows[chosen], self.starts[chosen], self.ends[chosen])
 
 
-def join(parts: list[Spans]) -> Spans:
+def join(parts: list[RowSpans]) -> RowSpans:
     if len(parts) == 1:
         return parts[0]
     none = [np.empty(0, np.int64)]
     rows, starts, ends = (
-        np.concatenate([getattr(one, name) for one in parts] or none) for name in Spans.__match_args__
+        np.concatenate([getattr(one, name) for one in parts] or none) for name in RowSpans.__match_args__
     )
-    return Spans(rows, starts, ends).where(np.argsort(starts, kind="stable"))
+    return RowSpans(rows, starts, ends).where(np.argsort(starts, kind="stable"))
 
 
 def read_varints(data: Bytes, at: Ints) -> tuple[Ints, Ints]:
@@ -54,9 +54,9 @@ def read_varints(data: Bytes, at: Ints) -> tuple[Ints, Ints]:
     raise MalformedPayload(_LONG_VARINT)
 
 
-def split(data: Bytes, messages: Spans) -> dict[int, list[Spans]]:
+def split(data: Bytes, messages: RowSpans) -> dict[int, list[RowSpans]]:
     """The values of the records in `messages`, by tag. A length or a group's end is not part of a value."""
-    records: dict[int, list[Spans]] = defaultdict(list)
+    records: dict[int, list[RowSpans]] = defaultdict(list)
     rest = messages
     while True:
         unfinished = rest.starts < rest.ends
@@ -66,7 +66,7 @@ def split(data: Bytes, messages: Spans) -> dict[int, list[Spans]]:
         tags, at = read_varints(data, rest.starts)
         if (tags & 7 == GROUP).any():
             break
-        rest = Spans(rest.rows, at, rest.ends)
+        rest = RowSpans(rest.rows, at, rest.ends)
         if (tags == tags[0]).all():
             values = _values(data, int(tags[0]), rest)
             records[int(tags[0])].append(values)
@@ -77,9 +77,9 @@ def split(data: Bytes, messages: Spans) -> dict[int, list[Spans]]:
                 values = _values(data, int(tags[chosen[0]]), rest.where(chosen))
                 records[int(tags[chosen[0]])].append(values)
                 at[chosen] = values.ends
-        rest = Spans(rest.rows, at, rest.ends)
+        rest = RowSpans(rest.rows, at, rest.ends)
     for tag, found in _split_one_by_one(data.data, rest).items():
-        records[tag].append(Spans(*np.array(found, np.int64).T))
+        records[tag].append(RowSpans(*np.array(found, np.int64).T))
     return records
 
 
@@ -89,7 +89,7 @@ def _wire_type(tag: int) -> int:
     return tag & 7
 
 
-def _values(data: Bytes, tag: int, rest: Spans) -> Spans:
+def _values(data: Bytes, tag: int, rest: RowSpans) -> RowSpans:
     wire_type, starts = _wire_type(tag), rest.starts
     if wire_type == VARINT:
         ends = read_varints(data, starts)[1]
@@ -100,10 +100,10 @@ def _values(data: Bytes, tag: int, rest: Spans) -> Spans:
         ends = starts + _FIXED_BYTES[wire_type]
     if (ends > rest.ends).any():
         raise MalformedPayload(OVERRUN)
-    return Spans(rest.rows, starts, ends)
+    return RowSpans(rest.rows, starts, ends)
 
 
-def _split_one_by_one(data: memoryview, messages: Spans) -> dict[int, list[tuple[int, int, int]]]:
+def _split_one_by_one(data: memoryview, messages: RowSpans) -> dict[int, list[tuple[int, int, int]]]:
     records = defaultdict(list)
     try:
         for row, at, end in zip(messages.rows.tolist(), messages.starts.tolist(), messages.ends.tolist(), strict=True):
@@ -140,9 +140,9 @@ def _varint(message: memoryview, at: int) -> tuple[int, int]:
     if (value := message[at]) < 0x80:
         return value, at + 1
     value &= 0x7F
-    for place in range(1, 10):
-        byte = message[at + place]
-        value |= (byte & 0x7F) << 7 * place
+    for index in range(1, 10):
+        byte = message[at + index]
+        value |= (byte & 0x7F) << 7 * index
         if byte < 0x80:
-            return value, at + place + 1
+            return value, at + index + 1
     raise MalformedPayload(_LONG_VARINT)

@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from daft_mcap.messages import arrays
 from daft_mcap.messages.arrays import Ints
-from daft_mcap.messages.cursor import Cursor
-from daft_mcap.messages.definitions import Definition, Optional, Repeated, Scalar, Struct, Text
-from daft_mcap.messages.faults import OVERRUN, MalformedPayload
+from daft_mcap.messages.errors import OVERRUN, MalformedPayload
+from daft_mcap.messages.schemas.definitions import Definition, Optional, Repeated, Scalar, Struct, Text
 from daft_mcap.messages.selection import Selection, wants, within
+from daft_mcap.messages.wire.cursor import Cursor
 
 _LARGEST = 2**31
 
@@ -197,8 +197,8 @@ class _ListNode(Node):
         rows, part, rank = np.arange(len(cursor)), cursor, 0
         while len(rows) >= arrays.FEW:
             slots, shortest = bounds[rows], int(counts[rows].min())
-            for place in range(rank, shortest):
-                starts[slots + place] = part.offset
+            for index in range(rank, shortest):
+                starts[slots + index] = part.offset
                 self.element.skip(part)
             if part is not cursor:
                 cursor.rejoin(rows, part)

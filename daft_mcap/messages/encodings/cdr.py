@@ -11,13 +11,13 @@ import pyarrow as pa
 from daft_mcap.container import Channel
 from daft_mcap.limits import Limits
 from daft_mcap.messages.arrays import gather, structs, unpack
-from daft_mcap.messages.cursor import Cursor
-from daft_mcap.messages.definitions import Struct
-from daft_mcap.messages.faults import MalformedPayload
-from daft_mcap.messages.idl import parse_idl
-from daft_mcap.messages.packed import Dialect, Node, compile_node, read_messages
-from daft_mcap.messages.ros_msg import parse_msg
+from daft_mcap.messages.errors import MalformedPayload
+from daft_mcap.messages.schemas.definitions import Struct
+from daft_mcap.messages.schemas.idl import parse_idl
+from daft_mcap.messages.schemas.ros_msg import parse_msg
 from daft_mcap.messages.selection import Selection
+from daft_mcap.messages.wire.cursor import Cursor
+from daft_mcap.messages.wire.packed import Dialect, Node, compile_node, read_messages
 
 _HEADER_BYTES = 4
 # Representation identifiers, less the bit for byte order. DDS-XTypes and DDSI-RTPS number version 2 differently.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from daft_mcap.messages.arrays import Bytes, Ints, Mask, gather
-from daft_mcap.messages.faults import OVERRUN, MalformedPayload
+from daft_mcap.messages.errors import OVERRUN, MalformedPayload
 
 
 @dataclass(slots=True)

@@ -1,0 +1,1 @@
+"""The languages that recordings write their schemas in, parsed to types."""

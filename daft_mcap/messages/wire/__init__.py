@@ -1,0 +1,1 @@
+"""Byte layouts, each read from all the messages of a batch at once."""
