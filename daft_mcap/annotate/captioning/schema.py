@@ -103,7 +103,7 @@ class _StrictSchemaReader(SchemaReader):
 
 
 def _column_type(shape: Shape, where: str) -> pa.DataType:
-    if shape.is_json_text:
+    if shape.is_json_text or shape.children.get(ELEMENT) == Shape():
         raise ValueError(
             f"schema: {where} must have one type (or that and null), so that it can be a column. "
             'An object needs "properties", and an array "items".'
