@@ -42,6 +42,7 @@ def _run(words: list[str]) -> int:
             module = import_module(f"{__name__}.{module_name}")
             module.add_arguments(command)
     arguments = parser.parse_args(words)
+    os.environ.setdefault("DAFT_PROGRESS_BAR", "0")
 
     usual_format = warnings.formatwarning
     warnings.formatwarning = lambda message, category, *rest: (

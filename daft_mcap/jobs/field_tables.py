@@ -13,18 +13,24 @@ from daft_mcap.samples.fields.video import VideoField
 
 Signal = NumericField | TrajectoryField | TransformField | ConcatField
 
-_CAMERA = table_of(VideoField, "offsets", "offsets_s", "output_format")
+NOT_FOR_CAMERAS = ("offsets", "offsets_s", "output_format")
+"""The arguments of `VideoField` that no config sets."""
+
+_CAMERA = table_of(VideoField, *NOT_FOR_CAMERAS)
 _NUMBERS = table_of(NumericField, select="position")
 _TRAJECTORY = table_of(TrajectoryField, "topic", trajectory=None)
-_POSE = table_of(TransformField)
 
 
 def camera_field(config: ConfigFile, where: str, given: Any, **inherited: Any) -> VideoField:
     """`given` is a topic or a table. `inherited` are the options of every camera, where they are not `VideoField`'s."""
     values = config.table(where, _as_table(given), _CAMERA, **inherited)
     with config.checking(where):
-        # TOML has no null.
-        return VideoField(**{**values, "resize": None if values["resize"] is False else values["resize"]})
+        return video_field(**values)
+
+
+def video_field(resize: Any, **values: Any) -> VideoField:
+    # TOML has no null.
+    return VideoField(resize=None if resize is False else resize, **values)
 
 
 def signal_field(config: ConfigFile, where: str, given: Any) -> Signal:
@@ -37,7 +43,7 @@ def signal_field(config: ConfigFile, where: str, given: Any) -> Signal:
             values = config.table(where, given, _TRAJECTORY)
             return TrajectoryField(values.pop("trajectory"), **values)
         if "target_frame" in options or "source_frame" in options:
-            return TransformField(**config.table(where, given, _POSE))
+            return config.make(where, given, TransformField)
         return NumericField(**config.table(where, _as_table(given), _NUMBERS))
 
 

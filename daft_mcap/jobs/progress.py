@@ -35,6 +35,10 @@ def follow(label: str, unit: str, counts: Iterable[int], total: int, *, done: in
         return int(bar.n) - done
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 class _LineWriter:
     """Turns a bar's redrawing into whole lines."""
 

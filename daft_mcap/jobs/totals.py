@@ -32,13 +32,13 @@ class Totals:
             vars(self)[f"recordings_{name}"] += recordings
             vars(self)[f"rows_{name}"] += rows
 
+    def of(self, unit: str) -> list[int]:
+        """The `"recordings"` or `"rows"` that went in, came out, were skipped and failed."""
+        return [count for name, count in vars(self).items() if name.startswith(unit)]
+
     def __str__(self) -> str:
-        counts = vars(self)
-        return "\n".join(
-            f"{unit}: {counts[f'{unit}_in']:,} in = "
-            + " + ".join(f"{counts[f'{unit}_{name}']:,} {name}" for name in ("out", "skipped", "failed"))
-            for unit in ("recordings", "rows")
-        )
+        line = "{}: {:,} in = {:,} out + {:,} skipped + {:,} failed"
+        return "\n".join(line.format(unit, *self.of(unit)) for unit in ("recordings", "rows"))
 
     def beside(self, rows: Sequence[dict[str, Any]], schema: pa.Schema) -> DataFrame:
         """A summary, with these in the column `totals` of each row."""

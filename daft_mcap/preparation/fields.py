@@ -10,7 +10,8 @@ import numpy as np
 
 from daft_mcap.container import Recording
 from daft_mcap.errors import McapError
-from daft_mcap.preparation.config import Config, Signal
+from daft_mcap.jobs.field_tables import Signal
+from daft_mcap.preparation.config import Config
 from daft_mcap.samples.fields.numeric import NumericField
 from daft_mcap.samples.fields.trajectory import TrajectoryField
 from daft_mcap.samples.fields.video import Video, VideoField

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from daft_mcap.errors import McapError, reason_of
+from daft_mcap.errors import McapError
 from daft_mcap.export.resumable import Output
 from daft_mcap.export.row_ids import episode_key
+from daft_mcap.jobs.totals import with_path
 from daft_mcap.preparation.config import Config
 from daft_mcap.preparation.fields import JobFields, choose_fields
 from daft_mcap.samples.planning import Unfinished
@@ -20,7 +21,7 @@ from daft_mcap.scan.episodes import Catalog, Episode, LeftOut
 from daft_mcap.scan.ids import INCOMPLETE
 from daft_mcap.timeline.units import FOREVER
 
-_PRESUMED_HEARD_NS = 120 * 10**9
+_PRESUMED_GAP_NS = 120 * 10**9
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,12 +51,16 @@ def make_plan(catalog: Catalog, config: Config, output: Output) -> JobPlan:
             left_out = (LeftOut(one.recording.path, error, one.row) for one in bad)
             good = [one for one in catalog.episodes if not _is_about(error, one)]
             catalog = replace(catalog, episodes=good, left_out=(*catalog.left_out, *left_out))
-    raise McapError("\n".join(["None of the recordings can be read.", *errors_of(catalog)]))
+    raise _refusal("None of the recordings can be read.", catalog)
 
 
-def errors_of(catalog: Catalog) -> list[str]:
-    """Each names its file."""
-    return list(dict.fromkeys(f"{one.error.path or one.path}: {reason_of(one.error)}" for one in catalog.left_out))
+def errors_of(catalog: Catalog) -> dict[str, McapError]:
+    """By the path of each recording that is left out."""
+    return {one.path: with_path(one.error, one.path) for one in catalog.left_out}
+
+
+def _refusal(message: str, catalog: Catalog) -> McapError:
+    return McapError("\n".join([message, *dict.fromkeys(map(str, errors_of(catalog).values()))]))
 
 
 def _is_about(error: McapError, episode: Episode) -> bool:
@@ -80,7 +85,7 @@ def _plan(catalog: Catalog, config: Config, output: Output) -> JobPlan:
     if not left.rows:
         advice = "Under [clips] in a config, set a shorter length_s, or drop_partial = false."
         message = f"Of the recordings that can be read, no episode holds a whole clip of {config.window.length_s} s."
-        raise McapError("\n".join([f"{message} {advice}", *errors_of(catalog)]))
+        raise _refusal(f"{message} {advice}", catalog)
     return JobPlan(fields, catalog, episodes, left)
 
 
@@ -102,7 +107,7 @@ def _clips_left(sampler: Sampler, catalog: Catalog, finished: Finished | None, e
     Where chunks span several seconds, only opening them rules out a silence of `max_gap_s`, and planning would read
     every recording. So it presumes that there is none, and looks only where a begun episode has clips missing.
     """
-    timetable = replace(sampler.timetable, max_gap_ns=max(sampler.timetable.max_gap_ns, _PRESUMED_HEARD_NS))
+    timetable = replace(sampler.timetable, max_gap_ns=max(sampler.timetable.max_gap_ns, _PRESUMED_GAP_NS))
     left = remainder(replace(sampler, timetable=timetable), catalog, finished)
     episodes, silent = [], 0
     for episode in left.catalog.episodes:

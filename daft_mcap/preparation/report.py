@@ -6,7 +6,7 @@ import base64
 import io
 import json
 import tarfile
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any, TypeVar
@@ -14,7 +14,8 @@ from typing import Any, TypeVar
 import jinja2
 
 from daft_mcap.errors import McapError, format_bytes
-from daft_mcap.preparation.summary import Place, Summary
+from daft_mcap.preparation.outcome import Outcome
+from daft_mcap.preparation.summary import Place
 from daft_mcap.storage import Folder
 
 REPORT = "report.html"
@@ -32,8 +33,10 @@ class _ReportedClip:
     videos: dict[str, str]
 
 
-def write_report(folder: Folder, summary: Summary, without_clips: Sequence[str], failed: Sequence[str]) -> None:
+def write_report(folder: Folder, outcome: Outcome, public_paths: Mapping[str, str]) -> None:
     """The page owes nothing to how the job ran, so it too is the same after a kill and a rerun."""
+    summary = outcome.summary
+    without_clips, failed = ([public_paths[one] for one in some] for some in (outcome.without_clips, outcome.failed))
     episodes = sorted(summary.episodes.values(), key=lambda episode: episode.path)
     flawed = sorted((one for one in episodes if one.flawed), key=lambda one: (-one.flawed / one.clips, -one.flawed))
     bad = _spread([one.flawed_clip for one in episodes if one.flawed_clip], _MOST_CLIPS)

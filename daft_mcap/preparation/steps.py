@@ -25,20 +25,30 @@ from daft_mcap.export.webdataset import Shards
 from daft_mcap.preparation.clip_rows import FAULT, ClipRows, enlargement, expected_column
 from daft_mcap.preparation.config import Config
 from daft_mcap.preparation.fields import JobFields
-from daft_mcap.preparation.inputs import EXTRAS
 from daft_mcap.preparation.summary import Note
 from daft_mcap.runtime.process import cores
 from daft_mcap.runtime.threads import run_all
 from daft_mcap.samples.fields.video import Video, decode_entries
 from daft_mcap.scan.cameras import selection_column
+from daft_mcap.scan.episode_table import WINDOW_COLUMNS
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.reading import MAX_ROW_BYTES
 
 _FILMS, _KEEP, _NOTE, _JSON, _PATH = "job:films", "job:keep", "job:note", "job:json", "job:path"
+_EXTRAS = "manifest:extras"
 _BATCH_SHARES = 16
 """The cores together hold the frames of about this many usual batches."""
 
 _Shot = tuple[np.ndarray | None, np.ndarray, np.ndarray | None, tuple[float, float]]
+
+
+def with_extras(episodes: pa.Table) -> pa.Table:
+    """Folds a table's other columns into one, where no camera's name can clash with them."""
+    if "task" in episodes.column_names:
+        episodes = episodes.drop_columns("task").append_column("task", episodes["task"].cast(pa.large_string()))
+    if extras := [name for name in episodes.column_names if name not in ("path", "task", "start_time", "end_time")]:
+        episodes = episodes.append_column(_EXTRAS, episodes.select(extras).to_struct_array())
+    return episodes.drop_columns([name for name in extras if name not in WINDOW_COLUMNS])
 
 
 def compose(
@@ -77,7 +87,7 @@ def compose(
         "masks": _gathered("mask", fields.signals),
         "quality": _gathered("quality", (*fields.cameras, *fields.signals)),
         "hands": _gathered("hands", tracked),
-        "episode": col(EXTRAS) if EXTRAS in clips.column_names else no_text,
+        "episode": col(_EXTRAS) if _EXTRAS in clips.column_names else no_text,
     }
     clips = clips.with_columns(facts)
     passes = cast(Expression, _passes(col("quality"), config.drop)) if config.drop else lit(True)

@@ -1,0 +1,124 @@
+"""`prepare`: the job, from its input to its counts."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from daft_mcap.errors import Warner, reason_of
+from daft_mcap.export.resumable import hold
+from daft_mcap.io_config import storage_options
+from daft_mcap.jobs.inputs import read_input
+from daft_mcap.jobs.output import open_output
+from daft_mcap.jobs.progress import counted, follow
+from daft_mcap.jobs.record import JobRecord, refuse_changes
+from daft_mcap.jobs.totals import Totals
+from daft_mcap.preparation.config import Config, load_config
+from daft_mcap.preparation.outcome import Outcome, account
+from daft_mcap.preparation.plan import JobPlan, clips_missing, make_plan
+from daft_mcap.preparation.public_paths import relative_paths
+from daft_mcap.preparation.report import write_report
+from daft_mcap.preparation.steps import compose, with_extras
+from daft_mcap.preparation.summary import Summary, summarize
+from daft_mcap.scan.episodes import open_catalog
+from daft_mcap.storage import Folder
+
+if TYPE_CHECKING:
+    from daft.io import IOConfig
+
+    from daft_mcap.scan.episodes import Paths
+
+_WRITER = "daft-mcap prepare"
+
+
+def prepare(
+    paths: Paths,
+    out: str | os.PathLike[str],
+    config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    *,
+    io_config: IOConfig | None = None,
+) -> Totals:
+    """Turns recordings into labelled WebDataset shards and a report, as `daft-mcap prepare` does. A rerun resumes.
+
+    It runs on Daft's runner, and shows its progress on standard error. The command and this function continue each
+    other's folders.
+
+    Args:
+        paths: One manifest; or files, folders, globs and URLs; or a table of episodes.
+        out: A folder or a bucket's URL.
+        config: A TOML file, or its tables as a dict, such as `{"clips": {"fps": 5}}`. None takes every camera and
+            joint topic, in clips of 3.2 s at 10 fps and 256×256, and runs no model.
+        io_config: Credentials for the input, the config and `out`.
+
+    Returns:
+        The counts of the whole input, earlier runs' work included, as the attributes `recordings_in`,
+        `recordings_out`, `recordings_skipped` and `recordings_failed` for episodes, and `rows_in`, `rows_out`,
+        `rows_skipped` and `rows_failed` for clips.
+
+    Raises:
+        McapError: The config is wrong, or `out` is busy or holds work done with other options. Or some episodes or
+            clips failed: it names them all, with the counts, once the others are in the shards.
+    """
+    outcome = run_job(paths, open_output(out, io_config), load_config(config, storage_options(io_config)))
+    if outcome.failed:
+        raise outcome.failure()
+    return outcome.totals
+
+
+def run_job(paths: Paths, folder: Folder, config: Config, on_plan: Callable[[JobPlan], None] | None = None) -> Outcome:
+    """A bad recording or a failed clip stops no other. The outcome counts them."""
+    given = read_input(paths, config.scan.settings.storage)
+    episodes = with_extras(given.episodes) if isinstance(given.episodes, pa.Table) else given.episodes
+    catalog = open_catalog(episodes, config.scan, keep_going=True)
+    recordings = [*(one.path for one in catalog.recordings), *(one.path for one in catalog.left_out)]
+    public = relative_paths(recordings, given.locations, given.manifest)
+
+    with hold(folder) as output:
+        options = _options(config, output.earlier)
+        if output.earlier:
+            refuse_changes(folder, output.earlier, JobRecord(_WRITER, options))
+        plan = make_plan(catalog, config, output)
+        clips, shards, rules = compose(plan.fields, plan.left.catalog, config, public)
+        output.claim(JobRecord(_WRITER, options, plan.fields.found), shards)
+        if on_plan:
+            on_plan(plan)
+        pending = plan.left.pending
+        tried = follow("Clips", "clips", output.stage(clips, shards, rules), pending) if pending else 0
+        follow("Packing", "clips", output.seal(shards, one_query=True), output.staged_rows)
+        summary = summarize(output, plan, public)
+        outcome = account(plan, clips_missing(plan, output), summary, tried - len(output.failed))
+        write_report(folder, outcome, public)
+    _warn(folder.path, plan, summary)
+    return outcome
+
+
+def _options(config: Config, earlier: JobRecord | None) -> Mapping[str, Any]:
+    """Naming the joints that the folder has anyway is no change. It lets in a recording that has more."""
+    if earlier is None:
+        return config.options
+    joints = {f"signals.{name}.names": names for name, names in earlier.found["names"].items()}
+    return {
+        name: value for name, value in config.options.items() if name in earlier.options or joints.get(name) != value
+    }
+
+
+def _warn(path: str, plan: JobPlan, summary: Summary) -> None:
+    warner, held = Warner(), summary.episodes
+    if stale := [episode for episode in held.values() if episode.stale]:
+        warner.emit(
+            path,
+            f"the shards also hold {counted(len(stale), 'episode')} that the input no longer has in the same form, "
+            f"such as {stale[0].path}. To be rid of them, use a new folder.",
+        )
+    if edited := [one for key, one in held.items() if key in plan.episodes and plan.episodes[key].task != one.task]:
+        warner.emit(
+            path,
+            f"the task of {counted(len(edited), 'episode')} has changed, such as {edited[0].path}. "
+            "Finished clips keep the old text. To replace it, use a new folder.",
+        )
+    settings = plan.catalog.options.settings
+    for one in plan.catalog.left_out if settings.skip_errors else ():
+        settings.warner.warn(one.error.path or one.path, "left out", f"{reason_of(one.error)} It is left out.")
