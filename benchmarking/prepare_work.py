@@ -64,7 +64,8 @@ def job(manifest: str, config: str | None = None, out: str | None = None, stall_
     """The whole command, after its imports. Gives the clips that it made."""
     import daft
 
-    from daft_mcap.preparation.run import run_job
+    import daft_mcap.preparation.job  # noqa: F401
+    from daft_mcap.cli.prepare import run_and_print
 
     daft.get_or_create_runner()  # Daft imports Ray here, where it is installed.
     stack = ExitStack()
@@ -84,7 +85,7 @@ def job(manifest: str, config: str | None = None, out: str | None = None, stall_
 
     def work() -> int:
         with stack, redirect_stdout(io.StringIO()) as printed, redirect_stderr(io.StringIO()):
-            run_job([manifest], out or f"{scratch}/out", config)
+            run_and_print([manifest], out or f"{scratch}/out", config)
         return int(printed.getvalue().split()[2].replace(",", ""))
 
     return work
@@ -96,7 +97,7 @@ def resumed_job(manifest: str, config: str, out: str) -> Callable[[], int]:
 
 
 def reopening(out: str) -> Callable[[], int]:
-    from daft_mcap.export.resumable import hold
+    from daft_mcap.export.resume.writer import hold
     from daft_mcap.storage.local import LocalFolder
 
     def work() -> int:

@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
@@ -65,18 +66,18 @@ def finished_fleet() -> tuple[Path, Path]:
     if (HOME / "finished").exists():
         return packed, staged
 
-    from daft_mcap.export.keys import row_key
-    from daft_mcap.export.ledger import Ledger, record_packed
-    from daft_mcap.export.staging import ENTRY, STAGED, Staging, new_segment
+    from daft_mcap.export.resume.row_keys import row_key
+    from daft_mcap.export.resume.ledger import Ledger, record_packed
+    from daft_mcap.export.resume.staging import ENTRY, STAGED, Staging
     from daft_mcap.jobs.record import RECORD
-    from daft_mcap.preparation.run import run_job
+    from daft_mcap.preparation.job import prepare
     from daft_mcap.storage.local import LocalFolder
 
     for folder in (packed, staged):
         shutil.rmtree(folder, ignore_errors=True)
     per_shard = 1000 // FLEET_CLIPS_PER_EPISODE
     manifest, config = fleet(range(per_shard))
-    run_job([str(manifest)], str(packed), str(config))
+    prepare(manifest, packed, config)
     first = next(Ledger(LocalFolder(str(packed))).packed()).to_pydict()
     (staged / STAGED).mkdir(parents=True)
     shutil.copy(packed / RECORD, staged / RECORD)
@@ -84,7 +85,7 @@ def finished_fleet() -> tuple[Path, Path]:
     for shard in range(FLEET_EPISODES // per_shard):
         names = [f"{int(row_id[:5]) + shard * per_shard:05d}" for row_id in first["row_id"]]
         row_ids = [name + row_id[5:] for name, row_id in zip(names, first["row_id"], strict=True)]
-        segments = [new_segment() for _ in range(250)]
+        segments = [uuid4().hex for _ in range(250)]
         columns = {
             "row_id": row_ids,
             "key": [row_key(row_id) for row_id in row_ids],

@@ -57,10 +57,10 @@ def show(paths: str, endpoint: str):
 
 
 def prepare(paths: str, out: str, endpoint: str):
-    from daft_mcap.preparation.run import run_job
+    from daft_mcap.preparation import job
 
     daft.set_planning_config(default_io_config=io_config(endpoint))
-    return lambda: run_job([paths], out)
+    return lambda: job.prepare(paths, out)
 
 
 def plan(paths: list[str], endpoint: str, together: bool):

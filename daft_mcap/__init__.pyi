@@ -18,12 +18,12 @@ from .dataframe.thumbnails import thumbnail as thumbnail
 from .dataframe.topic import read_topic as read_topic
 from .errors import McapError as McapError
 from .errors import McapWarning as McapWarning
-from .export.annotations import read_annotations as read_annotations
-from .export.annotations import write_annotations as write_annotations
+from .export.formats.annotations import read_annotations as read_annotations
+from .export.formats.annotations import write_annotations as write_annotations
 from .export.mp4 import encode_mp4 as encode_mp4
 from .export.player import play as play
-from .export.skip import skip_written as skip_written
-from .export.webdataset import write_webdataset as write_webdataset
+from .export.resume.skip import skip_written as skip_written
+from .export.formats.webdataset import write_webdataset as write_webdataset
 from .iterate import iter_windows as iter_windows
 from .lerobot.reading.read import read_lerobot as read_lerobot
 from .lerobot.to_mcap.convert import lerobot_to_mcap as lerobot_to_mcap

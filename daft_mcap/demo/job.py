@@ -17,7 +17,7 @@ from daft_mcap.dataframe.thumbnails import thumbnail
 from daft_mcap.demo.recordings import CAMERAS, COMMANDS, STATES
 from daft_mcap.errors import McapError
 from daft_mcap.preparation.config import load_config
-from daft_mcap.storage import StorageOptions, open_folder
+from daft_mcap.storage import StorageOptions, is_url, open_folder
 from daft_mcap.timeline.windows import WindowSpec
 from daft_mcap.video.options import VideoOptions
 
@@ -47,7 +47,7 @@ class DemoJob:
 
 def set_up(out: str, models: Sequence[str]) -> DemoJob:
     """Takes the folder and writes the config. Each choice of `models` is a job of its own, with its own shards."""
-    if "://" in out:
+    if is_url(out):
         raise ValueError("--out must be a local folder.")
     folder = Path(out).expanduser()
     if not (folder / _MARK).exists() and (taken := [name for name in _OWN_FILES if (folder / name).exists()]):

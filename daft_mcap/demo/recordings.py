@@ -7,7 +7,6 @@ import json
 import math
 import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from functools import cache
 from heapq import merge
@@ -23,7 +22,7 @@ from rosbags.typesys import Stores, get_typestore
 from daft_mcap.demo.arm import JOINTS, ArmMotion
 from daft_mcap.demo.scene import Scene
 from daft_mcap.lerobot.to_mcap.topics import schema_of
-from daft_mcap.runtime.process import cores
+from daft_mcap.runtime import cores, map_on_threads
 from daft_mcap.storage import StorageOptions, open_folder
 
 CAMERAS = {"front": "/camera/front/video", "wrist": "/camera/wrist/video"}
@@ -67,8 +66,7 @@ def write_episodes(
         out.put(name, _recording(merge(*streams, _joints(episode, start_ns, length_ns))))
         return json.dumps({"path": name, "task": f"Put the {colour} cube on the plate"}) + "\n"
 
-    with ThreadPoolExecutor(min(4, cores())) as pool:
-        out.put("manifest.jsonl", "".join(pool.map(write, range(count))).encode())
+    out.put("manifest.jsonl", "".join(map_on_threads(write, range(count), min(4, cores()))).encode())
     return Path(out.path, "manifest.jsonl")
 
 

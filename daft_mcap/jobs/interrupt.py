@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
+from daft_mcap.runtime import start_thread
 from daft_mcap.temporary import remove_temporary_files
 
 INTERRUPTED = 130
@@ -50,7 +51,7 @@ def exit_on_interrupt() -> Iterator[None]:
         # A shell starts its background jobs with the signal ignored.
         if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
             signal.signal(signal.SIGUSR2, signal.default_int_handler)
-            threading.Thread(target=watch, name="daft-mcap-interrupt", daemon=True).start()
+            start_thread("interrupt", watch)
     try:
         yield
     except KeyboardInterrupt:

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from daft_mcap.errors import McapError
 from daft_mcap.jobs.state import STATE
+from daft_mcap.runtime import start_thread
 from daft_mcap.storage import Folder
 
 LEASE_S = 30.0
@@ -76,8 +77,7 @@ def _leased(folder: Folder) -> Iterator[Callable[[], None]]:
         raise _busy(folder)
     check()
     ended = threading.Event()
-    renewer = threading.Thread(target=renew, name="daft-mcap lease", daemon=True)
-    renewer.start()
+    renewer = start_thread("lease", renew)
     try:
         folder.delete(earlier)
         yield check

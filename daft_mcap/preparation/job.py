@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from daft_mcap.errors import Warner, reason_of
-from daft_mcap.export.resumable import hold
+from daft_mcap.export.resume.writer import hold
 from daft_mcap.io_config import storage_options
 from daft_mcap.jobs.inputs import read_input
 from daft_mcap.jobs.output import open_output
@@ -82,7 +82,7 @@ def run_job(paths: Paths, folder: Folder, config: Config, on_plan: Callable[[Job
             refuse_changes(folder, output.earlier, JobRecord(_WRITER, options))
         plan = make_plan(catalog, config, output)
         clips, shards, rules = compose(plan.fields, plan.left.catalog, config, public)
-        output.claim(JobRecord(_WRITER, options, plan.fields.found), shards)
+        output.begin(JobRecord(_WRITER, options, plan.fields.found), shards)
         if on_plan:
             on_plan(plan)
         pending = plan.left.pending

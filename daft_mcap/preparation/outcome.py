@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from daft_mcap.errors import McapError
-from daft_mcap.export.row_ids import episode_key
+from daft_mcap.export.resume.row_ids import episode_key
 from daft_mcap.jobs.totals import Totals
 from daft_mcap.preparation.plan import JobPlan, errors_of
 from daft_mcap.preparation.summary import Summary

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daft_mcap.errors import McapError
-from daft_mcap.export.resumable import Output
-from daft_mcap.export.row_ids import episode_key
+from daft_mcap.export.resume.row_ids import episode_key
+from daft_mcap.export.resume.writer import Output
 from daft_mcap.jobs.totals import with_path
 from daft_mcap.preparation.config import Config
 from daft_mcap.preparation.fields import JobFields, choose_fields

@@ -16,18 +16,17 @@ from daft_mcap.annotate.captions import caption
 from daft_mcap.annotate.hands import track_hands
 from daft_mcap.annotate.quality import checked_signal, quality_type
 from daft_mcap.annotate.video_checks import VideoQuality, check_video
-from daft_mcap.dataframe.source import scan
+from daft_mcap.dataframe.recording_scan import scan
 from daft_mcap.dataframe.tensors import array_views
-from daft_mcap.export.members import check_members
+from daft_mcap.export.formats.webdataset import Shards
+from daft_mcap.export.formats.webdataset_members import check_members
 from daft_mcap.export.mp4 import encode_clip
-from daft_mcap.export.resumable import Rules
-from daft_mcap.export.webdataset import Shards
+from daft_mcap.export.resume.writer import Rules
 from daft_mcap.preparation.clip_rows import FAULT, ClipRows, enlargement, expected_column
 from daft_mcap.preparation.config import Config
 from daft_mcap.preparation.fields import JobFields
 from daft_mcap.preparation.summary import Note
-from daft_mcap.runtime.process import cores
-from daft_mcap.runtime.threads import run_all
+from daft_mcap.runtime import cores, run_all
 from daft_mcap.samples.fields.video import Video, decode_entries
 from daft_mcap.scan.cameras import selection_column
 from daft_mcap.scan.episode_table import WINDOW_COLUMNS

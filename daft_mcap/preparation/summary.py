@@ -11,8 +11,8 @@ from itertools import accumulate
 
 import pyarrow as pa
 
-from daft_mcap.export.resumable import Output
-from daft_mcap.export.stored import RowOrigin, each_row
+from daft_mcap.export.resume.stored_rows import RowOrigin, each_row
+from daft_mcap.export.resume.writer import Output
 from daft_mcap.jobs.source_digests import path_digest, whole_digest
 from daft_mcap.preparation.plan import JobPlan
 

@@ -253,7 +253,7 @@ def test_the_folders_state_holds_no_source_path(tmp_path, out, job, monkeypatch)
     write_twin(tmp_path / "client-acme/b.mcap", 2)
     assert b"client-acme" not in b"".join(state(out))
     if job == "webdataset":
-        monkeypatch.setattr("daft_mcap.export.resumable.Output.seal", lambda *_: 1 / 0)
+        monkeypatch.setattr("daft_mcap.export.resume.writer.Output.seal", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             run(job, tmp_path / "client-acme", out)
         assert b"client-acme" not in b"".join(state(out))

@@ -34,7 +34,7 @@ def unsettled(numbers, out, **options):
 def stage_only(monkeypatch, df, out, writer="webdataset", **options):
     """A run that ends just before it packs."""
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("daft_mcap.export.resumable.Output.seal", lambda *_: 1 / 0)
+        patch.setattr("daft_mcap.export.resume.writer.Output.seal", lambda *_: 1 / 0)
         write(df, out, writer, **options)
     made.clear()
 

@@ -4,7 +4,7 @@ import pytest
 
 import daft_mcap as dm
 from benchmarking.fleet import SECOND, START_NS
-from daft_mcap.preparation.run import run_job
+from daft_mcap.cli import main
 from daft_mcap.runtime import cache
 from tests.support.fleet_rows import FRONT, JOINTS
 from tests.support.s3_server import SECRET, shared_s3
@@ -20,10 +20,10 @@ def test_a_resumed_prepare_fetches_only_what_is_left(tmp_path, record, monkeypat
     with WebServer(upstream=s3.url) as front:
         for name, value in {**s3.environment(), "AWS_ENDPOINT_URL": front.url}.items():
             monkeypatch.setenv(name, value)
-        run_job([f"{source}/[0-8].mcap"], out, str(config))
+        dm.prepare(f"{source}/[0-8].mcap", out, config)
         front.reset()
         cache("remote_chunks").clear()
-        run_job([source], out, str(config))
+        assert main(["prepare", source, f"--out={out}", f"--config={config}"]) == 0
     assert "20 clips, 18 of them done" in capsys.readouterr().err
     prefix = source.removeprefix("s3:/")
     sent = [[one.sent for one in front.requests if one.path == f"{prefix}/{number}.mcap"] for number in range(10)]

@@ -11,7 +11,6 @@ import pytest
 from daft import col
 
 import daft_mcap as dm
-from daft_mcap.preparation.run import run_job
 from tests.support.fleet_rows import FRONT, JOINTS, clips, rows
 from tests.support.query_errors import ROUTES, caught, damage_a_chunk, damaged_recording
 from tests.support.ray_cluster import RayCluster
@@ -50,7 +49,7 @@ def test_prepare_makes_the_same_shards_on_ray_and_names_a_damaged_recording(clus
     shutil.copy(fleet / "episode_0.mcap", inputs[-1])
     for chunk in (0, -2):
         damage_a_chunk(inputs[-1], chunk)
-    assert run_job(inputs[:-1], str(tmp_path / "native"), str(config)).failed == []
+    dm.prepare(inputs[:-1], tmp_path / "native", config)
     options = ["--out", tmp_path / "ray", "--config", config, "--ray", cluster.address]
     assert not cluster.worker_pids()
     command = [sys.executable, "-m", "daft_mcap.cli", "prepare", *inputs, *options]

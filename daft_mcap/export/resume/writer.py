@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count, islice
@@ -16,24 +16,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daft_mcap.errors import McapError, Warner
-from daft_mcap.export.counts import count_input
-from daft_mcap.export.history import History, path_column
-from daft_mcap.export.keys import KeySet, row_keys
-from daft_mcap.export.layout import FileFormat
-from daft_mcap.export.ledger import IDENTITY, TRIES, Ledger
-from daft_mcap.export.packing import pack
-from daft_mcap.export.row_ids import parse_row_id
-from daft_mcap.export.settled import Settled
-from daft_mcap.export.skip import check_rows, open_output
-from daft_mcap.export.skipped import EARLY, forget_skipped, read_skipped, without
-from daft_mcap.export.stager import ENTRY_TYPE, Stager
-from daft_mcap.export.staging import ENTRY
-from daft_mcap.export.stored import RowOrigin, each_row, extents, first_of_each, unsealed
-from daft_mcap.export.successors import Successors
-from daft_mcap.export.superseded import superseded_rows
+from daft_mcap.export.resume.counts import count_input
+from daft_mcap.export.resume.file_format import FileFormat
+from daft_mcap.export.resume.history import History, path_column
+from daft_mcap.export.resume.ledger import IDENTITY, TRIES, Ledger
+from daft_mcap.export.resume.packing import pack
+from daft_mcap.export.resume.row_ids import parse_row_id
+from daft_mcap.export.resume.row_keys import KeySet, row_keys
+from daft_mcap.export.resume.settled import Settled
+from daft_mcap.export.resume.skip import EARLY, check_rows, forget_skipped, read_skipped, without_settled
+from daft_mcap.export.resume.staging import ENTRY, ENTRY_TYPE, SegmentWriter
+from daft_mcap.export.resume.stored_rows import RowOrigin, each_row, extents, first_of_each, unsealed
+from daft_mcap.export.resume.successors import Successors
+from daft_mcap.export.resume.superseded import superseded_rows
 from daft_mcap.io_config import storage_options
-from daft_mcap.jobs.lock import exclusive
-from daft_mcap.jobs.record import FORMAT, RECORD, JobRecord, changed_options, read_job, refuse_changes, write_job
+from daft_mcap.jobs.output import Claim, claim, open_output
+from daft_mcap.jobs.record import FORMAT, RECORD, JobRecord, changed_options, refuse_changes, write_job
 from daft_mcap.jobs.source_digests import hide_paths, hide_quoted_paths, path_digest
 from daft_mcap.jobs.totals import Totals
 from daft_mcap.storage import Folder, StorageOptions
@@ -70,10 +68,10 @@ class Rules:
 class Output:
     """An output folder, held by one job."""
 
-    def __init__(self, folder: Folder, check_held: Callable[[], None]) -> None:
+    def __init__(self, folder: Folder, held: Claim) -> None:
         self.folder = folder
-        self._check_held = check_held
-        self._recorded = earlier = read_job(folder)
+        self._check_held = held.check_held
+        self._recorded = earlier = held.earlier
         self.history = history = History(folder)
         self.ledger, self._staging = history.ledger, history.staging
         if earlier is None and len(history.rows):
@@ -95,14 +93,15 @@ class Output:
         return len(self._staging.entries())
 
     def recognize(self, examples: Sequence[tuple[str, str | None]], storage: StorageOptions) -> Settled:
-        """Takes a `row_id` and `path` from each episode of the input, copies included. It comes before `claim`."""
+        """Takes a `row_id` and `path` from each episode of the input, copies included. It comes before `begin`."""
         self.settled = self.history.settled(examples, storage)
         rows = ((parse_row_id(row_id), path) for row_id, path in examples)
         self._given = {RowOrigin(row.episode, path and path_digest(path)) for row, path in rows if row}
         return self.settled
 
-    def claim(self, job: JobRecord, layout: FileFormat) -> None:
-        prefix, suffix = layout.file_name(0).split("000000")
+    def begin(self, job: JobRecord, file_format: FileFormat) -> None:
+        """Records the job, unless the folder holds another's work."""
+        prefix, suffix = file_format.file_name(0).split("000000")
         ours = re.compile(rf"{re.escape(prefix)}\d+{re.escape(suffix)}")
         if foreign := sorted(set(filter(ours.fullmatch, self.ledger.sizes)) - set(self.ledger.files)):
             raise McapError(
@@ -123,17 +122,17 @@ class Output:
         if self.earlier is None or migrates:
             write_job(self.folder, replace(job, found=self.earlier.found) if self.earlier else job)
 
-    def stage(self, df: daft.DataFrame, layout: FileFormat, rules: Rules) -> Iterator[int]:
+    def stage(self, df: daft.DataFrame, file_format: FileFormat, rules: Rules) -> Iterator[int]:
         """Runs `df` less its settled rows, and yields the count of each batch of rows once it is safe."""
-        df = without(df, self.settled, self.folder, self._run)
+        df = without_settled(df, self.settled, self.folder, self._run)
         no_text = daft.lit(None).cast(daft.DataType.string())
         self._counts_tries = rules.tries is not None
         last_try = KeySet(row_keys([])) if rules.tries is None else self.ledger.on_last_try(rules.tries)
-        stager = Stager(self.folder, layout, last_try)
+        write_segment = SegmentWriter(self.folder, file_format, last_try)
 
         @daft.func.batch(return_dtype=daft.DataType.from_arrow_type(ENTRY_TYPE), use_process=False)
         def stage_rows(*columns: daft.Series) -> pa.Array:
-            return stager(*columns)
+            return write_segment(*columns)
 
         # A literal would reach the UDF as one value, not as a column.
         always = df["row_id"].not_null()
@@ -143,7 +142,7 @@ class Output:
             path=path_column(df),
             note=no_text if rules.note is None else rules.note,
         )
-        staged = df.select(stage_rows(facts, *(df[name] for name in layout.columns)))
+        staged = df.select(stage_rows(facts, *(df[name] for name in file_format.columns)))
         failed, made = [self.failed], [self._made]
         for batch in staged.to_arrow_iter(results_buffer_size=None):
             entries = pa.Table.from_struct_array(batch.column(0)).cast(ENTRY)
@@ -159,7 +158,7 @@ class Output:
         self.failed = first_of_each(pa.concat_tables(failed))
         self._made = pa.concat_tables(made)
 
-    def seal(self, layout: FileFormat, one_query: bool = False) -> Iterator[int]:
+    def seal(self, file_format: FileFormat, one_query: bool = False) -> Iterator[int]:
         """Packs what is staged, and yields counts of rows as they are dealt with.
 
         The new files take the lowest free numbers. Every file but the last is full, so after a kill in the middle the
@@ -173,9 +172,12 @@ class Output:
             Warner().warn(self.folder.path, "repeated ids", message)
         self.ledger.record_dropped(entries.filter(pc.invert(entries["kept"])))
         entries = entries.filter(entries["kept"]).combine_chunks()
-        free = (name for name in map(layout.file_name, count()) if name not in self.ledger.sizes)
+        free = (name for name in map(file_format.file_name, count()) if name not in self.ledger.sizes)
+        names = list(islice(free, -(-len(entries) // file_format.rows_per_file)))
         yield len(staged) - len(entries)
-        for rows in pack(self.folder, layout, entries, list(islice(free, -(-len(entries) // layout.rows_per_file)))):
+        for rows in pack(
+            self.folder, file_format, entries, names
+        ):
             self._check_held()
             yield rows
         self._staging.clear()
@@ -214,15 +216,15 @@ class Output:
 
 @contextmanager
 def hold(folder: Folder) -> Iterator[Output]:
-    with exclusive(folder) as check_held:
-        yield Output(folder, check_held)
+    with claim(folder, whole=False) as held:
+        yield Output(folder, held)
 
 
 def write_resumably(
     df: daft.DataFrame,
     out: str | os.PathLike[str],
     io_config: IOConfig | None,
-    layout: FileFormat,
+    file_format: FileFormat,
     rules: Rules,
     writer: str,
     options: Mapping[str, Any],
@@ -242,10 +244,10 @@ def write_resumably(
         if earlier:
             refuse_changes(folder, earlier, job)
         output.recognize(output.history.examples_of(df), storage_options(io_config))
-        output.claim(job, layout)
-        for _ in output.stage(df, layout, rules):
+        output.begin(job, file_format)
+        for _ in output.stage(df, file_format, rules):
             pass
-        for _ in output.seal(layout):
+        for _ in output.seal(file_format):
             pass
         if len(output.failed):
             total = output.totals().rows_in

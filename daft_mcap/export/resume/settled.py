@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from daft_mcap.export.keys import KeySet, key_array, row_keys
-from daft_mcap.export.row_ids import EpisodeId, parse_row_id
-from daft_mcap.export.stored import RowOrigin, each_row
+from daft_mcap.export.resume.row_ids import EpisodeId, parse_row_id
+from daft_mcap.export.resume.row_keys import KeySet, key_array, row_keys
+from daft_mcap.export.resume.stored_rows import RowOrigin, each_row
 from daft_mcap.scan.ids import INCOMPLETE
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import pyarrow as pa
 
 from daft_mcap.errors import McapError
+from daft_mcap.runtime import read_ahead
 from daft_mcap.storage import Buffer, Folder
 
 _REQUESTS_AT_ONCE = 32
@@ -33,21 +32,16 @@ def parse_table(data: Buffer, path: str) -> pa.Table:
         raise McapError("the file is damaged. Delete it, and a rerun makes its rows again.", path=path) from error
 
 
-def read_table(folder: Folder, name: str) -> pa.Table | None:
+def read_table(folder: Folder, name: str, schema: pa.Schema) -> pa.Table:
+    """Empty where a running job has just removed the file."""
     data = folder.get(name)
-    return None if data is None else parse_table(data, f"{folder.path}/{name}")
+    return schema.empty_table() if data is None else parse_table(data, f"{folder.path}/{name}")
+
+
+def read_tables(folder: Folder, names: Iterable[str], schema: pa.Schema) -> Iterator[pa.Table]:
+    return fetch_each(folder, lambda name: read_table(folder, name, schema), names)
 
 
 def fetch_each(folder: Folder, fetch: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map`, with several requests in flight where the folder is remote."""
-    if not folder.remote:
-        yield from map(fetch, items)
-        return
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        ahead: deque[Future[Result]] = deque()
-        for item in items:
-            ahead.append(pool.submit(fetch, item))
-            if len(ahead) == _REQUESTS_AT_ONCE:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
+    return read_ahead(fetch, items, _REQUESTS_AT_ONCE if folder.remote else 0)

@@ -14,15 +14,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from daft.recordbatch import RecordBatch
 
+from daft_mcap.argument_checks import check_count
 from daft_mcap.errors import McapError
-from daft_mcap.export.keys import KeySet, key_array
-from daft_mcap.export.layout import StagedRows
-from daft_mcap.export.ledger import Ledger
-from daft_mcap.export.resumable import Rules, write_resumably
-from daft_mcap.export.skip import check_rows, open_output
-from daft_mcap.export.tables import parse_table, table_bytes
+from daft_mcap.export.resume.arrow_files import parse_table, table_bytes
+from daft_mcap.export.resume.file_format import StagedRows
+from daft_mcap.export.resume.ledger import Ledger
+from daft_mcap.export.resume.row_keys import KeySet, key_array
+from daft_mcap.export.resume.skip import check_rows
+from daft_mcap.export.resume.writer import Rules, write_resumably
+from daft_mcap.jobs.output import open_output
 from daft_mcap.jobs.record import read_job
-from daft_mcap.limits import check_count
 from daft_mcap.storage import Buffer
 
 if TYPE_CHECKING:
@@ -66,10 +67,10 @@ def write_annotations(
     check_rows(df)
     if objects := [column.name for column in df.schema() if column.dtype.is_python()]:
         raise TypeError(f"Column {objects[0]!r} holds Python objects, which Parquet cannot. Cast it or leave it out.")
-    layout = Parts(tuple(df.column_names), check_count("rows_per_file", rows_per_file))
+    file_format = Parts(tuple(df.column_names), check_count("rows_per_file", rows_per_file))
     types = {f"column {column.name!r}": _type_name(column.type) for column in df.schema().to_pyarrow_schema()}
-    options = {**types, "columns": layout.columns, "rows_per_file": layout.rows_per_file, "version": version}
-    return write_resumably(df, out, io_config, layout, Rules(keep, retry), "write_annotations", options)
+    options = {**types, "columns": file_format.columns, "rows_per_file": file_format.rows_per_file, "version": version}
+    return write_resumably(df, out, io_config, file_format, Rules(keep, retry), "write_annotations", options)
 
 
 def read_annotations(folder: str | os.PathLike[str], io_config: IOConfig | None = None) -> daft.DataFrame:

@@ -7,9 +7,9 @@ from collections.abc import Collection, Mapping
 
 import pyarrow as pa
 
-from daft_mcap.export.row_ids import EpisodeId
-from daft_mcap.export.stored import Extent, RowOrigin, each_row
-from daft_mcap.export.successors import UNKNOWN, Successors
+from daft_mcap.export.resume.row_ids import EpisodeId
+from daft_mcap.export.resume.stored_rows import Extent, RowOrigin, each_row
+from daft_mcap.export.resume.successors import UNKNOWN, Successors
 from daft_mcap.jobs.source_digests import whole_digest
 from daft_mcap.timeline.units import FOREVER
 

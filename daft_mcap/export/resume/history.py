@@ -7,12 +7,12 @@ from collections.abc import Iterable
 import daft
 import numpy as np
 
-from daft_mcap.export.ledger import Ledger
-from daft_mcap.export.row_ids import EpisodeId, parse_row_id
-from daft_mcap.export.settled import Settled
-from daft_mcap.export.staging import Staging
-from daft_mcap.export.stored import extents, finished
-from daft_mcap.export.successors import Candidate, Successors
+from daft_mcap.export.resume.ledger import Ledger
+from daft_mcap.export.resume.row_ids import EpisodeId, parse_row_id
+from daft_mcap.export.resume.settled import Settled
+from daft_mcap.export.resume.staging import Staging
+from daft_mcap.export.resume.stored_rows import extents, finished
+from daft_mcap.export.resume.successors import Candidate, Successors
 from daft_mcap.storage import Folder, StorageOptions
 
 

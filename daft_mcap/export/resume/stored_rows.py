@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daft_mcap.export.keys import KeySet, key_array
-from daft_mcap.export.ledger import IDENTITY
-from daft_mcap.export.row_ids import EpisodeId, RowId, parse_row_id
+from daft_mcap.export.resume.ledger import IDENTITY
+from daft_mcap.export.resume.row_ids import EpisodeId, RowId, parse_row_id
+from daft_mcap.export.resume.row_keys import KeySet, key_array
 from daft_mcap.timeline.units import FOREVER
 
 

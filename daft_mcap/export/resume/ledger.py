@@ -8,10 +8,10 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from daft_mcap.export.keys import KEY_TYPE, KeySet, key_array
-from daft_mcap.export.tables import fetch_each, read_table, table_bytes
-from daft_mcap.jobs.lock import STATE
+from daft_mcap.export.resume.arrow_files import fetch_each, read_table, read_tables, table_bytes
+from daft_mcap.export.resume.row_keys import KEY_TYPE, KeySet, key_array
 from daft_mcap.jobs.source_digests import hide_paths, plain_paths
+from daft_mcap.jobs.state import STATE
 from daft_mcap.storage import Folder
 
 _PACKED = f"{STATE}/packed/"
@@ -86,14 +86,14 @@ class Ledger:
         """Rewrites each list of format 1 with digests for its paths, also where its file has been deleted."""
 
         def rewrite(name: str) -> None:
-            rows = read_table(self.folder, name)
-            if rows is not None and plain_paths(rows):
+            if plain_paths(rows := read_table(self.folder, name, ROW)):
                 _write_rows(self.folder, name, rows, end_to_end=True)
 
         list(fetch_each(self.folder, rewrite, self._below(STATE)))
 
     def on_last_try(self, tries: int) -> KeySet:
-        keys, failures = np.unique(_keys(self._read(self._failed)), return_counts=True)
+        failed = pa.concat_tables(rows.select(["key"]) for rows in (ROW.empty_table(), *self._read(self._failed)))
+        keys, failures = np.unique(key_array(failed["key"]), return_counts=True)
         return KeySet(keys[failures >= tries - 1])
 
     def record_dropped(self, entries: pa.Table) -> None:
@@ -117,11 +117,6 @@ class Ledger:
         return sorted(name for name in self.sizes if name.startswith(prefix) and name.endswith(".rows"))
 
     def _read(self, names: Sequence[str]) -> Iterator[pa.Table]:
-        for table in fetch_each(self.folder, lambda name: read_table(self.folder, name), names):
-            rows = ROW.empty_table() if table is None else table
+        for rows in read_tables(self.folder, names, ROW):
             self.plain_paths |= plain_paths(rows)
             yield hide_paths(rows)
-
-
-def _keys(tables: Iterator[pa.Table]) -> np.ndarray:
-    return np.concatenate([key_array(ROW.empty_table()["key"]), *(key_array(table["key"]) for table in tables)])

@@ -16,10 +16,10 @@ from typing import NamedTuple
 from daft_mcap.container import Location, Settings, locate, open_recording
 from daft_mcap.container.splits import Split, split_path
 from daft_mcap.errors import McapError, Warner
-from daft_mcap.export.row_ids import EpisodeId
-from daft_mcap.export.stored import Extent, RowOrigin
-from daft_mcap.jobs.lock import STATE
+from daft_mcap.export.resume.row_ids import EpisodeId
+from daft_mcap.export.resume.stored_rows import Extent, RowOrigin
 from daft_mcap.jobs.source_digests import closeness, path_digest, whole_digest
+from daft_mcap.jobs.state import STATE, reading_state
 from daft_mcap.storage import Buffer, File, Folder, StorageOptions, open_file
 from daft_mcap.storage.local import LocalFile
 from daft_mcap.timeline.units import FOREVER
@@ -47,16 +47,13 @@ class Successors:
         self.fingerprints: dict[RowOrigin, str] = {}
         """For rows of version 1 that have no successor yet: of the file that lay at their path."""
         self._saved = folder.get(_RECORD)
-        try:
+        with reading_state(folder, _RECORD):
             for entry in json.loads(self._saved or b"[]"):
                 origin = RowOrigin(EpisodeId.parse(entry["episode"]), entry["path"])
                 if "successor" in entry:
                     self.of[origin] = EpisodeId.parse(entry["successor"])
                 else:
                     self.fingerprints[origin] = entry["fingerprint"]
-        except (ValueError, KeyError, TypeError) as error:
-            message = "the file is damaged. Restore it, or use a new folder."
-            raise McapError(message, path=f"{folder.path}/{_RECORD}") from error
 
     def current(self, origin: RowOrigin) -> EpisodeId:
         return self.of.get(origin, origin.episode)

@@ -10,23 +10,23 @@ import daft
 import numpy as np
 import pyarrow as pa
 
-from daft_mcap.export.layout import FileFormat, StagedRows
-from daft_mcap.export.ledger import record_packed
-from daft_mcap.export.staging import ENTRY, STAGED, delete_segments
-from daft_mcap.export.tables import fetch_each, parse_table, table_bytes
+from daft_mcap.export.resume.arrow_files import fetch_each, parse_table, table_bytes
+from daft_mcap.export.resume.file_format import FileFormat, StagedRows
+from daft_mcap.export.resume.ledger import record_packed
+from daft_mcap.export.resume.staging import ENTRY, STAGED, delete_segments
 from daft_mcap.storage import Folder
 
 _Block = tuple[str, int, int]
 
 
-def pack(folder: Folder, layout: FileFormat, entries: pa.Table, names: Sequence[str]) -> Iterator[int]:
+def pack(folder: Folder, file_format: FileFormat, entries: pa.Table, names: Sequence[str]) -> Iterator[int]:
     """Fills the files `names` with the sorted `entries`, and yields the count of each file's rows as it appears.
 
     A segment is deleted as soon as its rows are packed, so the folder never needs room for everything twice.
     """
     if not names:
         return
-    size = layout.rows_per_file
+    size = file_format.rows_per_file
     shares = {name: entries.slice(number * size, size) for number, name in enumerate(names)}
     codes = entries["segment"].combine_chunks()
     unpacked = np.bincount(codes.indices.to_numpy())
@@ -35,8 +35,8 @@ def pack(folder: Folder, layout: FileFormat, entries: pa.Table, names: Sequence[
     def pack_files(files: daft.Series, plans: daft.Series) -> daft.Series:
         for file, plan in zip(files.to_pylist(), plans.to_pylist(), strict=True):
             rows = parse_table(plan, file)
-            record_packed(folder, file, rows, layout.end_to_end)
-            folder.put(file, layout.pack(_pieces(folder, rows)))
+            record_packed(folder, file, rows, file_format.end_to_end)
+            folder.put(file, file_format.pack(_pieces(folder, rows)))
         return files
 
     plans = [table_bytes(share.cast(ENTRY), "zstd") for share in shares.values()]

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, ClassVar
 
 import daft
 
-from daft_mcap.export.keys import row_key
-from daft_mcap.export.layout import StagedRows
-from daft_mcap.export.members import Member, check_members, column_values
-from daft_mcap.export.resumable import Rules, write_resumably
-from daft_mcap.export.skip import check_rows
-from daft_mcap.limits import check_count
+from daft_mcap.argument_checks import check_count
+from daft_mcap.export.formats.webdataset_members import Member, check_members, column_values
+from daft_mcap.export.resume.file_format import StagedRows
+from daft_mcap.export.resume.row_keys import row_key
+from daft_mcap.export.resume.skip import check_rows
+from daft_mcap.export.resume.writer import Rules, write_resumably
 from daft_mcap.storage import Buffer
 
 if TYPE_CHECKING:
@@ -59,10 +59,10 @@ def write_webdataset(
         McapError: Another job is writing to `out`, or it holds work done with other options.
     """
     check_rows(df)
-    layout = Shards(check_members(members, df.schema()), check_count("samples_per_shard", samples_per_shard))
-    options = {f"members[{member.name!r}]": member.source for member in layout.members}
-    settings = {**options, "samples_per_shard": layout.rows_per_file, "version": version}
-    return write_resumably(df, out, io_config, layout, Rules(keep, retry), "write_webdataset", settings)
+    file_format = Shards(check_members(members, df.schema()), check_count("samples_per_shard", samples_per_shard))
+    options = {f"members[{member.name!r}]": member.source for member in file_format.members}
+    settings = {**options, "samples_per_shard": file_format.rows_per_file, "version": version}
+    return write_resumably(df, out, io_config, file_format, Rules(keep, retry), "write_webdataset", settings)
 
 
 @dataclass(frozen=True)

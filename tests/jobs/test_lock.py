@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 import daft_mcap as dm
-from daft_mcap.export.skip import open_output
+from daft_mcap.jobs.output import open_output
 from daft_mcap.jobs import lock
 from tests.support.s3_server import shared_s3
 from tests.support.writer_jobs import rows, write

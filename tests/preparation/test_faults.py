@@ -7,8 +7,7 @@ import pytest
 
 import daft_mcap as dm
 from daft_mcap.cli import main
-from daft_mcap.export.resumable import Output
-from daft_mcap.preparation.run import run_job
+from daft_mcap.export.resume.writer import Output
 from tests.support.caption_server import CAPTION, caption_server, completion, echo_task
 from tests.support.prepare_jobs import SMALL, Job, captioned, joints, npy
 from tests.support.query_errors import damage_a_chunk
@@ -71,9 +70,9 @@ def test_the_counts_add_up_and_what_was_to_be_skipped_is_no_failure(job):
     job.words(SMALL + '[input]\non_error = "skip"\n[quality]\ndrop = ["missing_frames"]')
     for _ in range(2):
         with pytest.warns(dm.McapWarning, match="missing.mcap"):
-            outcome = run_job([f"{job.folder}/m.jsonl"], str(job.out), f"{job.folder}/job.toml")
-        assert vars(outcome.episodes) == {"total": 5, "written": 2, "skipped": 3, "failed": 0}
-        assert vars(outcome.clips) == {"total": 8, "written": 7, "skipped": 1, "failed": 0}
+            totals = dm.prepare(job.folder / "m.jsonl", job.out, job.folder / "job.toml")
+        assert totals.of("recordings") == [5, 2, 3, 0]
+        assert totals.of("rows") == [8, 7, 1, 0]
     assert len(job.facts()) == 7
 
 

@@ -13,8 +13,8 @@ from PIL import Image
 import daft_mcap as dm
 from benchmarking.hand_model import hand_model
 from daft_mcap.cli import main
-from daft_mcap.export.resumable import hold
-from daft_mcap.export.skip import open_output
+from daft_mcap.export.resume.writer import hold
+from daft_mcap.jobs.output import open_output
 from tests.support import chromium
 from tests.support.caption_server import CAPTION, caption_server, completion, echo_task
 from tests.support.offline import offline

@@ -8,16 +8,22 @@ open each.
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from uuid import uuid4
 
+import daft
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daft_mcap.export.keys import KEY_TYPE
-from daft_mcap.export.tables import fetch_each, parse_table, read_table, table_bytes
-from daft_mcap.jobs.lock import STATE
+from daft_mcap.errors import McapError
+from daft_mcap.export.resume.arrow_files import fetch_each, parse_table, read_tables, table_bytes
+from daft_mcap.export.resume.file_format import FileFormat
+from daft_mcap.export.resume.row_keys import KEY_TYPE, KeySet, row_key
+from daft_mcap.jobs.record import RECORD
 from daft_mcap.jobs.source_digests import hide_paths, plain_paths
-from daft_mcap.storage import Buffer, Folder
+from daft_mcap.jobs.state import STATE
+from daft_mcap.storage import Folder
 
 STAGED = f"{STATE}/staged"
 _JOURNAL = f"{STATE}/journal"
@@ -39,18 +45,51 @@ ENTRY = pa.schema(
     }
 )
 """A staged row. Its content is row `item` of the `length` bytes at `offset` in its segment."""
+ENTRY_TYPE = pa.struct(ENTRY)
 
 _REPEATING = pa.dictionary(pa.int32(), pa.large_string())
 _FOLDED = pa.schema(f.with_type(_REPEATING) if f.name in ("path", "note", "segment") else f for f in ENTRY)
 
 
-def new_segment() -> str:
-    return uuid4().hex
+@dataclass(frozen=True)
+class SegmentWriter:
+    """Runs on the workers. Writes a batch as a segment, and gives its entries. A row to try again has no segment."""
 
+    folder: Folder
+    file_format: FileFormat
+    last_try: KeySet
 
-def write_segment(folder: Folder, segment: str, content: Sequence[Buffer], entries: pa.Table) -> None:
-    footer = table_bytes(hide_paths(entries))
-    folder.put(f"{STAGED}/{segment}", b"".join([*content, footer, len(footer).to_bytes(_LENGTH_BYTES, "little")]))
+    def __call__(self, facts: daft.Series, *series: daft.Series) -> pa.Array:
+        if not len(facts):
+            return pa.array([], ENTRY_TYPE)
+        if not self.folder.remote and self.folder.get(RECORD) is None:
+            raise McapError("a worker cannot see this folder. Use a bucket or a shared disk.", path=self.folder.path)
+        columns = dict(zip(self.file_format.columns, series, strict=True))
+        row_ids = columns["row_id"].to_pylist()
+        keep, retry, path, note = facts.to_arrow().flatten()
+        settles = ~retry.to_numpy(zero_copy_only=False) | self.last_try.has(row_ids)
+        kept = settles & keep.to_numpy(zero_copy_only=False)
+        if not kept.all():
+            mask = daft.Series.from_arrow(pa.array(kept))
+            columns = {name: column.filter(mask) for name, column in columns.items()}
+
+        blocks = list(self.file_format.encode(columns)) if kept.any() else []
+        lengths = np.array([len(block) for block, _ in blocks], np.int64)
+        counts = np.array([rows for _, rows in blocks], np.int64)
+        offset, length, item = np.zeros((3, len(row_ids)), np.int64)
+        offset[kept] = np.repeat(lengths.cumsum() - lengths, counts)
+        length[kept] = np.repeat(lengths, counts)
+        item[kept] = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+
+        segment = uuid4().hex
+        segments = pa.array([segment] * len(row_ids), pa.large_string(), mask=~settles)
+        keys = [row_key(row_id) for row_id in row_ids]
+        entries = pa.table([row_ids, keys, path, note, kept, segments, offset, length, item], schema=ENTRY)
+        if settles.any():
+            footer = table_bytes(hide_paths(entries.filter(settles)))
+            parts = [*(block for block, _ in blocks), footer, len(footer).to_bytes(_LENGTH_BYTES, "little")]
+            self.folder.put(f"{STAGED}/{segment}", b"".join(parts))
+        return entries.to_struct_array().combine_chunks()
 
 
 def delete_segments(folder: Folder, segments: Sequence[str]) -> None:
@@ -83,8 +122,7 @@ class Staging:
         self._folder = folder
         segments = pa.array([name.rpartition("/")[2] for name in listing if name.startswith(STAGED)], pa.large_string())
         self._journals = [name for name in listing if name.startswith(_JOURNAL)]
-        tables = fetch_each(folder, lambda name: read_table(folder, name), self._journals)
-        journaled = pa.concat_tables([_FOLDED.empty_table(), *(table for table in tables if table is not None)])
+        journaled = pa.concat_tables([_FOLDED.empty_table(), *read_tables(folder, self._journals, _FOLDED)])
         named = journaled["segment"].cast(pa.large_string())
         listed = journaled.filter(pc.is_in(named, segments))
         unknown = segments.filter(pc.invert(pc.is_in(segments, named.combine_chunks()))).to_pylist()

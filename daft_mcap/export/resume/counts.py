@@ -7,9 +7,9 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from daft_mcap.export.row_ids import parse_row_id
-from daft_mcap.export.settled import Settled
-from daft_mcap.export.stored import first_of_each, unsealed
+from daft_mcap.export.resume.row_ids import parse_row_id
+from daft_mcap.export.resume.settled import Settled
+from daft_mcap.export.resume.stored_rows import first_of_each, unsealed
 from daft_mcap.jobs.source_digests import hide_paths
 from daft_mcap.jobs.totals import Totals
 
