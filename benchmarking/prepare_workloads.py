@@ -66,8 +66,8 @@ def finished_fleet() -> tuple[Path, Path]:
     if (HOME / "finished").exists():
         return packed, staged
 
-    from daft_mcap.export.resume.row_keys import row_key
     from daft_mcap.export.resume.ledger import Ledger, record_packed
+    from daft_mcap.export.resume.row_keys import row_key
     from daft_mcap.export.resume.staging import ENTRY, STAGED, Staging
     from daft_mcap.jobs.record import RECORD
     from daft_mcap.preparation.job import prepare

@@ -20,15 +20,16 @@ from .errors import McapError as McapError
 from .errors import McapWarning as McapWarning
 from .export.formats.annotations import read_annotations as read_annotations
 from .export.formats.annotations import write_annotations as write_annotations
+from .export.formats.webdataset import write_webdataset as write_webdataset
 from .export.mp4 import encode_mp4 as encode_mp4
 from .export.player import play as play
 from .export.resume.skip import skip_written as skip_written
-from .export.formats.webdataset import write_webdataset as write_webdataset
 from .iterate import iter_windows as iter_windows
 from .lerobot.reading.read import read_lerobot as read_lerobot
 from .lerobot.to_mcap.convert import lerobot_to_mcap as lerobot_to_mcap
 from .lerobot.writing.write import write_lerobot as write_lerobot
 from .limits import Limits as Limits
+from .preparation.job import prepare as prepare
 from .samples.fields.camera_info import CameraInfoField as CameraInfoField
 from .samples.fields.concat import ConcatField as ConcatField
 from .samples.fields.custom import CustomField as CustomField

@@ -16,19 +16,19 @@ from pydantic import BeforeValidator, Field
 
 from daft_mcap.annotate.captions import caption
 from daft_mcap.annotate.hands import track_hands
-from daft_mcap.annotate.signal_checks import SignalThresholds
-from daft_mcap.annotate.video_checks import VideoThresholds
+from daft_mcap.annotate.quality.signal import SignalThresholds
+from daft_mcap.annotate.quality.video import VideoThresholds
 from daft_mcap.export.mp4 import Mp4Options
 from daft_mcap.jobs.config_file import ConfigFile, ConfigSource, ConfigTable, Subtable, table_of
 from daft_mcap.jobs.field_tables import NOT_FOR_CAMERAS, Signal, camera_field, signal_field, video_field
 from daft_mcap.limits import Limits
-from daft_mcap.samples.fields import VideoField
+from daft_mcap.samples.fields.video import VideoField
+from daft_mcap.samples.proposal import TAKEN_NAMES
 from daft_mcap.scan.arguments import ScanOptions, scan_options
 from daft_mcap.storage import StorageOptions
 from daft_mcap.timeline.units import duration_ns, exact
 from daft_mcap.timeline.windows import WindowSpec
 
-TAKEN_NAMES = ("path", "task", "time", "mask", "row_id", "window_start", "window_end")
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,59}")
 _REQUESTS_AT_ONCE = 16
 # How a job runs, and not what it makes: a rerun may change these.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from daft_mcap.jobs.field_tables import Signal
 from daft_mcap.preparation.config import Config
 from daft_mcap.samples.fields.numeric import NumericField
 from daft_mcap.samples.fields.trajectory import TrajectoryField
-from daft_mcap.samples.fields.video import Video, VideoField
+from daft_mcap.samples.fields.video import VideoField
 from daft_mcap.samples.frame_times import runs_at
 from daft_mcap.samples.opening import open_sampler, sampling
 from daft_mcap.samples.proposal import find_cameras, find_signals, joint_selects, trajectory_topics
@@ -60,9 +60,9 @@ def choose_fields(catalog: Catalog, config: Config, earlier: Mapping[str, Any]) 
     fixed = [name for name in joints if _names(sampler, name) != joints[name]]
     if "match" not in earlier:
         # A folder begun in format 1 has left out the joints that only later recordings have, and goes on so.
-        fixed += [name for name in joints if getattr(sampler.fields[name], "joints", None)]
+        fixed += [name for name in joints if sampler.fields[name].joints]
     if fixed:
-        pinned = {name: _with_names(signals[name], joints[name]) for name in fixed}
+        pinned = {name: signals[name].with_joints(joints[name]) for name in fixed if joints[name]}
         sampler = _bind(catalog, config, {**cameras, **signals, **pinned})
     found["names"] = {name: _names(sampler, name) for name in signals}
     for name, names in joints.items():
@@ -71,7 +71,7 @@ def choose_fields(catalog: Catalog, config: Config, earlier: Mapping[str, Any]) 
                 f"signals.{name} would be {found['names'][name]}, but the shards so far hold {names}. "
                 "List one of the earlier recordings first, or choose another folder."
             )
-    if not earlier and (depth := [name for name in cameras if not cast(Video, sampler.fields[name]).kind.is_visible]):
+    if not earlier and (depth := [name for name, one in sampler.cameras.items() if not one.kind.is_visible]):
         raise McapError(f"[cameras]: {depth[0]} is depth, which an mp4 cannot hold. Leave it out.", path=config.path)
     return JobFields(sampler, tuple(cameras), tuple(signals), found)
 
@@ -111,7 +111,3 @@ def _bind(catalog: Catalog, config: Config, fields: Mapping[str, VideoField | Si
 
 def _names(sampler: Sampler, signal: str) -> list[str]:
     return list(sampler.fields[signal].names or ())
-
-
-def _with_names(signal: Signal, names: Sequence[str]) -> Signal:
-    return replace(signal, names=names) if names and isinstance(signal, NumericField | TrajectoryField) else signal

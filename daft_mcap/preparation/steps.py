@@ -14,8 +14,9 @@ from daft.functions import to_struct, when
 
 from daft_mcap.annotate.captions import caption
 from daft_mcap.annotate.hands import track_hands
-from daft_mcap.annotate.quality import checked_signal, quality_type
-from daft_mcap.annotate.video_checks import VideoQuality, check_video
+from daft_mcap.annotate.quality.columns import quality_type
+from daft_mcap.annotate.quality.signal import checked_signal
+from daft_mcap.annotate.quality.video import VideoQuality, check_video
 from daft_mcap.dataframe.recording_scan import scan
 from daft_mcap.dataframe.tensors import array_views
 from daft_mcap.export.formats.webdataset import Shards
@@ -27,7 +28,7 @@ from daft_mcap.preparation.config import Config
 from daft_mcap.preparation.fields import JobFields
 from daft_mcap.preparation.summary import Note
 from daft_mcap.runtime import cores, run_all
-from daft_mcap.samples.fields.video import Video, decode_entries
+from daft_mcap.samples.fields.video import decode_entries
 from daft_mcap.scan.cameras import selection_column
 from daft_mcap.scan.episode_table import WINDOW_COLUMNS
 from daft_mcap.scan.episodes import Catalog
@@ -113,7 +114,7 @@ def compose(
 
 def _filmed(fields: JobFields, config: Config) -> Expression:
     """Decode, `encode_mp4` and `video_quality` as one UDF, so that no queue between steps holds frames."""
-    videos = {name: cast(Video, fields.sampler.fields[name]) for name in fields.cameras}
+    videos = fields.sampler.cameras
     cameras = {name: (video.framing, video.dtype) for name, video in videos.items()}
     (ticks,) = fields.sampler.axes(fields.cameras[0])
     options, thresholds = config.mp4, config.video_thresholds

@@ -12,7 +12,7 @@ import pytest
 from daft import DataType, col
 
 import daft_mcap as dm
-from daft_mcap.export import keys, staging
+from daft_mcap.export.resume import row_keys, staging
 from daft_mcap.storage.local import LocalFolder
 from tests.support.ray_cluster import RayCluster
 from tests.support.s3_server import shared_s3
@@ -203,7 +203,7 @@ def test_ray_resumes_to_the_same_bytes_as_the_native_runner(tmp_path, monkeypatc
         write(rows(range(25)), tmp_path / "native" / writer, writer)
 
     def resume():
-        keys._LARGEST_IN_A_PLAN = 5
+        row_keys._LARGEST_IN_A_PLAN = 5
         for writer in writers:
             write(rows(range(25)), tmp_path / "ray" / writer, writer)
 

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 import daft_mcap as dm
-from daft_mcap.jobs.output import open_output
 from daft_mcap.jobs import lock
+from daft_mcap.jobs.output import open_output
 from tests.support.s3_server import shared_s3
 from tests.support.writer_jobs import rows, write
 

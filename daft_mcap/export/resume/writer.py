@@ -175,9 +175,7 @@ class Output:
         free = (name for name in map(file_format.file_name, count()) if name not in self.ledger.sizes)
         names = list(islice(free, -(-len(entries) // file_format.rows_per_file)))
         yield len(staged) - len(entries)
-        for rows in pack(
-            self.folder, file_format, entries, names
-        ):
+        for rows in pack(self.folder, file_format, entries, names):
             self._check_held()
             yield rows
         self._staging.clear()
