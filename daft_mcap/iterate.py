@@ -20,8 +20,8 @@ from daft_mcap.scan.plan import Plan
 from daft_mcap.scan.reading import MAX_ROW_BYTES, ReadCall, plan_reading
 from daft_mcap.scan.rows import Batch
 from daft_mcap.timeline.windows import WindowSpec
+from daft_mcap.video.batches import read_clips, read_images
 from daft_mcap.video.options import VideoOptions
-from daft_mcap.video.render import render_clips, render_images
 
 if TYPE_CHECKING:
     from daft.io import IOConfig
@@ -87,11 +87,11 @@ def _as_dicts(batch: Batch, names: list[str], cameras: Cameras | None) -> list[d
     for name in names:
         values: Any = batch.columns[name]
         if cameras and name == FRAME_SELECTION:
-            columns["frame"] = render_images(values, cameras.plan.framing)[1]
+            columns["frame"] = read_images(values, cameras.plan.framing)[1]
         elif cameras and (topic := topics.get(name)) and FRAME_SELECTION in names:
-            columns[f"frame:{topic}"] = render_images(values, cameras.framing(topic), cameras.kinds[topic].dtype)[1]
+            columns[f"frame:{topic}"] = read_images(values, cameras.framing(topic), cameras.kinds[topic].dtype)[1]
         elif cameras and (topic := topics.get(name)):
-            clips = render_clips(values, cameras.framing(topic), cameras.kinds[topic].dtype)[1]
+            clips = read_clips(values, cameras.framing(topic), cameras.kinds[topic].dtype)[1]
             columns[f"frames:{topic}"] = [clip.frames for clip in clips]
             columns[f"frame_times:{topic}"] = [clip.times for clip in clips]
         elif pa.types.is_large_list(values.type) and not pa.types.is_nested(values.type.value_type):

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 from daft import DataType, Expression, Series
 
+from daft_mcap.argument_checks import check_count
 from daft_mcap.dataframe.pictures import IMAGE, clip_series, clip_type, picture_series
 from daft_mcap.dataframe.tensors import flatten
 from daft_mcap.io_config import storage_options
-from daft_mcap.limits import Limits, check_count
+from daft_mcap.limits import Limits
 from daft_mcap.samples.fields import staleness_ns
 from daft_mcap.samples.fields.video import VideoField
 from daft_mcap.scan.arguments import scan_options

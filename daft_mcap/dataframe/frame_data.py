@@ -1,4 +1,4 @@
-"""Takes footage in any form that a column may hold (a clip, one picture, an mp4) as RGB frames."""
+"""Takes frames in any form that a column may hold (a clip, one picture, an mp4) as RGB frames."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from daft import Series
 
 from daft_mcap.dataframe.tensors import array_views, is_image, is_tensor
 from daft_mcap.errors import McapError
-from daft_mcap.video.levels import to_8_bits
+from daft_mcap.video.convert import to_8_bits
 
 FrameData = np.ndarray | bytes
 """An array `(n, height, width, channels)` or `(height, width, channels)`, or the bytes of an mp4."""
@@ -26,11 +26,11 @@ def frame_rows(series: Series) -> Sequence[FrameData | None]:
     return array_views(series)
 
 
-def rgb_frames(footage: FrameData, count: int | None = None) -> np.ndarray:
+def rgb_frames(data: FrameData, count: int | None = None) -> np.ndarray:
     """uint8 `(n, height, width, 3)`: every frame, or at most `count` of them, evenly spread. RGB is not copied."""
-    if isinstance(footage, bytes):
-        return _decode(footage, count)
-    frames = _pick(footage, count)
+    if isinstance(data, bytes):
+        return _decode(data, count)
+    frames = _pick(data, count)
     if frames.dtype == np.uint16 and frames.shape[-1] == 1:
         frames = np.array([to_8_bits(frame) for frame in frames], np.uint8).reshape(frames.shape)
     if frames.dtype != np.uint8:
@@ -40,11 +40,11 @@ def rgb_frames(footage: FrameData, count: int | None = None) -> np.ndarray:
     return frames[..., :3] if frames.shape[-1] >= 3 else frames[..., :1].repeat(3, axis=-1)
 
 
-def visible_frames(footage: FrameData, count: int | None = None) -> np.ndarray:
+def visible_frames(data: FrameData, count: int | None = None) -> np.ndarray:
     """As `rgb_frames`, but any depth is accepted, and drawn in grey from black at 0 to white at its farthest."""
-    if isinstance(footage, bytes) or footage.dtype == np.uint8 or footage.shape[-1:] != (1,):
-        return rgb_frames(footage, count)
-    depth = np.nan_to_num(_pick(footage, count).astype(np.float32), posinf=0, neginf=0).clip(0)
+    if isinstance(data, bytes) or data.dtype == np.uint8 or data.shape[-1:] != (1,):
+        return rgb_frames(data, count)
+    depth = np.nan_to_num(_pick(data, count).astype(np.float32), posinf=0, neginf=0).clip(0)
     return rgb_frames((depth * (255 / (depth.max(initial=0) or 1))).round().astype(np.uint8))
 
 

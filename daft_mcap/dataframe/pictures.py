@@ -10,7 +10,7 @@ from daft import DataType, Series
 
 from daft_mcap.container import offsets_of
 from daft_mcap.dataframe.tensors import image_series, tensor_series
-from daft_mcap.video.render import Clip
+from daft_mcap.video.batches import Clip
 
 IMAGE = DataType.image("RGB")
 

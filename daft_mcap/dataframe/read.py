@@ -18,8 +18,8 @@ from daft_mcap.scan.cameras import selection_column
 from daft_mcap.scan.frame_rows import FRAME_SELECTION
 from daft_mcap.scan.reading import MAX_ROW_BYTES, plan_reading
 from daft_mcap.timeline.windows import WindowSpec
+from daft_mcap.video.batches import read_clips, read_images
 from daft_mcap.video.options import Framing, VideoOptions
-from daft_mcap.video.render import render_clips, render_images
 
 if TYPE_CHECKING:
     from daft.io import IOConfig
@@ -88,16 +88,16 @@ def read(
 
 def _clips(column: str, framing: Framing, dtype: str) -> Expression:
     @daft.func.batch(return_dtype=clip_type(dtype))
-    def decode_clips(cuts: Series) -> Series:
-        return clip_series(*render_clips(cuts.to_pylist(), framing, dtype))
+    def decode_clips(selections: Series) -> Series:
+        return clip_series(*read_clips(selections.to_pylist(), framing, dtype))
 
     return decode_clips(col(column))
 
 
 def _tensors(column: str, framing: Framing, dtype: str) -> Expression:
     @daft.func.batch(return_dtype=tensor_type(dtype))
-    def decode_values(cuts: Series) -> Series:
-        flat, frames = render_images(cuts.to_pylist(), framing, dtype)
+    def decode_values(selections: Series) -> Series:
+        flat, frames = read_images(selections.to_pylist(), framing, dtype)
         return tensor_series(flat, [None if frame is None else frame.shape for frame in frames])
 
     return decode_values(col(column))
@@ -105,7 +105,7 @@ def _tensors(column: str, framing: Framing, dtype: str) -> Expression:
 
 def _images(framing: Framing) -> Expression:
     @daft.func.batch(return_dtype=IMAGE)
-    def decode_frames(cuts: Series) -> Series:
-        return picture_series(*render_images(cuts.to_pylist(), framing))
+    def decode_frames(selections: Series) -> Series:
+        return picture_series(*read_images(selections.to_pylist(), framing))
 
     return decode_frames(col(FRAME_SELECTION))

@@ -8,10 +8,10 @@ import daft
 import numpy as np
 from daft import DataType, Expression, Series
 
+from daft_mcap.argument_checks import check_count
 from daft_mcap.dataframe.frame_data import FrameData, frame_rows, visible_frames
 from daft_mcap.dataframe.tensors import flatten, image_series
 from daft_mcap.dataframe.udf_arguments import check_column
-from daft_mcap.limits import check_count
 
 
 def thumbnail(frames: Expression, count: int = 4) -> Expression:
@@ -27,12 +27,12 @@ def thumbnail(frames: Expression, count: int = 4) -> Expression:
     return cast(Expression, _thumbnail(check_column("frames", frames), check_count("count", count)))
 
 
-def strip(footage: FrameData, count: int) -> np.ndarray | None:
-    frames = visible_frames(footage, count)
+def strip(clip: FrameData, count: int) -> np.ndarray | None:
+    frames = visible_frames(clip, count)
     return np.concatenate(list(frames), axis=1) if frames.size else None
 
 
 @daft.func.batch(return_dtype=DataType.image("RGB"))
 def _thumbnail(frames: Series, count: int) -> Series:
-    strips = [None if footage is None else strip(footage, count) for footage in frame_rows(frames)]
+    strips = [None if clip is None else strip(clip, count) for clip in frame_rows(frames)]
     return image_series(*flatten(strips, np.uint8))

@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from daft_mcap.container import Reader, Recording
-from daft_mcap.runtime.loading_cache import LoadingCache
+from daft_mcap.runtime import cache
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.streams import packet_stamps
 from daft_mcap.timeline.dejitter import PHASE_FRAMES, phase_of
@@ -19,7 +19,6 @@ from daft_mcap.video.track import Track
 
 _SAMPLED_RECORDINGS = 3
 _USUAL_LEAD_IN_NS = 10 * SECOND
-_phases: LoadingCache[list[float | None]] = LoadingCache(100_000, len)
 
 
 def frames_on_clock(track: Track, recording: Recording, clock: Clock) -> tuple[np.ndarray, np.ndarray]:
@@ -39,14 +38,14 @@ def phase_in(camera: Camera, clock: Clock, rate: Rate) -> float | None:
     """How far after their ticks the camera's first frames come, in periods. None where they come at another rate."""
     recording = camera.recording
 
-    def measure() -> list[float | None]:
+    def measure() -> float | None:
         reader = Reader(recording)
         for start in reader.after(recording.channel_ids([camera.topic]), 0).log_time.tolist():
             track = camera.track(start, start + PHASE_FRAMES * rate.span // rate.count, reader)
-            return [phase_of(frames_on_clock(track, recording, clock)[1], rate)]
-        return [None]
+            return phase_of(frames_on_clock(track, recording, clock)[1], rate)
+        return None
 
-    return _phases.get((recording.key, camera.topic, clock, rate), measure)[0]
+    return cache("frame_phases").load((recording.key, camera.topic, clock, rate), measure)
 
 
 def runs_at(recordings: Sequence[Recording], topic: str, fps: float) -> bool:

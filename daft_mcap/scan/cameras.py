@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from daft_mcap.container import Reader, Recording
 from daft_mcap.messages.cameras.envelopes import is_camera
 from daft_mcap.scan.topics import match_topics
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.video.camera import Camera, CameraKind, camera_channels, camera_kind
 from daft_mcap.video.options import Framing, VideoPlan
-from daft_mcap.video.track import Track
+from daft_mcap.video.select import select_clips
+from daft_mcap.video.track import FrameSelection, Track
 
 INTER_CODED_SPAN_NS = 13 * SECOND
 """In a task of this length, the lead-in of a two-second GOP costs 8% on average."""
@@ -19,7 +22,7 @@ INTER_CODED_SPAN_NS = 13 * SECOND
 
 def selection_column(topic: str) -> str:
     """The private column in which the scan hands a camera's packets to its UDF."""
-    return f"daft_mcap:cut:{topic}"
+    return f"daft_mcap:selection:{topic}"
 
 
 @dataclass(frozen=True)
@@ -56,3 +59,9 @@ class Cameras:
         """From the start of the first slot, whose first frame may lie before the span."""
         since = start_ns if self.plan.rate is None else self.plan.rate.slot_start(start_ns)
         return self.camera(reader.recording, topic).track(since, end_ns, reader)
+
+    def clips(self, topic: str, reader: Reader, starts: np.ndarray, ends: np.ndarray) -> list[FrameSelection]:
+        """The frames of each span."""
+        track = self.track(topic, reader, int(starts.min()), int(ends.max()))
+        size = self.camera(reader.recording, topic).frame_size(self.plan.framing, reader)
+        return select_clips(track, self.plan.rate, starts, ends, size)

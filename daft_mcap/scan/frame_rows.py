@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterator, Sequence
 from itertools import compress
 
@@ -14,9 +13,10 @@ from daft_mcap.scan.batches import batch_rows
 from daft_mcap.scan.cameras import Cameras, selection_column
 from daft_mcap.scan.message_rows import MessageRows
 from daft_mcap.scan.rows import MAX_TASK_BYTES, Batch, Piece
-from daft_mcap.video.reels import share_decoding
-from daft_mcap.video.render import frame_selection, frame_shape, image_selection
-from daft_mcap.video.track import FrameSelection, Track
+from daft_mcap.video.batches import frame_selection, image_selection, share_decoding
+from daft_mcap.video.convert import frame_bytes
+from daft_mcap.video.select import select_slots
+from daft_mcap.video.track import FrameSelection
 
 FRAME_SELECTION = selection_column("")
 
@@ -38,7 +38,7 @@ class FrameRows(MessageRows):
             return
         keep = np.ones(len(messages), bool)
         names = [FRAME_SELECTION, *map(selection_column, self._cameras.of_values)]
-        cuts: dict[str, list[FrameSelection | None]] = {name: [None] * len(messages) for name in names}
+        selections: dict[str, list[FrameSelection | None]] = {name: [None] * len(messages) for name in names}
         sizes, blank = np.zeros(len(messages)), np.zeros(len(messages), bool)
         # An id tells whether its row is incomplete, whichever other columns are selected.
         for_ids = "row_id" in columns and (recording.settings.skip_errors or recording.ends_early)
@@ -53,17 +53,16 @@ class FrameRows(MessageRows):
             track = self._cameras.track(
                 topic, reader, start_ns, plan.rate.slot_end(end_ns - 1) if plan.rate else end_ns
             )
-            frames = {int(track.positions[frame]): frame for frame in self._shown(track).tolist()}
+            frames = {int(track.positions[frame]): frame for frame in select_slots(track, plan.rate).tolist()}
             for row, position in zip(rows.tolist(), messages.position[rows].tolist(), strict=True):
                 keep[row] = plan.rate is None or position in frames
                 blank[row] = position not in frames or not track.exact[frames[position]]
-                if as_image and position in frames and (cut := image_selection(track, frames[position], plan.framing)):
-                    cuts[FRAME_SELECTION][row] = cut
-                    sizes[row] += 3 * math.prod(cut.size)
-                if as_tensor and position in frames and (cut := frame_selection(track, frames[position], plan.framing)):
-                    cuts[selection_column(topic)][row] = cut
-                    shape = frame_shape(cut.size, kind.dtype, kind.channels)
-                    sizes[row] += math.prod(shape) * np.dtype(kind.dtype).itemsize
+                if as_image and position in frames and (one := image_selection(track, frames[position], plan.framing)):
+                    selections[FRAME_SELECTION][row] = one
+                    sizes[row] += frame_bytes(one.size, "uint8")
+                if as_tensor and position in frames and (one := frame_selection(track, frames[position], plan.framing)):
+                    selections[selection_column(topic)][row] = one
+                    sizes[row] += frame_bytes(one.size, kind.dtype, kind.channels)
 
         if sizes.max() > self.max_row_bytes:
             raise McapError(
@@ -73,17 +72,10 @@ class FrameRows(MessageRows):
             )
         incomplete = self.incomplete(messages[keep], reader, blank[keep])
         messages, batches = messages[keep], batch_rows(sizes[keep].astype(np.int64).tolist())
-        cuts = {name: share_decoding(list(compress(own, keep)), batches) for name, own in cuts.items()}
+        selections = {name: share_decoding(list(compress(own, keep)), batches) for name, own in selections.items()}
         for part in batches:
-            own = {name: column[part] for name, column in cuts.items()}
+            own = {name: column[part] for name, column in selections.items()}
             yield Batch(
                 len(own[FRAME_SELECTION]),
                 {**self.arrays(messages[part], piece.episode, columns, incomplete[part]), **own},
             )
-
-    def _shown(self, track: Track) -> np.ndarray:
-        """With `fps`, each slot's first exact frame or, where it has none, its first."""
-        if (rate := self._cameras.plan.rate) is None:
-            return np.arange(len(track.times))
-        exact, first = track.kept(rate), rate.firsts(track.times)
-        return np.union1d(exact, first[~np.isin(rate.slots(track.times[first]), rate.slots(track.times[exact]))])

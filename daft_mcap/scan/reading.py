@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from daft_mcap.limits import check_count
+from daft_mcap.argument_checks import check_count
 from daft_mcap.scan.arguments import ScanOptions
 from daft_mcap.scan.cameras import Cameras
 from daft_mcap.scan.episodes import Catalog, open_catalog

@@ -4,35 +4,35 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
 
-from daft_mcap.container import LruCache, Reader, Recording, Settings, locate_row
+from daft_mcap.container import Reader, Recording, Settings, locate_row
 from daft_mcap.errors import McapError, format_bytes
-from daft_mcap.runtime.process import cores
+from daft_mcap.runtime import cache, cores, map_on_threads
 from daft_mcap.scan.cameras import INTER_CODED_SPAN_NS, Cameras
 from daft_mcap.scan.opening import open_all
 from daft_mcap.scan.rows import MAX_TASK_BYTES
 from daft_mcap.scan.topics import UnknownTopicError, match_topics
+from daft_mcap.storage import is_url
 from daft_mcap.timeline import matching
 from daft_mcap.timeline.clusters import CLUSTER_GAP_NS, clusters
 from daft_mcap.timeline.spans import union
 from daft_mcap.timeline.ticks import tick_times
 from daft_mcap.timeline.units import SECOND
+from daft_mcap.video.batches import Clip, image_selection, read_clips, read_images
 from daft_mcap.video.camera import Camera, CameraKind, camera_channels, camera_kind
-from daft_mcap.video.render import Clip, frame_shape, image_selection, render_clips, render_images
+from daft_mcap.video.convert import frame_bytes
 from daft_mcap.video.select import select_frames
-from daft_mcap.video.track import FrameSelection, Track
+from daft_mcap.video.track import Track
 
 T = TypeVar("T")
 
 # Stills need no lead-in, so nothing is gained by reading the chunks between distant ones.
 _STILLS_GAP_NS = SECOND // 2
 _REMOTE_THREADS = 32
-_recordings: LruCache[tuple[Recording | None, CameraKind]] = LruCache(2_000_000)
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,8 @@ class Targets:
             holes = reader.lost(reader.recording.channel_ids([self.topic]), track.start_ns, track.end_ns)
             lost = union((first, last + 1) for first, last in holes)
             frames = select_frames(track.times, track.exact, match, wanted, staleness_ns, ends, lost).tolist()
-            cuts = [None if frame < 0 else image_selection(track, frame, plan.framing) for frame in frames]
-            return render_images(cuts, plan.framing)[1]
+            selections = [None if frame < 0 else image_selection(track, frame, plan.framing) for frame in frames]
+            return read_images(selections, plan.framing)[1]
 
         return self._by_cluster(paths, times, times, decode_cluster)
 
@@ -73,12 +73,9 @@ class Targets:
 
         def decode_cluster(reader: Reader, kind: CameraKind, rows: np.ndarray) -> Sequence[Clip]:
             framing = replace(plan.framing, channels=kind.channels) if kind.dtype == dtype else plan.framing
-            track = self.cameras.track(self.topic, reader, int(starts[rows].min()), int(ends[rows].max()))
-            kept, size = track.kept(plan.rate), self._camera(reader).frame_size(framing, reader)
-            firsts, stops = (np.searchsorted(track.times[kept], edges[rows]) for edges in (starts, ends))
-            longest = int(np.argmax(stops - firsts))
-            shape = frame_shape(size, dtype, framing.channels)
-            needed = np.prod([stops[longest] - firsts[longest], *shape]) * np.dtype(dtype).itemsize
+            selections = self.cameras.clips(self.topic, reader, starts[rows], ends[rows])
+            longest = int(np.argmax([len(one.frames) for one in selections]))
+            needed = len(selections[longest].frames) * frame_bytes(selections[longest].size, dtype, framing.channels)
             if needed > max_row_bytes:
                 raise McapError(
                     f"the clip at log time {starts[rows[longest]]} would take "
@@ -86,8 +83,7 @@ class Targets:
                     "Pass resize=, a lower fps or a shorter span, or raise the limit.",
                     path=reader.recording.path,
                 )
-            cuts = [FrameSelection(track, kept[first:stop], size) for first, stop in zip(firsts, stops, strict=True)]
-            return render_clips(cuts, framing, dtype)[1]
+            return read_clips(selections, framing, dtype)[1]
 
         return self._by_cluster(paths, starts, ends, decode_cluster)
 
@@ -131,21 +127,23 @@ class Targets:
             for row, result in zip(rows.tolist(), decode_cluster(Reader(recording), kind, rows), strict=True):
                 results[row] = result
 
-        with ThreadPoolExecutor(_REMOTE_THREADS if any("://" in path for path in by_path) else cores()) as pool:
-            jobs = [
-                (recording, kind, rows)
-                for path, (recording, kind) in zip(by_path, pool.map(self._open, by_path), strict=True)
-                if recording is not None
-                for rows in _spans(recording, kind.stills, np.array(by_path[path]), starts, ends)
-            ]
-            list(pool.map(run, jobs))
+        threads = _REMOTE_THREADS if any(map(is_url, by_path)) else cores()
+        opened = map_on_threads(self._opened, list(by_path), threads)
+        jobs = [
+            (recording, kind, rows)
+            for own, (recording, kind) in zip(by_path.values(), opened, strict=True)
+            if recording is not None
+            for rows in _spans(recording, kind.stills, np.array(own), starts, ends)
+        ]
+        map_on_threads(run, jobs, threads)
         return results
+
+    def _opened(self, path: str) -> tuple[Recording | None, CameraKind]:
+        key, weigh = (path, self.topic, self.settings), lambda opened: 100 + len(opened[0].chunks if opened[0] else ())
+        return cache("camera_recordings").load(key, lambda: self._open(path), weigh)
 
     def _open(self, path: str) -> tuple[Recording | None, CameraKind]:
         """The recording, where it has the topic, and the kind of its camera."""
-        key = path, self.topic, self.settings
-        if (known := _recordings.get(key)) is not None:
-            return known
         locations = locate_row(path, self.settings)
         if len(locations) > 1:
             raise McapError("a row's path names this and other recordings. It must name one.", path=locations[0].path)
@@ -158,9 +156,7 @@ class Targets:
                 with_hint = str(error).removeprefix(f"{recording.path}: ")
             self.settings.warner.warn(recording.path, f"no {self.topic}", f"{with_hint} Its rows are null.")
             recording = None
-        if recording is None:
-            return _recordings.put(key, (None, CameraKind()), 100)
-        return _recordings.put(key, (recording, camera_kind([recording], self.topic)), 100 + len(recording.chunks))
+        return recording, CameraKind() if recording is None else camera_kind([recording], self.topic)
 
 
 def _spans(
@@ -171,6 +167,6 @@ def _spans(
     tasks = max(int(chunks["size"].sum()) / MAX_TASK_BYTES, 1)
     duration = int(np.ptp(chunks["last"])) if len(chunks) else 0
     longest = max(int(duration / tasks), SECOND if stills else 4 * INTER_CODED_SPAN_NS)
-    for places in clusters(starts[rows], ends[rows], _STILLS_GAP_NS if stills else CLUSTER_GAP_NS):
-        members = rows[places]
+    for cluster in clusters(starts[rows], ends[rows], _STILLS_GAP_NS if stills else CLUSTER_GAP_NS):
+        members = rows[cluster]
         yield from np.split(members, np.flatnonzero(np.diff((starts[members] - starts[members[0]]) // longest)) + 1)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import cast
 
@@ -19,8 +18,8 @@ from daft_mcap.scan.message_rows import MESSAGE_COLUMNS, message_column
 from daft_mcap.scan.rows import Batch, Piece, RowSource
 from daft_mcap.timeline.units import FOREVER, SECOND
 from daft_mcap.timeline.windows import Grid, WindowSpec
-from daft_mcap.video.reels import share_decoding
-from daft_mcap.video.render import frame_shape
+from daft_mcap.video.batches import share_decoding
+from daft_mcap.video.convert import frame_bytes
 from daft_mcap.video.track import FrameSelection, Track
 
 _CHANNEL = pa.struct(
@@ -87,13 +86,13 @@ class WindowRows(RowSource):
         return 1 + min(episode.end_ns - episode.start_ns, busy * len(chunks)) / stride
 
     def read(self, piece: Piece, reader: Reader, columns: Collection[str]) -> Iterator[Batch]:
-        episode, recording = piece.episode, reader.recording
+        episode, recording, cameras = piece.episode, reader.recording, self._cameras
         grid, owned = owned_windows(self._spec, piece, reader)
         if not owned:
             return
         span = max(owned[0], episode.start_ns), min(owned[-1] + grid.length, episode.end_ns)
         selected = frozenset(self.channel_ids(recording))
-        listed = selected - (self._cameras.channel_ids(recording) if self._cameras else frozenset())
+        listed = selected - (cameras.channel_ids(recording) if cameras else frozenset())
         decoded = [topic for topic in self._decoded if selection_column(topic) in columns]
         wants_lists = any(name in columns for name in [*MESSAGE_COLUMNS, "channels"])
         needed = recording.channel_ids(decoded) | (listed if wants_lists else frozenset())
@@ -103,17 +102,17 @@ class WindowRows(RowSource):
         if not len(starts):
             return
         begins, ends = np.maximum(starts, span[0]), np.minimum(starts + grid.length, span[1])
-        cuts = {topic: self._cuts(topic, reader, begins, ends) for topic in decoded}
+        selections = {topic: cameras.clips(topic, reader, begins, ends) for topic in decoded if cameras}
         messages = messages.on(listed if wants_lists else ())
         firsts, stops = np.searchsorted(messages.log_time, begins), np.searchsorted(messages.log_time, ends)
         sizes = self._row_bytes(
-            cuts, offsets_of(messages.length * ("data" in columns) + _LISTED_MESSAGE_BYTES), firsts, stops
+            selections, offsets_of(messages.length * ("data" in columns) + _LISTED_MESSAGE_BYTES), firsts, stops
         )
         self._guard(recording, starts, sizes)
 
-        incomplete = _touched(reader.lost(needed, recording.start_ns, span[1]), begins, ends, cuts)
+        incomplete = _touched(reader.lost(needed, recording.start_ns, span[1]), begins, ends, selections)
         batches = batch_rows(sizes.tolist())
-        shared = {topic: share_decoding(own, batches) for topic, own in cuts.items()}
+        shared = {topic: share_decoding(own, batches) for topic, own in selections.items()}
         for rows in batches:
             arrays = _lists(messages, firsts[rows], stops[rows], recording, columns)
             arrays["window_start"], arrays["window_end"] = pa.array(starts[rows]), pa.array(starts[rows] + grid.length)
@@ -122,26 +121,15 @@ class WindowRows(RowSource):
                 arrays["row_id"] = pa.array(ids, pa.large_string())
             yield Batch(len(starts[rows]), arrays | {selection_column(topic): shared[topic][rows] for topic in decoded})
 
-    def _cuts(self, topic: str, reader: Reader, begins: np.ndarray, ends: np.ndarray) -> list[FrameSelection]:
-        assert self._cameras is not None
-        plan = self._cameras.plan
-        track = self._cameras.track(topic, reader, int(begins[0]), int(ends[-1]))
-        kept, size = (
-            track.kept(plan.rate),
-            self._cameras.camera(reader.recording, topic).frame_size(plan.framing, reader),
-        )
-        firsts, stops = (np.searchsorted(track.times[kept], times).tolist() for times in (begins, ends))
-        return [FrameSelection(track, kept[first:stop], size) for first, stop in zip(firsts, stops, strict=True)]
-
     def _row_bytes(
-        self, cuts: dict[str, list[FrameSelection]], before: np.ndarray, firsts: np.ndarray, stops: np.ndarray
+        self, selections: dict[str, list[FrameSelection]], before: np.ndarray, firsts: np.ndarray, stops: np.ndarray
     ) -> np.ndarray:
         sizes: np.ndarray = before[stops] - before[firsts]
-        for topic, own in cuts.items():
+        for topic, own in selections.items():
             assert self._cameras is not None
             kind = self._cameras.kinds[topic]
-            frame_bytes = math.prod(frame_shape(own[0].size, kind.dtype, kind.channels)) * np.dtype(kind.dtype).itemsize
-            sizes += [len(cut.frames) and len(cut.frames) * frame_bytes for cut in own]
+            one_frame = frame_bytes(own[0].size, kind.dtype, kind.channels)
+            sizes += [len(one.frames) and len(one.frames) * one_frame for one in own]
         return sizes
 
     def _guard(self, recording: Recording, starts: np.ndarray, sizes: np.ndarray) -> None:
@@ -161,7 +149,7 @@ class WindowRows(RowSource):
         options: dict[str, object] = {"rows": "windows", "topics": topics}
         if self._cameras and (decoded := sorted({*topics} & {*self._decoded})):
             options["video"] = [decoded, self._cameras.plan.identity]
-        # `time_range` changes the content of only those windows that it cuts.
+        # `time_range` changes the content of only those windows that it selections.
         own_start = max(recording.start_ns, episode.start_time or 0)
         own_end = recording.end_ns if episode.end_time is None else min(recording.end_ns, episode.end_time)
         whole, ids = content_hash(episode, options), []
@@ -184,7 +172,7 @@ def _occupied(
 
 
 def _touched(
-    lost: Sequence[tuple[int, int]], begins: np.ndarray, ends: np.ndarray, cuts: dict[str, list[FrameSelection]]
+    lost: Sequence[tuple[int, int]], begins: np.ndarray, ends: np.ndarray, selections: dict[str, list[FrameSelection]]
 ) -> np.ndarray:
     """The windows that overlap a skipped chunk, or that lack a frame whose keyframe may have been in one."""
     touched = np.zeros(len(begins), bool)
@@ -192,7 +180,7 @@ def _touched(
         overlapping = (begins <= last) & (ends > first)
         # Where whole windows are lost, only a neighbour can tell a writer of them.
         touched[overlapping if overlapping.any() else min(int(np.searchsorted(begins, first)), len(begins) - 1)] = True
-    for own in cuts.values() if lost else ():
+    for own in selections.values() if lost else ():
         track = cast(Track, own[0].track)
         undecodable = track.times[~track.exact & (track.times >= min(lost)[0])]
         touched |= np.searchsorted(undecodable, begins) < np.searchsorted(undecodable, ends)
@@ -212,10 +200,10 @@ def _lists(
     if "channels" in columns:
         rows = np.repeat(np.arange(len(firsts)), stops - firsts)
         rows, ids = np.divmod(np.unique(rows << 16 | listed.channel_id), 1 << 16)
-        distinct, places = np.unique(ids, return_inverse=True)
+        distinct, indexes = np.unique(ids, return_inverse=True)
         channels = [recording.channels[number] for number in distinct.tolist()]
         described = pa.array([tuple(getattr(one, name) for name in _CHANNEL.names) for one in channels], _CHANNEL)
         arrays["channels"] = pa.LargeListArray.from_arrays(
-            np.searchsorted(rows, np.arange(len(offsets))), described.take(places)
+            np.searchsorted(rows, np.arange(len(offsets))), described.take(indexes)
         )
     return arrays

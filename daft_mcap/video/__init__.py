@@ -1,5 +1,8 @@
-"""Content: from camera messages to exact pixels.
+"""The frame engine: from packets to exact pixels.
 
-A `Camera` finds and checks the packets of a span, as a `Track`. A `Cut` names the frames that a row wants. `render`
-decodes a batch of cuts. The modules are imported one by one, so that options can be made without loading FFmpeg.
+A source (`camera`, `mp4`) finds the packets of a span, and `integrity` checks them, as a `Track`. `select` chooses its
+frames, `decode` runs one of the `decoders` on their packets, and `convert` makes the pixels. `reader` joins these, and
+`batches` reads many rows into one buffer. A codec is a parser in `bitstream`.
+
+The modules are imported one by one, so that options can be made without loading FFmpeg.
 """

@@ -12,11 +12,11 @@ from daft_mcap.errors import McapError, Warner
 from daft_mcap.limits import LimitError, enforce
 from daft_mcap.messages.cameras.envelopes import is_camera, is_plain_video
 from daft_mcap.timeline.units import FOREVER, SECOND
-from daft_mcap.video.assemble import assemble, is_still
 from daft_mcap.video.bitstream import Header, recognise, stills
+from daft_mcap.video.integrity.assemble import assemble, is_still
 from daft_mcap.video.options import Framing
 from daft_mcap.video.roles import Role, role_of
-from daft_mcap.video.still_pictures import format_of
+from daft_mcap.video.stills.pictures import format_of
 from daft_mcap.video.stream import PacketStream, key_of
 from daft_mcap.video.track import Fault, Picture, Track, warn_of_damage
 from daft_mcap.video.transports import carried_format

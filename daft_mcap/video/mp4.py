@@ -8,17 +8,16 @@ import numpy as np
 
 from daft_mcap.errors import Warner
 from daft_mcap.limits import Limits
-from daft_mcap.runtime.loading_cache import LoadingCache
-from daft_mcap.storage import Buffer, File
+from daft_mcap.messages.cameras.packet import Packet
+from daft_mcap.runtime import cache
+from daft_mcap.storage import Buffer, File, read_joined
 from daft_mcap.timeline.clusters import clusters
 from daft_mcap.video.bitstream import Header, Key
 from daft_mcap.video.mp4_index import Mp4Error, Mp4Index, read_index
-from daft_mcap.video.track import Fault, FrameSelection, Packet, Picture, Track
+from daft_mcap.video.track import Fault, FrameSelection, Picture, Track
 
 _BRIDGED_BYTES = 32 << 10
 """A gap up to this, such as interleaved sound, is cheaper to read than to ask around."""
-
-_indexes = LoadingCache[Mp4Index](256 << 20, lambda index: index.weight)
 
 
 @dataclass(frozen=True)
@@ -36,15 +35,16 @@ class Mp4Video:
 
     @property
     def index(self) -> Mp4Index:
-        return _indexes.get((self.warner.call, self.path), lambda: read_index(self.file, self.limits))
+        key = self.warner.call, self.path
+        return cache("mp4_indexes").load(key, lambda: read_index(self.file, self.limits), lambda index: index.weight)
 
     def track(self, start_ns: int, end_ns: int) -> Track:
         index = self.index
         return self._track(index, start_ns, end_ns, _within(index, start_ns, end_ns))
 
-    def cuts(self, samples: np.ndarray, resize: tuple[int, int] | None) -> list[FrameSelection]:
-        """A one-frame cut for each sample. A cluster shares a track, which holds only the bytes that it needs."""
-        index, cuts = self.index, {}
+    def selections(self, samples: np.ndarray, resize: tuple[int, int] | None) -> list[FrameSelection]:
+        """A one-frame selection for each sample. A cluster shares a track, which holds only the bytes that it needs."""
+        index, selections = self.index, {}
         times = index.media_times[samples]
         sizes = [resize or description.size for description in index.descriptions]
         for rows in clusters(times, times):
@@ -52,9 +52,11 @@ class Mp4Video:
             track = self._track(index, int(times[rows[0]]), int(times[rows[-1]]) + 1, wanted)
             order = np.argsort(track.positions)
             frames = order[np.searchsorted(track.positions, wanted, sorter=order)]
-            for place, (row, kind) in enumerate(zip(rows.tolist(), index.described_by[wanted].tolist(), strict=True)):
-                cuts[row] = FrameSelection(track, frames[place, ...], sizes[kind])
-        return [cuts[row] for row in range(len(samples))]
+            for member, (row, kind) in enumerate(zip(rows.tolist(), index.described_by[wanted].tolist(), strict=True)):
+                selections[row] = FrameSelection(track, frames[member, ...], sizes[kind])
+        return [selections[row] for row in range(len(samples))]
+
+    cuts = selections
 
     def _track(self, index: Mp4Index, start_ns: int, end_ns: int, wanted: np.ndarray) -> Track:
         inside = _within(index, start_ns, end_ns)
@@ -99,11 +101,4 @@ def read_samples(index: Mp4Index, samples: np.ndarray) -> list[Buffer]:
     ends = starts + index.sizes[samples]
     if starts.min() < 0 or ends.max() > index.file.size:
         raise Mp4Error("the MP4 is cut short. Fetch or encode it again.", path=index.file.path)
-    gaps = starts[1:] - ends[:-1]
-    runs = np.split(np.arange(len(samples)), np.flatnonzero((gaps < 0) | (gaps > _BRIDGED_BYTES)) + 1)
-    ranges = [(int(starts[run[0]]), int(ends[run[-1]] - starts[run[0]])) for run in runs]
-    payloads: list[Buffer] = []
-    for run, (offset, _), data in zip(runs, ranges, index.file.read_ranges(ranges), strict=True):
-        view, spans = memoryview(data), zip((starts[run] - offset).tolist(), (ends[run] - offset).tolist(), strict=True)
-        payloads += [view[start:end] for start, end in spans]
-    return payloads
+    return read_joined(index.file, zip(starts.tolist(), (ends - starts).tolist(), strict=True), _BRIDGED_BYTES)

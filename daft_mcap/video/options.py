@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
-from daft_mcap.limits import check_count
+from daft_mcap.argument_checks import check_choice, check_count
 from daft_mcap.timeline.slots import Rate
 from daft_mcap.timeline.units import duration_ns
+from daft_mcap.video.decoders import Decoder
 
-_FITS = ("stretch", "crop", "pad")
 _LONGEST_SIDE = 16_384
 
 
@@ -23,15 +23,17 @@ class Placement:
 
 @dataclass(frozen=True)
 class Framing:
-    """`channels` are the `CameraKind`'s."""
+    """How one camera's packets become frames. `channels` are the `CameraKind`'s."""
 
     resize: tuple[int, int] | None = None
     fit: str = "stretch"
     channels: int | None = None
+    decoder: type[Decoder] | None = None
 
     def __post_init__(self) -> None:
-        if self.fit not in _FITS:
-            raise ValueError(f'fit must be "stretch", "crop" or "pad", not {self.fit!r}.')
+        check_choice("fit", self.fit, ("stretch", "crop", "pad"))
+        if self.decoder is not None and not callable(self.decoder):
+            raise TypeError(f"decoder must be a decoder's class, not {self.decoder!r}.")
         if self.resize is not None:
             if not isinstance(self.resize, tuple | list) or len(self.resize) != 2:
                 raise TypeError(f"resize must be (height, width), not {self.resize!r}.")
@@ -60,12 +62,15 @@ class VideoOptions:
         resize: `(height, width)`. None keeps the camera's size.
         fit: Where the shapes differ: `"stretch"`, `"crop"` (the centre) or `"pad"` (black bars).
         max_lead_in_s: A frame further than this from its keyframe is left out, with a warning.
+        decoder: The class of [another decoder](formats.md#another-decoder). None is FFmpeg on the CPU.
     """
 
     fps: float | None = None
     resize: tuple[int, int] | None = None
     fit: str = "stretch"
     max_lead_in_s: float = 10
+    _: KW_ONLY
+    decoder: type[Decoder] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "resize", VideoPlan.of(self).framing.resize)
@@ -85,7 +90,7 @@ class VideoPlan:
             raise TypeError(f"video must be a VideoOptions, not {options!r}.")
         return VideoPlan(
             None if options.fps is None else Rate.of("fps", options.fps),
-            Framing(options.resize, options.fit),
+            Framing(options.resize, options.fit, decoder=options.decoder),
             duration_ns("max_lead_in_s", options.max_lead_in_s, allow_zero=True),
         )
 

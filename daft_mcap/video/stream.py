@@ -9,18 +9,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from daft_mcap.container import Channel, LruCache, Messages, Reader
+from daft_mcap.container import Channel, Messages, Reader
 from daft_mcap.messages.cameras.envelopes import unwrap
+from daft_mcap.messages.cameras.packet import Packet
+from daft_mcap.runtime import cache
 from daft_mcap.timeline.units import SECOND
-from daft_mcap.video.assemble import assemble, is_still
 from daft_mcap.video.bitstream import Broken, Key, Parser, recognise
-from daft_mcap.video.continuity import NEIGHBOURS, find_entries
-from daft_mcap.video.reorder import LOOK_AHEAD, habit_of, order_for_display
-from daft_mcap.video.track import Fault, Packet, Picture
+from daft_mcap.video.integrity.assemble import assemble, is_still
+from daft_mcap.video.integrity.continuity import NEIGHBOURS, find_entries
+from daft_mcap.video.integrity.reorder import LOOK_AHEAD, order_for_display, ordering_of
+from daft_mcap.video.track import Fault, Picture
 
 T = TypeVar("T")
 
@@ -32,7 +34,6 @@ _TOGETHER_NS = SECOND // 50
 _JITTER_NS = SECOND // 4
 _HEAD_PACKETS = 64
 _UNWRAPPED_TOGETHER = 8
-_facts: LruCache[Any] = LruCache(65_536)
 
 
 @dataclass
@@ -155,19 +156,20 @@ class PacketStream:
         pictures = assemble(packets, self)
         find_entries(pictures, self)
         logged = [picture.packet.log_time for picture in pictures]
-        order_for_display(pictures, max_lead_in_ns, lambda: self.remember("habit", self._find_habit))
-        for place, picture in enumerate(pictures):
+        order_for_display(pictures, max_lead_in_ns, lambda: self.remember("ordering", self._find_ordering))
+        for index, picture in enumerate(pictures):
             if (
                 not picture.fault
-                and picture.entry != place
+                and picture.entry != index
                 and picture.packet.log_time - logged[picture.entry] > max_lead_in_ns
             ):
                 picture.fault = Fault.TOO_FAR
         return pictures
 
-    def remember(self, fact: object, find: Callable[[], T]) -> T:
-        key = self._recording.key, self._channel.id, fact
-        found: T = (_facts.get(key) or _facts.put(key, (find(),)))[0]
+    def remember(self, name: object, find: Callable[[], T]) -> T:
+        """A property of the whole stream."""
+        known, key = cache("stream_properties"), (self._recording.key, self._channel.id, name)
+        found: T = (known.get(key) or known.put(key, (find(),)))[0]
         return found
 
     def lost_between(self, previous: Packet, packet: Packet) -> bool:
@@ -205,7 +207,7 @@ class PacketStream:
         steps = np.diff((head.sequence if shuffled else head.sequence[in_file]).astype(np.int64))
         return 2 * int((steps == 1).sum()) > int((steps != 0).sum())
 
-    def _find_habit(self) -> tuple[int, bool]:
+    def _find_ordering(self) -> tuple[int, bool]:
         packets = self.forward()
         head = list(islice(packets, _HEAD_PACKETS))
         # A recording may start between keyframes.
@@ -213,7 +215,7 @@ class PacketStream:
             head = head[-_HEAD_PACKETS:] + more
         pictures = assemble(sorted(head, key=lambda packet: packet.position), self)
         find_entries(pictures, self)
-        return habit_of(pictures)
+        return ordering_of(pictures)
 
     def usual_gop_ns(self) -> int | None:
         return self.remember("gop", self._find_usual_gop)
@@ -232,8 +234,8 @@ class PacketStream:
     def earlier_setup(self, codec: type[Parser], packet: Packet) -> bytes:
         """Sets may change at any time, so the search goes back to the latest, or to where an earlier search began."""
         known: list[tuple[int, bytes]] = self.remember(("setup", codec), list)
-        place = bisect_left(known, (packet.log_time + 1,))
-        since_ns, setup = known[place - 1] if place else (0, b"")
+        index = bisect_left(known, (packet.log_time + 1,))
+        since_ns, setup = known[index - 1] if index else (0, b"")
         parser, search = codec(), _KeyframeSearch(since_ns)
         for earlier in self._backward(packet.log_time + 1, search, keep=False):
             if earlier.data is not None and (earlier.log_time, earlier.position) < (packet.log_time, packet.position):

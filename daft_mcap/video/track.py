@@ -3,38 +3,21 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, Protocol
 
 import numpy as np
 
 from daft_mcap.errors import Warner
+from daft_mcap.messages.cameras.packet import Packet
 from daft_mcap.storage import Buffer
-from daft_mcap.timeline.slots import Rate
 from daft_mcap.video.bitstream import Header
 
-
-@dataclass(slots=True)
-class Packet:
-    """A camera message out of its envelope. `data` is None where the envelope is broken."""
-
-    log_time: int
-    data: memoryview | None = None
-    publish_time: int = 0
-    stamp: int | None = None
-    sequence: int = 0
-    position: int = 0
-    format: str = ""
-    """As the message names it. It matters only for what bytes cannot say: raw layouts, Bayer patterns and depth."""
-    raw: tuple[int, int, int, bool] | None = None
-    """The height, width, row length and big-endianness of an uncompressed picture."""
-    pts: int | None = None
-    """Where the message has one. Some writers count their frames in it."""
-    unsigned: str | None = None
-    """The decoder that the format names, of a still picture whose bytes have no signature."""
+_NONE: Mapping[int, Any] = MappingProxyType({})
 
 
 class Fault(Enum):
@@ -60,7 +43,7 @@ class Picture:
     extradata: bytes = b""
     """The same, where a container keeps it apart from the packets."""
     entry: int = -1
-    """The place, among the track's pictures, at which decoding must begin."""
+    """The index, among the track's pictures, at which decoding must begin."""
     fault: Fault | None = None
     after_loss: bool = False
     detail: str = ""
@@ -92,30 +75,29 @@ def warn_of_damage(source: PictureSource, packet: Packet, cause: str) -> None:
 
 
 class Track:
-    """`pictures` are in decode order, with the lead-in. Frames are those shown in the span, numbered by time."""
+    """`pictures` are in decode order, with the lead-in. Frames are those shown in the span, numbered by time.
+
+    For each frame, `indexes` has its picture, and `positions` its message's position in the file.
+    """
 
     def __init__(self, source: PictureSource, start_ns: int, end_ns: int, pictures: Sequence[Picture]) -> None:
         self.source, self.start_ns, self.end_ns, self.pictures = source, start_ns, end_ns, pictures
         shown = sorted(
-            (picture.packet.log_time, picture.packet.position, place)
-            for place, picture in enumerate(pictures)
+            (picture.packet.log_time, picture.packet.position, index)
+            for index, picture in enumerate(pictures)
             if start_ns <= picture.packet.log_time < end_ns and (picture.header is None or picture.header.shown)
         )
-        self.times, self.positions, self.places = np.array(shown, np.int64).reshape(-1, 3).T.copy()
-        self.exact = np.array([pictures[place].fault is None for _, _, place in shown], bool)
+        self.times, self.positions, self.indexes = np.array(shown, np.int64).reshape(-1, 3).T.copy()
+        self.places = self.indexes
+        self.exact = np.array([pictures[index].fault is None for _, _, index in shown], bool)
 
     def picture(self, frame: int) -> Picture:
-        return self.pictures[self.places[frame]]
+        return self.pictures[self.indexes[frame]]
 
     @property
     def packets(self) -> list[Packet]:
         """For each frame, the message whose times it has."""
-        return [self.pictures[place].packet for place in self.places.tolist()]
-
-    def kept(self, rate: Rate | None) -> np.ndarray:
-        """The exact frames, thinned to the first of each slot. The span must begin with a slot."""
-        frames = np.flatnonzero(self.exact)
-        return frames if rate is None else frames[rate.firsts(self.times[frames])]
+        return [self.pictures[index].packet for index in self.indexes.tolist()]
 
     @cached_property
     def recipe(self) -> bytes:
@@ -129,22 +111,20 @@ class FrameSelection:
     holds only the way to read the track again. Another process does that, where it is ever needed.
     """
 
-    __slots__ = ("frames", "size", "track")
+    __slots__ = ("frames", "readers", "size", "track")
 
-    def __init__(self, track: Track | bytes, frames: np.ndarray, size: tuple[int, int]) -> None:
-        self.track, self.frames, self.size = track, frames, size
+    def __init__(
+        self, track: Track | bytes, frames: np.ndarray, size: tuple[int, int], readers: Mapping[int, Any] = _NONE
+    ) -> None:
+        """`readers` are, by frame, the `FrameReader`s that other batches share. Another process gets none."""
+        self.track, self.frames, self.size, self.readers = track, frames, size, readers
 
     def __reduce__(self) -> tuple[Any, ...]:
         recipe = self.track if isinstance(self.track, bytes) else self.track.recipe
-        return _unpickled_cut, (
-            recipe,
-            self.frames.astype(np.int64, copy=False).tobytes(),
-            self.frames.shape,
-            self.size,
-        )
+        return _unpickled, (recipe, self.frames.astype(np.int64, copy=False).tobytes(), self.frames.shape, self.size)
 
 
-def _unpickled_cut(recipe: bytes, frames: bytes, shape: tuple[int, ...], size: tuple[int, int]) -> FrameSelection:
+def _unpickled(recipe: bytes, frames: bytes, shape: tuple[int, ...], size: tuple[int, int]) -> FrameSelection:
     return FrameSelection(recipe, np.frombuffer(frames, np.int64).reshape(shape), size)
 
 

@@ -254,9 +254,9 @@ def test_a_full_read_opens_and_decodes_little_more_than_it_needs(tmp_path, windo
 
 def test_a_row_read_in_another_process_fetches_its_own_packets(recording):
     from daft_mcap.container import Settings, locate, open_recording
+    from daft_mcap.video.batches import read_batch
     from daft_mcap.video.camera import Camera
     from daft_mcap.video.options import Framing
-    from daft_mcap.video.render import render
     from daft_mcap.video.track import FrameSelection
 
     opened = open_recording(locate(recording, Settings())[0], Settings())
@@ -264,7 +264,7 @@ def test_a_row_read_in_another_process_fetches_its_own_packets(recording):
         Camera(opened, "/front", 10 * SECOND).track(T0 + SECOND, T0 + 5 * SECOND), np.array([40, 3]), (64, 96)
     )
     assert len(sent := pickle.dumps(cut)) < os.path.getsize(recording) / 10
-    assert numbers_of(render([pickle.loads(sent)], Framing()).clips[0]) == [70, 33]
+    assert numbers_of(read_batch([pickle.loads(sent)], Framing()).clips[0]) == [70, 33]
 
 
 def test_iter_windows_holds_few_rows_however_slow_the_caller(recording, monkeypatch):

@@ -9,9 +9,9 @@ import pytest
 from daft_mcap import Limits, McapError
 from daft_mcap.errors import Warner
 from daft_mcap.storage import StorageOptions, open_file
+from daft_mcap.video.batches import read_images
 from daft_mcap.video.mp4 import Mp4Video
 from daft_mcap.video.options import Framing
-from daft_mcap.video.render import render_images
 from daft_mcap.work import measure
 from tests.support.lerobot_sets import ENCODERS, numbered_mp4, plain_frames
 from tests.support.pictures import numbers_of, picture
@@ -28,7 +28,7 @@ def saved(tmp_path, data):
 
 
 def shown(video, places):
-    return render_images(video.cuts(video.index.shown[places], None), Framing())[1]
+    return read_images(video.selections(video.index.shown[places], None), Framing())[1]
 
 
 def assert_plays_like_ffmpeg(path):
@@ -112,8 +112,8 @@ def test_a_cluster_costs_one_seek_and_a_far_target_only_its_own_gop(tmp_path):
 
 def test_a_cut_decodes_in_another_process(tmp_path):
     video = source(saved(tmp_path, numbered_mp4(30, 0, "h264 with open GOPs", 8)))
-    cuts = pickle.loads(pickle.dumps(video.cuts(video.index.shown[[29, 7, 15]], None)))
-    assert numbers_of(render_images(cuts, Framing())[1]) == [29, 7, 15]
+    selections = pickle.loads(pickle.dumps(video.selections(video.index.shown[[29, 7, 15]], None)))
+    assert numbers_of(read_images(selections, Framing())[1]) == [29, 7, 15]
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_a_damaged_index_gives_only_our_errors(tmp_path):
             spoilt[at] = random.choice([0, 1, 127, 255])
         video = source(saved(tmp_path, spoilt))
         try:
-            video.cuts(video.index.shown[::3], None)
+            video.selections(video.index.shown[::3], None)
         except McapError:
             refused += 1
     assert 0 < refused < 400

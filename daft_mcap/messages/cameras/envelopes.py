@@ -12,10 +12,9 @@ import pyarrow as pa
 from daft_mcap.container import Channel, Messages
 from daft_mcap.errors import McapError
 from daft_mcap.limits import Limits
+from daft_mcap.messages.cameras.packet import THEORA_MARK, Packet
 from daft_mcap.messages.cameras.wire import READERS, WIRE_ERRORS, NotPlainCdr, Values, WireField, protobuf_fields
 from daft_mcap.timeline.units import SECOND
-from daft_mcap.video.bitstream.theora import framed
-from daft_mcap.video.track import Packet
 
 if TYPE_CHECKING:
     from daft_mcap.messages import Decoder
@@ -167,7 +166,9 @@ def unwrap(channel: Channel, messages: Messages, limits: Limits) -> list[Packet]
             if kind == _FFMPEG:
                 packet.pts = int(values.get("pts", 0))
             data = memoryview(values["data"])
-            packet.data = framed(data, int(values["packetno"])) if kind == _THEORA else data
+            if kind == _THEORA:
+                data = memoryview(b"".join([THEORA_MARK, (int(values["packetno"]) % (1 << 64)).to_bytes(8), data]))
+            packet.data = data
         except WIRE_ERRORS:
             pass
         packets.append(packet)

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import islice
 from typing import ClassVar, cast
 
 import numpy as np
 import pyarrow as pa
 
+from daft_mcap.argument_checks import check_choice
 from daft_mcap.container import Reader, Recording
 from daft_mcap.messages import SchemaError, needs_sample, open_decoder
 from daft_mcap.messages.cameras.envelopes import is_camera
-from daft_mcap.samples.arguments import (
-    check_choice,
-    check_text,
-    set_argument,
-)
+from daft_mcap.samples.arguments import check_text, set_argument
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Entries, Found, any_in_row
 from daft_mcap.samples.fields import BindContext, BoundField, Field, ValueType, timing_identity
@@ -27,17 +23,21 @@ from daft_mcap.samples.matching import RowRequest, Wanted
 from daft_mcap.samples.probe import TopicProbe
 from daft_mcap.samples.search import Reach
 from daft_mcap.timeline import matching
-from daft_mcap.timeline.dejitter import REACH_TICKS, dejittered
+from daft_mcap.timeline.dejitter import REACH_TICKS
 from daft_mcap.timeline.spans import Spans, touched
 from daft_mcap.timeline.units import FOREVER, SECOND, duration_ns
+from daft_mcap.video.batches import DecodedEntries, read_batch, read_entries, shared_readers
 from daft_mcap.video.camera import Camera, camera_channels, camera_kind
+from daft_mcap.video.convert import frame_bytes, frame_shape
+from daft_mcap.video.decode import decode
+from daft_mcap.video.decoders import Decoder
 from daft_mcap.video.options import Framing, VideoOptions
-from daft_mcap.video.reels import SharedSelection, reels_for
-from daft_mcap.video.render import frame_shape, render
-from daft_mcap.video.select import select_frames
+from daft_mcap.video.reader import PlacedPicture, RowReader, read_pictures, type_name
+from daft_mcap.video.select import select_dejittered, select_frames
 from daft_mcap.video.track import FrameSelection, Track
 
 _FIRST_LOOK_NS = SECOND // 8
+_DECODED_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ class VideoField(Field):
         fit: `"stretch"`, `"crop"` (centre) or `"pad"` (black bars).
         max_lead_in_s: The longest look back for a keyframe.
         output_format: `"rgb24"`, or for the PyTorch datasets `"yuv420p"`.
+        decoder: The class of [another decoder](formats.md#another-decoder). None is FFmpeg on the CPU.
     """
 
     topic: str
@@ -61,6 +62,7 @@ class VideoField(Field):
     max_lead_in_s: float = 10
     _: KW_ONLY
     output_format: str = "rgb24"
+    decoder: type[Decoder] | None = None
 
     value_type = ValueType.PICTURES
     _matches: ClassVar[tuple[str, ...]] = (*Field._matches, "dejitter")
@@ -69,9 +71,8 @@ class VideoField(Field):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_text("topic", self.topic)
-        set_argument(
-            self, "resize", VideoOptions(resize=self.resize, fit=self.fit, max_lead_in_s=self.max_lead_in_s).resize
-        )
+        options = VideoOptions(None, self.resize, self.fit, self.max_lead_in_s, decoder=self.decoder)
+        set_argument(self, "resize", options.resize)
         check_choice("output_format", self.output_format, ("rgb24", "yuv420p"))
 
     def bind(self, context: BindContext) -> BoundField:
@@ -89,57 +90,54 @@ class FrameEntries(Entries):
 
     track: Track
     size: tuple[int, int]
-
-    def batches(self, parts: Sequence[slice]) -> list[list[FrameSelection | None]]:
-        """The cuts of parts that are developed one by one, on any threads. Together they decode each packet once."""
-        frames = np.where(self.mask, self.values, -1)
-        shared = reels_for(self.track, [self.values[part][self.mask[part]] for part in parts])
-        return [
-            [
-                SharedSelection(self.track, frames[row, ...], self.size, reels) if self.present[row] else None
-                for row in range(len(self))[part]
-            ]
-            for part, reels in zip(parts, shared, strict=True)
-        ]
-
-
-@dataclass(frozen=True)
-class Pictures:
-    """Decoded rows. `clips` lie end to end in `flat`, and are None for the null rows.
-
-    `mask` has a row for each cut and a column for each entry. `shown` is the entry whose picture each one holds.
-    """
-
-    flat: np.ndarray
-    clips: list[np.ndarray | None]
-    mask: np.ndarray
-    shown: np.ndarray
+    video: Video
 
     @property
-    def present(self) -> np.ndarray:
-        return any_in_row(self.mask)
+    def frames(self) -> np.ndarray:
+        """With -1 for the entries that are not real."""
+        return np.where(self.mask, self.values, -1)
 
-    def times(self, matched: np.ndarray) -> np.ndarray:
-        """The time of each entry's picture, from the times of the shots."""
-        return np.take_along_axis(matched.reshape(self.shown.shape), self.shown, 1)
+    @property
+    def decoded_bytes(self) -> int:
+        """Of one row."""
+        return self.mask[0].size * self.video.frame_bytes(self.size)
+
+    def batches(self, parts: Sequence[slice]) -> list[list[FrameSelection | None]]:
+        """For `Video.decode`, part by part, on any threads. Together the parts decode each packet once."""
+        frames, shared = self.frames, shared_readers(self.track, [self.values[part][self.mask[part]] for part in parts])
+        return [
+            [
+                FrameSelection(self.track, frames[row, ...], self.size, readers) if self.present[row] else None
+                for row in range(len(self))[part]
+            ]
+            for part, readers in zip(parts, shared, strict=True)
+        ]
+
+    def row_reader(self) -> RowReader:
+        """For a dataset. It decodes nothing yet, and takes the track over."""
+        video, yuv420 = self.video, self.video.field.output_format == "yuv420p"
+        return RowReader(self.track, self.frames, self.times, self.size, video.framing, video.dtype, yuv420)
+
+    def pictures(self) -> Iterator[PlacedPicture | None]:
+        """Each entry's, for an encoder."""
+        return read_pictures(self.track, self.frames.ravel().tolist(), self.video.framing)
+
+    def pictures_at(self, rows: np.ndarray, entries: np.ndarray) -> Iterator[np.ndarray | None]:
+        """The pixels of one entry of each of these rows, in little memory."""
+        frames, video = self.frames.reshape(len(self), -1)[rows, entries], self.video
+        step = max(_DECODED_BYTES // max(video.frame_bytes(self.size), 1), 1)
+        for part in np.split(frames, range(step, len(frames), step)):
+            batch = read_batch([FrameSelection(self.track, part, self.size)], video.framing, video.dtype)
+            yield from (one if real else None for one, real in zip(batch.clips[0], batch.decoded[0], strict=True))
+
+    def decodable(self) -> np.ndarray:
+        """Whether each row has a picture that decodes. None is converted."""
+        frames = self.frames.reshape(len(self), -1)
+        decoded = [frame for frame, _ in decode(self.track, np.unique(frames).tolist(), self.video.framing)]
+        return any_in_row(np.isin(frames, decoded))
 
 
-def decode_entries(cuts: Sequence[FrameSelection | None], entries: int, framing: Framing, dtype: str) -> Pictures:
-    """Decodes rows of so many `entries` each. An entry with no picture repeats the row's last real one."""
-    rows = [row for row, cut in enumerate(cuts) if cut is not None]
-    rendered = render([cut for cut in cuts if cut is not None], framing, dtype)
-    mask = np.zeros((len(cuts), entries), bool)
-    mask[rows] = np.reshape(rendered.decoded, (len(rows), entries))
-    present, shown = any_in_row(mask), matching.hold(mask)
-    drawn = dict(zip(rows, rendered.clips, strict=True))
-    for row, entry in np.argwhere(~mask & present[:, None]).tolist():
-        frames = drawn[row].reshape(entries, -1)
-        frames[entry] = frames[shown[row, entry]]
-    clips = [drawn[row] if real else None for row, real in enumerate(present.tolist())]
-    flat = rendered.flat
-    if not present[rows].all():
-        flat = np.concatenate([flat[:0], *(clip.ravel() for clip in clips if clip is not None)])
-    return Pictures(flat, clips, mask, shown)
+decode_entries = read_entries
 
 
 def _require_camera(recording: Recording, topic: str) -> None:
@@ -176,7 +174,7 @@ class Video(BoundField):
         self.kind = kind = camera_kind(probe.recordings, self.topic)
         if field.output_format == "yuv420p" and kind.is_visible:
             kind = kind.in_8_bits
-        self.framing = Framing(field.resize, field.fit, kind.channels)
+        self.framing = Framing(field.resize, field.fit, kind.channels, field.decoder)
         self.dtype, self.stills = kind.dtype, kind.stills
         sizes = (self.camera(one).frame_size(self.framing) for one in islice(probe.holders(self.topic), 8))
         if size := field.resize or next((size for size in sizes if all(size)), None):
@@ -194,18 +192,31 @@ class Video(BoundField):
         return Camera(recording, self.topic, self._max_lead_in_ns)
 
     def frame_bytes(self, size: tuple[int, int]) -> int:
-        return math.prod(frame_shape(size, self.dtype, self.framing.channels)) * np.dtype(self.dtype).itemsize
+        return frame_bytes(size, self.dtype, self.framing.channels)
+
+    def own_size(self, recording: Recording) -> tuple[int, int]:
+        """Of the camera's pictures, before `resize`."""
+        return self.camera(recording).frame_size(replace(self.framing, resize=None))
+
+    def check_output_format(self, name: str) -> None:
+        if self.field.output_format == "yuv420p" and (self.dtype != "uint8" or self.framing.channels):
+            kind = type_name(self.dtype, self.framing.channels) + ("" if self.framing.channels else " depth")
+            raise ValueError(f'The field {name!r} is {kind}, which has no "yuv420p". Leave it out there.')
+
+    def decode(self, selections: Sequence[FrameSelection | None], entries: int) -> DecodedEntries:
+        """One of `FrameEntries.batches`, whose rows have so many `entries` each."""
+        return read_entries(selections, entries, self.framing, self.dtype)
 
     def resolve(self, request: RowRequest, axes: tuple[int, ...]) -> FrameEntries:
         wanted, camera = self.wanted(request), self.camera(request.episode.recording)
         found, track, size = Found.nothing(len(wanted), (), np.int64), Track(camera, 0, 0, []), (0, 0)
         if reach := wanted.reach():
-            track, frames, times, places = self._match(camera, wanted, reach)
+            track, frames, times, chosen = self._match(camera, wanted, reach)
             if len(frames):
-                found = Found(frames[places], (places >= 0) & wanted.possible, times[places])
+                found = Found(frames[chosen], (chosen >= 0) & wanted.possible, times[chosen])
                 size = camera.frame_size(self.framing, request.reader)
         held = Entries.held(found, axes)
-        return FrameEntries(held.values, held.mask, held.times, held.present, track, size)
+        return FrameEntries(held.values, held.mask, held.times, held.present, track, size, self)
 
     def _match(self, camera: Camera, wanted: Wanted, reach: Reach) -> tuple[Track, np.ndarray, np.ndarray, np.ndarray]:
         """What `_frames` gives, and for each entry an index into those frames, or -1."""
@@ -215,24 +226,18 @@ class Video(BoundField):
             track, frames, times = self._frames(camera, reach, reader)
             match, lost = "nearest" if wanted.match == "dejitter" else wanted.match, self._lost(track, reader)
             exact = track.exact[frames]
-            places = select_frames(times, exact, match, wanted.times, wanted.staleness_ns, wanted.ends, lost)
+            chosen = select_frames(times, exact, match, wanted.times, wanted.staleness_ns, wanted.ends, lost)
         else:
             # A frame's tick depends on its neighbours, also on those outside the episode.
-            period = rate.span // rate.count
-            margin, end = REACH_TICKS * period, camera.recording.end_ns
+            margin, end = REACH_TICKS * (rate.span // rate.count), camera.recording.end_ns
             wider = Reach(reach.first - margin, reach.last + margin, reach.back, 0, 0, end)
             track, frames, times = self._frames(camera, wider, reader)
-            ticks, lost = dejittered(times, rate, phase), self._lost(track, reader)
-            logged = track.times[frames] < reach.until
-            frames, times, ticks, exact = frames[logged], times[logged], ticks[logged], track.exact[frames[logged]]
-            places = select_frames(ticks, exact, "previous", wanted.times + period // 2, FOREVER)
-            if len(times):
-                held = wanted.times - ticks[places] > period // 2
-                places[held & touched(lost, times[places], wanted.times + period)] = -1
-                places[np.abs(times[places] - wanted.times) > wanted.staleness_ns] = -1
+            lost, logged = self._lost(track, reader), track.times[frames] < reach.until
+            exact = track.exact[frames] & logged
+            chosen = select_dejittered(times, exact, logged, rate, phase, wanted.times, wanted.staleness_ns, lost)
         if lost:
-            wanted.note_damage((places < 0) & self._since_loss(wanted, times[exact], lost))
-        return track, frames, times, places
+            wanted.note_damage((chosen < 0) & self._since_loss(wanted, times[exact], lost))
+        return track, frames, times, chosen
 
     def _lost(self, track: Track, reader: Reader) -> Spans:
         """The skipped chunks and missing splits in the track and its lead-in, on the clock."""
@@ -241,10 +246,10 @@ class Video(BoundField):
 
     def _since_loss(self, wanted: Wanted, exact_times: np.ndarray, lost: Spans) -> np.ndarray:
         """Whether a loss lies between the exact frames on either side of each entry."""
-        edges, places = np.r_[-FOREVER, exact_times, FOREVER], np.searchsorted(exact_times, wanted.times, "right")
+        edges, chosen = np.r_[-FOREVER, exact_times, FOREVER], np.searchsorted(exact_times, wanted.times, "right")
         ahead = min(matching.reach(wanted.match, wanted.staleness_ns)[1], FOREVER // 4)
-        firsts = np.maximum(edges[places] + 1, wanted.times - self._max_lead_in_ns)
-        return touched(lost, firsts, np.minimum(edges[places + 1] - 1, wanted.times + ahead))
+        firsts = np.maximum(edges[chosen] + 1, wanted.times - self._max_lead_in_ns)
+        return touched(lost, firsts, np.minimum(edges[chosen + 1] - 1, wanted.times + ahead))
 
     def _frames(self, camera: Camera, reach: Reach, reader: Reader) -> tuple[Track, np.ndarray, np.ndarray]:
         """A track that holds every frame that can match; its frames in the order of the clock; and their times."""

@@ -1,23 +1,18 @@
-"""Theora pictures (Theora specification, sections 6 and 7). A packet has no signature, so it comes `framed`."""
+"""Theora pictures (Theora specification, sections 6 and 7). Each packet follows `THEORA_MARK` and its number."""
 
 from __future__ import annotations
 
+from daft_mcap.messages.cameras.packet import THEORA_MARK
 from daft_mcap.video.bitstream.bits import Broken
 from daft_mcap.video.bitstream.parser import Header, Key, NeedsSetup, Parser, Unit
 
-_MARK = b"\xfftheora\xff"
-_FRAMING_BYTES = len(_MARK) + 8
+_FRAMING_BYTES = len(THEORA_MARK) + 8
 _IDENTIFICATION, _SETUP = b"\x80theora", b"\x82theora"
 _NO_COMMENT = b"\x81theora" + bytes(8)
 _IDENTIFICATION_BYTES = 42
 # Table 7.7: the shortest run of each code, its prefix, and the bits that follow.
 _RUN_CODES = ((34, "111111", 12), (18, "111110", 4), (10, "11110", 3), (6, "1110", 2), (4, "110", 1), (2, "10", 1))
 _LONGEST_RUN = 4129
-
-
-def framed(data: memoryview, number: int) -> memoryview:
-    """A packet with its number in the Ogg stream."""
-    return memoryview(b"".join([_MARK, (number % (1 << 64)).to_bytes(8), data]))
 
 
 class Theora(Parser):
@@ -31,14 +26,14 @@ class Theora(Parser):
 
     @staticmethod
     def recognise(data: bytes) -> Key | None:
-        if not data.startswith(_MARK) or len(data) <= _FRAMING_BYTES:
+        if not data.startswith(THEORA_MARK) or len(data) <= _FRAMING_BYTES:
             return None
         return {0: Key.CLOSED, 2: Key.NO}.get(data[_FRAMING_BYTES] >> 6)
 
     def parse(self, data: bytes) -> list[Unit]:
-        if not data.startswith(_MARK):
+        if not data.startswith(THEORA_MARK):
             raise Broken("it is not Theora")
-        number, packet = int.from_bytes(data[len(_MARK) : _FRAMING_BYTES]), data[_FRAMING_BYTES:]
+        number, packet = int.from_bytes(data[len(THEORA_MARK) : _FRAMING_BYTES]), data[_FRAMING_BYTES:]
         if packet and packet[0] & 128:
             self._headers |= _headers_in(packet)
             return []
@@ -51,7 +46,7 @@ class Theora(Parser):
         return [(header, packet or _unchanged_picture(identification))]
 
     def learn(self, data: bytes) -> None:
-        if data.startswith(_MARK):
+        if data.startswith(THEORA_MARK):
             packets = [data[_FRAMING_BYTES:]]
         else:
             packets = [data[2 : 2 + _IDENTIFICATION_BYTES], data[6 + _IDENTIFICATION_BYTES + len(_NO_COMMENT) :]]

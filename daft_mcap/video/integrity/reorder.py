@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 from daft_mcap.video.bitstream import PARSERS, Key
-from daft_mcap.video.continuity import NEIGHBOURS, frame_period
+from daft_mcap.video.integrity.continuity import NEIGHBOURS, frame_period
 from daft_mcap.video.track import Fault, Picture
 
 _LONGEST_GROUP = 17
@@ -27,14 +27,14 @@ def _order(picture: Picture) -> int:
 def _runs(pictures: Sequence[Picture]) -> Iterator[range]:
     """Unbroken runs of pictures that may be reordered. Each keyframe begins one."""
     begin = None
-    for place, picture in enumerate([*pictures, None]):
+    for index, picture in enumerate([*pictures, None]):
         header = picture and picture.fault is None and picture.header
-        is_key = bool(header) and picture is not None and picture.entry == place
+        is_key = bool(header) and picture is not None and picture.entry == index
         if begin is not None and (is_key or not header or header.order is None):
-            yield range(begin, place)
+            yield range(begin, index)
             begin = None
         if begin is None and header and header.order is not None:
-            begin = place
+            begin = index
 
 
 def _least_step(run: Sequence[Picture]) -> int | None:
@@ -46,9 +46,9 @@ def _is_in_order(run: Sequence[Picture]) -> bool:
     return all(_order(earlier) < _order(later) for earlier, later in pairwise(run))
 
 
-def habit_of(pictures: Sequence[Picture]) -> tuple[int, bool]:
+def ordering_of(pictures: Sequence[Picture]) -> tuple[int, bool]:
     """A stream's step in order count, and whether it really reorders: many encoders only say that they might."""
-    runs = [pictures[places.start : places.stop] for places in _runs(pictures)]
+    runs = [pictures[indexes.start : indexes.stop] for indexes in _runs(pictures)]
     step = min((step for run in runs if (step := _least_step(run))), default=0)
     return step, sum(map(len, runs)) < 2 * NEIGHBOURS or not all(map(_is_in_order, runs))
 
@@ -77,24 +77,26 @@ def _has_silence(pictures: Sequence[Picture], begin: int, stop: int) -> bool:
     return any(later - earlier > 1.5 * frame_period(pictures, begin, begin) for earlier, later in pairwise(times))
 
 
-def order_for_display(pictures: Sequence[Picture], max_lead_in_ns: int, habit: Callable[[], tuple[int, bool]]) -> None:
-    """`habit` gives `habit_of` the stream's first pictures. It is asked only where a run's own counts have gaps."""
+def order_for_display(
+    pictures: Sequence[Picture], max_lead_in_ns: int, ordering: Callable[[], tuple[int, bool]]
+) -> None:
+    """`ordering` gives `ordering_of` the stream's first pictures. It is asked only where a run's own counts have gaps."""
     whole_until, next_order, last_key, last_key_time = -1, 0, -1, 0
-    for places in _runs(pictures):
-        run, begin = pictures[places.start : places.stop], places.start
+    for indexes in _runs(pictures):
+        run, begin = pictures[indexes.start : indexes.stop], indexes.start
         key, key_time, usual_step = run[0], run[0].packet.log_time, _STEPS[run[0].decoder]
         assert key.header is not None
         step = _least_step(run) or usual_step
         if step > usual_step:
-            step = min(step, habit()[0] or usual_step)
-        if _is_in_order(run) and not _is_whole(run, _order(key), step) and not habit()[1]:
+            step = min(step, ordering()[0] or usual_step)
+        if _is_in_order(run) and not _is_whole(run, _order(key), step) and not ordering()[1]:
             # An encoder without B-frames may skip counts for the frames that it drops. No time can shift.
             whole_until, last_key = -1, begin
             continue
         leading = next((count for count, picture in enumerate(run[1:]) if _order(picture) > _order(key)), len(run) - 1)
         group = run[: leading + 1]
         whole = _is_whole(group, _order(key) - leading * step, step)
-        ends_in_damage = places.stop < len(pictures) and pictures[places.stop].fault is not None
+        ends_in_damage = indexes.stop < len(pictures) and pictures[indexes.stop].fault is not None
         if key.header.key == Key.OPEN:
             joined = whole_until == begin and not key.after_loss and key_time - last_key_time <= max_lead_in_ns
             if joined:
@@ -118,10 +120,10 @@ def order_for_display(pictures: Sequence[Picture], max_lead_in_ns: int, habit: C
                 stamped_for_display = unchanged if len(group) > 1 else stamped_for_display
                 next_order, group = next_order + step * len(group), []
         # A recording may stop inside a group. Its pictures then keep their own times, if those are display times.
-        cut_off = places.stop == len(pictures) and len(group) < _LONGEST_GROUP and _may_be_cut(group, next_order, step)
+        cut_off = indexes.stop == len(pictures) and len(group) < _LONGEST_GROUP and _may_be_cut(group, next_order, step)
         if not (cut_off and stamped_for_display):
             _leave_out(group, Fault.UNFINISHED if cut_off else Fault.DAMAGE)
-        whole_until, last_key, last_key_time = -1 if group else places.stop, begin, key_time
+        whole_until, last_key, last_key_time = -1 if group else indexes.stop, begin, key_time
 
 
 def _may_be_cut(group: Sequence[Picture], first: int, step: int) -> bool:

@@ -7,11 +7,12 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Protocol
 
+from daft_mcap.messages.cameras.packet import Packet
 from daft_mcap.video.bitstream import Broken, Header, NeedsSetup, Parser, recognise
 from daft_mcap.video.bitstream.nal import is_length_prefixed
 from daft_mcap.video.bitstream.parser import Unit
-from daft_mcap.video.still_pictures import still_decoder, still_picture
-from daft_mcap.video.track import Fault, Packet, Picture
+from daft_mcap.video.stills.pictures import still_decoder, still_picture
+from daft_mcap.video.track import Fault, Picture
 from daft_mcap.video.transports import LOST, carried_format
 
 # Parts of one picture, and copies of one packet, are logged at nearly the same moment.

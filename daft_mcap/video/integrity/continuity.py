@@ -11,17 +11,17 @@ from itertools import pairwise
 
 import numpy as np
 
-from daft_mcap.video.assemble import Surroundings
 from daft_mcap.video.bitstream import Key
+from daft_mcap.video.integrity.assemble import Surroundings
 from daft_mcap.video.track import Fault, Picture
 
 NEIGHBOURS = 8
 _LONG_SILENCE = 7.9
 
 
-def frame_period(pictures: Sequence[Picture], first: int, place: int) -> int:
+def frame_period(pictures: Sequence[Picture], first: int, index: int) -> int:
     """The usual interval around a picture, looking back no further than `first`."""
-    near = pictures[max(first, place - NEIGHBOURS) : place + NEIGHBOURS]
+    near = pictures[max(first, index - NEIGHBOURS) : index + NEIGHBOURS]
     times = sorted(picture.packet.log_time for picture in near if picture.header and picture.header.shown)
     steps = sorted(later - earlier for earlier, later in pairwise(times) if later > earlier)
     if len(steps) < 2:
@@ -43,17 +43,17 @@ def _silences(pictures: Sequence[Picture]) -> dict[int, int]:
 
 
 def _may_hide_a_loss(
-    pictures: Sequence[Picture], key_place: int, place: int, silence: int, surroundings: Surroundings
+    pictures: Sequence[Picture], key_index: int, index: int, silence: int, surroundings: Surroundings
 ) -> bool:
     """A camera that pauses loses nothing, but looks like a loss which leaves the counter where it was."""
-    header, period, since_key = pictures[place].header, frame_period(pictures, key_place, place), place - key_place
+    header, period, since_key = pictures[index].header, frame_period(pictures, key_index, index), index - key_index
     if header is None or not period:
         return False
     periods = silence / period
     missing, long = round(periods) - 1, periods >= _LONG_SILENCE
     if header.order is not None and missing > 2:
         # Where log times are in display order, one loss leaves several silences.
-        elapsed = pictures[place].packet.log_time - pictures[key_place].packet.log_time
+        elapsed = pictures[index].packet.log_time - pictures[key_index].packet.log_time
         missing = max(missing, round(elapsed / period) - since_key)
     if not header.wrap or (long and 2 * periods >= header.wrap - 1):
         return long
@@ -69,36 +69,36 @@ def _may_hide_a_loss(
     return since_key + missing >= round(gop_ns / period) + needed
 
 
-def _lacks_slices(pictures: Sequence[Picture], first: int, place: int) -> bool:
+def _lacks_slices(pictures: Sequence[Picture], first: int, index: int) -> bool:
     """Most encoders cut every picture into the same slices, so one with fewer has lost some."""
-    near = pictures[max(first, place - NEIGHBOURS) : place + NEIGHBOURS]
+    near = pictures[max(first, index - NEIGHBOURS) : index + NEIGHBOURS]
     layouts = [picture.header.slices for picture in near if picture.header]
-    own = pictures[place].header
+    own = pictures[index].header
     assert own is not None
     usual = max(layouts, key=layouts.count)
     return set(own.slices) < set(usual) and layouts.count(usual) >= max(2, 0.6 * len(layouts))
 
 
-def _repeats_keyframe(pictures: Sequence[Picture], place: int) -> bool:
+def _repeats_keyframe(pictures: Sequence[Picture], index: int) -> bool:
     """Only in a stream of keyframes alone can two in a row be equal."""
-    if not 0 < place < len(pictures) - 1 or (following := pictures[place + 1].header) is None or following.key:
+    if not 0 < index < len(pictures) - 1 or (following := pictures[index + 1].header) is None or following.key:
         return False
-    return pictures[place].parts == pictures[place - 1].parts
+    return pictures[index].parts == pictures[index - 1].parts
 
 
 def find_entries(pictures: Sequence[Picture], surroundings: Surroundings) -> None:
     """Sets each picture's `entry` or `fault`, and its `after_loss` wherever a loss is found."""
     silences = _silences(pictures) if any(picture.header and not picture.header.key for picture in pictures) else {}
     sliced = any(picture.header and len(picture.header.slices) > 1 for picture in pictures)
-    entry, key_place, fault = -1, 0, Fault.NO_KEYFRAME
+    entry, key_index, fault = -1, 0, Fault.NO_KEYFRAME
     refreshing: list[list[int]] = []
-    for place, picture in enumerate(pictures):
+    for index, picture in enumerate(pictures):
         header = picture.header
         if header and header.key:
-            key_place = place if header.key != Key.GRADUAL else key_place
-            if header.key == Key.CLOSED and _repeats_keyframe(pictures, place):
+            key_index = index if header.key != Key.GRADUAL else key_index
+            if header.key == Key.CLOSED and _repeats_keyframe(pictures, index):
                 header.shown = False
-        if header and sliced and _lacks_slices(pictures, key_place, place):
+        if header and sliced and _lacks_slices(pictures, key_index, index):
             picture.fault, picture.detail = Fault.DAMAGE, "one of its slices is lost"
         if header is None or picture.fault:
             entry, fault, refreshing = -1, picture.fault or fault, []
@@ -106,22 +106,22 @@ def find_entries(pictures: Sequence[Picture], surroundings: Surroundings) -> Non
 
         if header.key != Key.CLOSED:
             picture.after_loss |= not header.follows
-            if not picture.after_loss and place in silences:
-                picture.after_loss = _may_hide_a_loss(pictures, key_place, place, silences[place], surroundings)
+            if not picture.after_loss and index in silences:
+                picture.after_loss = _may_hide_a_loss(pictures, key_index, index, silences[index], surroundings)
             if picture.after_loss and (entry >= 0 or refreshing):
                 entry, fault, refreshing = -1, Fault.DAMAGE, []
 
         for waiting in refreshing:
             waiting[1] -= header.reference
         if header.key == Key.GRADUAL and header.counter:
-            refreshing.append([place, header.recovery])
+            refreshing.append([index, header.recovery])
         elif header.key == Key.GRADUAL:
             # FFmpeg recovers wrongly, and silently, from a `frame_num` of 0. From the picture before, it is exact.
-            if place and not picture.after_loss and (before := pictures[place - 1].header) and before.counter:
-                pictures[place - 1].setup = picture.setup
-                refreshing.append([place - 1, header.recovery])
+            if index and not picture.after_loss and (before := pictures[index - 1].header) and before.counter:
+                pictures[index - 1].setup = picture.setup
+                refreshing.append([index - 1, header.recovery])
         elif header.key:
-            entry, refreshing = place, []
+            entry, refreshing = index, []
         while refreshing and refreshing[0][1] <= 0:
             entry = refreshing.pop(0)[0]
         picture.entry, picture.fault = entry, None if entry >= 0 else fault

@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING
 import av
 import numpy as np
 
+from daft_mcap.messages.cameras.packet import Packet
 from daft_mcap.video.bitstream import Broken, Header, Key, stills
-from daft_mcap.video.raw import PixelLayout, known_layout, picture_of, raw_header, raw_picture, to_frame
-from daft_mcap.video.rvl import rvl_size, rvl_values
-from daft_mcap.video.stride import UnknownStride
-from daft_mcap.video.tiff import Tiff
-from daft_mcap.video.track import Fault, Packet, Picture
+from daft_mcap.video.roles import Role, role_of
+from daft_mcap.video.stills.raw import PixelLayout, known_layout, picture_of, raw_header, raw_picture, to_frame
+from daft_mcap.video.stills.rvl import rvl_size, rvl_values
+from daft_mcap.video.stills.stride import UnknownStride
+from daft_mcap.video.stills.tiff import Tiff
+from daft_mcap.video.stills.zstd import zstd_encoding, zstd_header, zstd_picture
+from daft_mcap.video.track import Fault, Picture, Track
 from daft_mcap.video.transports import source_layout
-from daft_mcap.video.zstd_image import zstd_encoding, zstd_header, zstd_picture
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -52,6 +54,12 @@ def format_of(picture: Picture) -> str:
     """The message's format or, where that is only `zstd`, the encoding inside it."""
     data = picture.packet.data
     return zstd_encoding(data) if picture.decoder == "zstd" and data is not None else picture.packet.format
+
+
+def role_in(track: Track, frame: int) -> Role:
+    picture = track.picture(frame)
+    assert picture.header is not None
+    return role_of(track.source.topic, format_of(picture), picture.header.dtype, picture.header.channels)
 
 
 def _header(packet: Packet, decoder: str, data: memoryview) -> Header:

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from av.video.reformatter import Interpolation
 
+from daft_mcap.video.convert import Converter
 from daft_mcap.video.options import Framing
-from daft_mcap.video.scaler import Scaler
 
 EXACT = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.BITEXACT | Interpolation.FULL_CHR_H_INT
 EIGHT_BIT = [
@@ -53,7 +53,7 @@ def noise(chance, name, height, width):
 
 @pytest.mark.parametrize("name", EIGHT_BIT + OTHERS)
 def test_every_route_gives_the_pixels_of_one_pass_to_packed_rgb(name):
-    chance, scaler = np.random.default_rng(0), Scaler()
+    chance, converter = np.random.default_rng(0), Converter()
     for _ in range(60):
         size = tuple(chance.integers(1, 70, 2).tolist())
         ratio = chance.choice([0.5, 1, 1, 1.25, 1.5, 1.6, 1.875, 2, 3, chance.uniform(1, 6)])
@@ -61,7 +61,7 @@ def test_every_route_gives_the_pixels_of_one_pass_to_packed_rgb(name):
         how = None if (picture.height, picture.width) == size else EXACT
         expected = picture.reformat(*size[::-1], "rgb24", interpolation=how, threads=1).to_ndarray()
         for out in np.empty((*size, 3), np.uint8), np.empty((3, *size), np.uint8).transpose(1, 2, 0):
-            scaler.draw(picture, Framing(size, "stretch").place((picture.height, picture.width)), out)
+            converter.to_array(picture, Framing(size, "stretch").place((picture.height, picture.width)), out)
             assert np.array_equal(out, expected), (picture, size)
 
 
@@ -70,6 +70,6 @@ def test_channels_first_are_cropped_and_padded_like_channels_last(fit):
     picture, placement = noise(np.random.default_rng(0), "yuv420p", 120, 200), Framing((40, 40), fit).place((120, 200))
     last, first = np.full((40, 40, 3), 7, np.uint8), np.full((3, 40, 40), 9, np.uint8).transpose(1, 2, 0)
     for out in last, first:
-        Scaler().draw(picture, placement, out)
+        Converter().to_array(picture, placement, out)
     assert np.array_equal(last, first)
     assert last[0].any() == (fit == "crop")

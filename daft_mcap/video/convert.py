@@ -1,0 +1,194 @@
+"""Turns decoded pictures into pixels: RGB with its channels last or first, YUV 4:2:0 planes, or an encoder's frames."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import av
+import numpy as np
+from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
+
+from daft_mcap.runtime import buffers, object_pool
+from daft_mcap.video.options import Framing, Placement
+from daft_mcap.video.stills.pictures import Decoded
+from daft_mcap.video.stills.raw import to_frame
+
+_EXACT = Interpolation.ACCURATE_RND | Interpolation.BITEXACT
+_RESIZING = Interpolation.AREA | _EXACT | Interpolation.FULL_CHR_H_INT
+"""The same pixels on every CPU. Without full chroma, FFmpeg converts by tables that are up to four levels too dark.
+
+At full size its default is used, so that frames equal a plain decode.
+"""
+_PLANAR_420 = ("yuv420p", "yuvj420p")
+# FFmpeg scales to planar RGB with SIMD, and to packed RGB without. The pixels are the same, except where no row is made
+# from more than two, which can happen up to a ratio of 1.5.
+_PLANAR_FROM_RATIO = 1.6
+_AS_BT601 = (0, 2, 5, 6)
+"""FFmpeg's numbers for RGB, for no stated matrix, and for the two names of BT.601."""
+_LIMITED_BT601: dict[str, Any] = {"dst_colorspace": Colorspace.ITU601, "dst_color_range": ColorRange.MPEG, "threads": 1}
+"""What readers that ignore a video's tags assume."""
+_LEVELS = np.round(255 * np.log1p(np.arange(1 << 16) / 64) / np.log1p(0xFFFF / 64)).astype(np.uint8)
+
+
+class Yuv420Picture(NamedTuple):
+    planes: np.ndarray
+    """Y, U and V, end to end."""
+    colours: tuple[int, bool]
+    """The matrix, as ITU-T H.273 numbers it, and whether the range is full."""
+
+
+def frame_shape(size: tuple[int, int], dtype: str, channels: int | None = None) -> tuple[int, int, int]:
+    return *size, channels or (3 if dtype == "uint8" else 1)
+
+
+def frame_bytes(size: tuple[int, int], dtype: str, channels: int | None = None) -> int:
+    return math.prod(frame_shape(size, dtype, channels)) * np.dtype(dtype).itemsize
+
+
+def chroma_size(size: tuple[int, int]) -> tuple[int, int]:
+    return (size[0] + 1) // 2, (size[1] + 1) // 2
+
+
+class Converter:
+    """Scales a picture and converts its colours, in one pass. For one thread at a time."""
+
+    def __init__(self) -> None:
+        self._scaler, self._packer, self._to_yuv = VideoReformatter(), VideoReformatter(), VideoReformatter()
+
+    def to_array(self, picture: Decoded, placement: Placement, out: np.ndarray) -> np.ndarray:
+        """Fills `out`, of shape `(height, width, channels)`. It may be a view of an array with its channels first."""
+        height, width = placement.scaled
+        if isinstance(picture, np.ndarray):
+            # Depth is never blended: a pixel takes the value under its centre.
+            rows, columns = (
+                (2 * np.arange(new) + 1) * old // (2 * new)
+                for old, new in zip(picture.shape[:2], placement.scaled, strict=True)
+            )
+            pixels = picture if picture.shape[:2] == placement.scaled else picture[rows][:, columns]
+            _paste(np.atleast_3d(pixels), placement.offset, out)
+            return out
+        name, channels_first = picture.format.name, out.strides[2] > 1
+        if (picture.height, picture.width) == placement.scaled:
+            how = None
+            planar = channels_first and _planes_agree(name, placement.scaled, picture.colorspace, picture.color_range)
+        else:
+            how, planar = _RESIZING, picture.height >= _PLANAR_FROM_RATIO * height
+        rgb = self._scaler.reformat(picture, width, height, "gbrp" if planar else "rgb24", interpolation=how, threads=1)
+        if planar and channels_first:
+            for plane, channel in zip(rgb.planes, (1, 2, 0), strict=True):
+                _paste(plane_view(plane), placement.offset, out[..., channel])
+        else:
+            packed = self._packer.reformat(rgb, format="rgb24", threads=1) if planar else rgb
+            _paste(_packed_view(packed), placement.offset, out)
+        return out
+
+    def resized(self, pixels: np.ndarray, framing: Framing) -> np.ndarray:
+        """Of an RGB array."""
+        if framing.resize is None:
+            return pixels
+        out = np.empty((*framing.resize, 3), np.uint8)
+        return self.to_array(av.VideoFrame.from_ndarray(pixels, "rgb24"), framing.place(pixels.shape[:2]), out)
+
+    def to_yuv420(self, picture: Decoded, placement: Placement) -> Yuv420Picture:
+        """In the picture's own range and matrix."""
+        assert isinstance(picture, av.VideoFrame)
+        name, matrix = picture.format.name, picture.colorspace
+        full = picture.color_range == ColorRange.JPEG or name.startswith("yuvj")
+        options: dict[str, Any] = {"format": name if name in _PLANAR_420 else "yuv420p"}
+        if name not in _PLANAR_420:
+            if picture.format.is_rgb or picture.format.has_palette or name.startswith(("gray", "ya", "mono")):
+                matrix, full = Colorspace.ITU601, True
+                options |= {"src_color_range": ColorRange.JPEG, "dst_colorspace": Colorspace.ITU601}
+            options["dst_color_range"] = ColorRange.JPEG if full else ColorRange.MPEG
+        height, width = placement.scaled
+        planes = self._to_yuv.reformat(picture, width, height, interpolation=_RESIZING, threads=1, **options).planes
+
+        size, half, (top, left) = placement.frame, chroma_size(placement.frame), placement.offset
+        flat = buffers.empty((size[0] * size[1] + 2 * half[0] * half[1],), "uint8")
+        _paste(plane_view(planes[0]), (top, left), flat[: size[0] * size[1]].reshape(size), 0 if full else 16)
+        for plane, out in zip(planes[1:], flat[size[0] * size[1] :].reshape(2, *half), strict=True):
+            _paste(plane_view(plane), (int(top / 2), int(left / 2)), out, 128)
+        return Yuv420Picture(flat, (int(matrix), full))
+
+    def for_encoder(self, picture: av.VideoFrame, placement: Placement, pixel_format: str) -> av.VideoFrame:
+        """In limited-range BT.601, through RGB only where that cannot be avoided."""
+        height, width = placement.frame
+        if placement.scaled != placement.frame or picture.colorspace not in _AS_BT601:
+            pixels = self.to_array(picture, placement, np.empty((height, width, 3), np.uint8))
+            picture = av.VideoFrame.from_numpy_buffer(pixels, "rgb24")
+        same = (picture.height, picture.width, picture.format.name) == (height, width, pixel_format)
+        if same and picture.color_range != ColorRange.JPEG:
+            return picture
+        return self._to_yuv.reformat(picture, width, height, pixel_format, interpolation=_RESIZING, **_LIMITED_BT601)
+
+    def rgb_for_encoder(self, pixels: np.ndarray) -> av.VideoFrame:
+        """An RGB array in limited-range BT.601 4:2:0."""
+        packed = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), "rgb24")
+        # From planar RGB, FFmpeg reaches the same bytes in half the time.
+        planar = self._packer.reformat(packed, format="gbrp", threads=1)
+        how = Interpolation.BILINEAR | _EXACT
+        return self._to_yuv.reformat(planar, format="yuv420p", interpolation=how, **_LIMITED_BT601)
+
+
+@contextmanager
+def converter_for(kind: Hashable) -> Iterator[Converter]:
+    """One that was last used for the same `kind` of pictures, and so is set up for them."""
+    converter = object_pool("scalers").take(kind, Converter)
+    yield converter
+    object_pool("scalers").give_back(kind, converter)
+
+
+def to_8_bits(values: np.ndarray) -> np.ndarray:
+    """Of one 16-bit grey picture. By a logarithmic curve, since no message says how many bits its sensor fills.
+
+    Brightness plays no part, or levels would jump as the scene changes. But low bits that no pixel uses, or that repeat
+    the high ones, show that the driver has already stretched its sensor's values over the full range.
+    """
+    high = (values >> 8).astype(np.uint8)
+    is_stretched = not (values & 15).any() or np.array_equal(values.astype(np.uint8), high)
+    return high if is_stretched else _LEVELS[values]
+
+
+def as_frame(picture: Decoded) -> av.VideoFrame:
+    """A decoded colour picture as it is, and a 16-bit grey one in 8 bits."""
+    return to_frame(to_8_bits(picture), "gray", *picture.shape) if isinstance(picture, np.ndarray) else picture
+
+
+def plane_view(plane: av.video.plane.VideoPlane) -> np.ndarray:
+    return np.ndarray((plane.height, plane.width), np.uint8, plane, strides=(plane.line_size, 1))  # type: ignore[arg-type]
+
+
+def _packed_view(frame: av.VideoFrame) -> np.ndarray:
+    """As `to_ndarray`, which holds the GIL several times as long."""
+    (plane,) = frame.planes
+    return np.ndarray((plane.height, plane.width, 3), np.uint8, plane, strides=(plane.line_size, 3, 1))  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=64)
+def _planes_agree(name: str, size: tuple[int, int], colorspace: int, color_range: int) -> bool:
+    """At full size, FFmpeg converts to planar and to packed RGB alike only on some CPUs and sizes."""
+    if name not in _PLANAR_420:
+        return False
+    noise, random = av.VideoFrame(size[1], size[0], name), np.random.default_rng(0)
+    noise.colorspace, noise.color_range = colorspace, color_range
+    for plane in noise.planes:
+        plane.update(random.bytes(plane.buffer_size))
+    packed, planar = (VideoReformatter().reformat(noise, format=name, threads=1) for name in ("rgb24", "gbrp"))
+    pairs = zip(planar.planes, (1, 2, 0), strict=True)
+    return all(np.array_equal(plane_view(plane), _packed_view(packed)[..., channel]) for plane, channel in pairs)
+
+
+def _paste(pixels: np.ndarray, offset: tuple[int, int], out: np.ndarray, black: int = 0) -> None:
+    """A negative offset crops."""
+    top, left = offset
+    if pixels.shape == out.shape and not (top or left):
+        out[...] = pixels
+        return
+    pixels = pixels[max(-top, 0) :, max(-left, 0) :][: out.shape[0], : out.shape[1]]
+    if pixels.shape != out.shape:
+        out[...] = black
+    out[max(top, 0) :, max(left, 0) :][: pixels.shape[0], : pixels.shape[1]] = pixels

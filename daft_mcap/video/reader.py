@@ -1,0 +1,230 @@
+"""Reads chosen frames: decodes each packet once, converts each frame once, and keeps it while later rows want it."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import av
+import numpy as np
+
+from daft_mcap.errors import McapError
+from daft_mcap.runtime import buffers
+from daft_mcap.timeline.matching import hold
+from daft_mcap.video.bitstream import stills
+from daft_mcap.video.convert import Converter, Yuv420Picture, as_frame, converter_for, frame_shape
+from daft_mcap.video.decode import decode
+from daft_mcap.video.options import Framing, Placement
+from daft_mcap.video.stills.pictures import Decoded, role_in
+from daft_mcap.video.track import Track, warn_of_damage
+from daft_mcap.work import count
+
+T = TypeVar("T")
+
+
+class FrameReader(Generic[T]):
+    """Decodes frames in order, and only as far as it is asked, from any threads.
+
+    `uses` says how many reads will ask for each frame. It is kept until the last of them.
+    """
+
+    def __init__(self, track: Track, uses: Mapping[int, int]) -> None:
+        self.track, self.uses, self.kept = track, dict(uses), dict[int, T]()
+        self.reached = -1
+        """The index of the latest picture that was given. The decoder never goes back before it."""
+        self._lock, self._undecoded, self._entry = threading.Lock(), set(uses), -1
+        self._decoding: Iterator[tuple[int, Decoded]] | None = None
+
+    def read(
+        self,
+        frames: Collection[int],
+        framing: Framing,
+        convert: Callable[[int, Decoded], T | None],
+        copy: Callable[[T], T] | None = None,
+    ) -> dict[int, T]:
+        """Those of the distinct `frames` that decode and convert. `copy` is for values that the caller will reuse."""
+        with self._lock:
+            found = {frame: self.kept[frame] for frame in frames if frame in self.kept}
+            if pending := self._undecoded.intersection(frames):
+                self._decoding = self._decoding or decode(self.track, list(self._undecoded), framing)
+                last = max(self.track.indexes[frame] for frame in pending)
+                # The decoder passes over what it refuses. That shows once it has gone on to a later keyframe.
+                while pending and self._entry <= last and (step := next(self._decoding, None)):
+                    frame, index = step[0], int(self.track.indexes[step[0]])
+                    self._entry, self.reached = self.track.pictures[index].entry, max(self.reached, index)
+                    asked = frame in pending
+                    pending.discard(frame)
+                    self._undecoded.discard(frame)
+                    if frame not in self.uses or (value := convert(*step)) is None:
+                        continue
+                    if asked:
+                        found[frame] = value
+                    if self.uses[frame] > asked:
+                        self.kept[frame] = copy(value) if copy and asked else value
+                self._undecoded -= pending
+                # A decoder weighs many pictures, so it goes as soon as it has nothing more to give.
+                self._decoding = self._decoding if self._undecoded else None
+            for frame in frames:
+                if (left := self.uses.pop(frame, 1) - 1) > 0:
+                    self.uses[frame] = left
+                else:
+                    self.kept.pop(frame, None)
+            return found
+
+
+def convert_checked(
+    track: Track,
+    framing: Framing,
+    dtype: str,
+    size: tuple[int, ...],
+    convert: Callable[[Decoded, Placement], T],
+    frame: int,
+    picture: Decoded,
+) -> T | None:
+    """What `convert` makes of a picture that has the expected type and size. None where it cannot be converted."""
+    header = track.picture(frame).header
+    assert header is not None
+    # A picture is decoded at another size than its own only for `resize`.
+    decoded = picture.shape[:2] if isinstance(picture, np.ndarray) else (picture.height, picture.width)
+    placement = framing.place(header.size if framing.resize else decoded)
+    if header.dtype != dtype or header.channels != framing.channels:
+        if dtype != "uint8" or framing.channels or role_in(track, frame) != "infrared":
+            found, held = type_name(header.dtype, header.channels), type_name(dtype, framing.channels)
+            raise McapError(
+                f"{track.source.topic} has {found} pictures at log time {track.times[frame]}, but the column holds "
+                f"{held}. Read colour and each type of depth in a call of its own; decode_clip takes "
+                f'dtype="{header.dtype}".',
+                path=track.source.path,
+            )
+        picture = as_frame(picture)
+    if placement.frame != size:
+        raise McapError(
+            f"{track.source.topic} changes size from {size[0]}×{size[1]} to {decoded[0]}×{decoded[1]}, as at log "
+            f"time {track.times[frame]}. Pass resize=({size[0]}, {size[1]}), or another size, to read it.",
+            path=track.source.path,
+        )
+    try:
+        converted = convert(picture, placement)
+    except av.FFmpegError as error:
+        warn_of_damage(track.source, track.picture(frame).packet, f"its pixels cannot be converted ({error})")
+        return None
+    count("frames")
+    return converted
+
+
+def type_name(dtype: str, channels: int | None) -> str:
+    return f"{channels}-channel {dtype}" if channels else dtype
+
+
+@dataclass(frozen=True, slots=True)
+class PlacedPicture:
+    """As the decoder gave it, for an encoder. `size` is the camera's, which a still may be decoded below."""
+
+    picture: av.VideoFrame
+    size: tuple[int, int]
+    placement: Placement
+
+
+def read_pictures(track: Track, frames: Sequence[int], framing: Framing) -> Iterator[PlacedPicture | None]:
+    """The picture of each of `frames`, which mostly ascend. None for -1, and where one does not decode."""
+
+    def placed(frame: int, picture: Decoded) -> PlacedPicture:
+        header = track.picture(frame).header
+        assert header is not None
+        return PlacedPicture(as_frame(picture), header.size, framing.place(header.size))
+
+    reader = FrameReader[PlacedPicture](track, Counter(frame for frame in frames if frame >= 0))
+    return (reader.read((frame,), framing, placed).get(frame) for frame in frames)
+
+
+@dataclass(frozen=True, slots=True)
+class Yuv420Pictures:
+    """A row's distinct pictures, which other rows may share. `shown` is the picture of each entry."""
+
+    planes: tuple[np.ndarray, ...]
+    colours: tuple[tuple[int, bool], ...]
+    shown: np.ndarray
+    size: tuple[int, int]
+
+
+class RowReader:
+    """Reads rows one by one, in order, as arrays with their channels first or as `Yuv420Pictures`.
+
+    Many are open at once, so it holds little: it takes the track over, and drops each packet that it no longer needs.
+    `frames` and `times` have an axis for the rows, then those of a row's entries.
+    """
+
+    def __init__(
+        self,
+        track: Track,
+        frames: np.ndarray,
+        times: np.ndarray,
+        size: tuple[int, int],
+        framing: Framing,
+        dtype: str,
+        yuv420: bool = False,
+    ) -> None:
+        self._track, self._frames, self._times = track, frames.reshape(len(frames), -1), times
+        self._size, self._framing, self._dtype, self._yuv420 = size, framing, dtype, yuv420
+        self._shape = frame_shape(size, dtype, framing.channels)[2], *size
+        ordered = np.sort(self._frames, axis=1)
+        wanted, uses = np.unique(ordered[np.diff(ordered, axis=1, prepend=-1) > 0], return_counts=True)
+        self._reader = FrameReader[Any](track, dict(zip(wanted.tolist(), uses.tolist(), strict=True)))
+        self._dropped = 0
+        _release_chunks(track, wanted)
+
+    def take(self, row: int) -> tuple[np.ndarray | Yuv420Pictures | None, np.ndarray, np.ndarray]:
+        """A row's value, or None, with its mask and times. An entry with no picture repeats the last real one."""
+        frames, times = self._frames[row].tolist(), self._times[row, ...]
+        found, axes = self._read(set(frames)), times.shape
+        mask = np.array([frame in found for frame in frames])
+        if not found:
+            return None, mask.reshape(axes), times
+        if not mask.all():
+            shown = hold(mask[None])[0]
+            frames, times = [frames[entry] for entry in shown], times.ravel()[shown].reshape(axes)
+        if self._yuv420:
+            order = {frame: index for index, frame in enumerate(dict.fromkeys(frames))}
+            pictures: list[Yuv420Picture] = [found[frame] for frame in order]
+            planes, colours = zip(*pictures, strict=True)
+            entries = np.reshape([order[frame] for frame in frames], axes)
+            return Yuv420Pictures(planes, colours, entries, self._size), mask.reshape(axes), times
+        pixels = found[frames[0]]
+        # The caller may change its array, so it gets a copy of one that a later row shows too.
+        if len(frames) > 1 or frames[0] in self._reader.kept:
+            out = buffers.empty((len(frames), *self._shape), self._dtype)
+            pixels = np.stack([found[frame] for frame in frames], out=out)
+        return pixels.reshape(*axes, *self._shape), mask.reshape(axes), times
+
+    def _read(self, frames: set[int]) -> dict[int, Any]:
+        track, framing = self._track, self._framing
+        with converter_for((track.source.topic, framing, self._yuv420)) as converter:
+            convert = converter.to_yuv420 if self._yuv420 else partial(self._channels_first, converter)
+            checked = partial(convert_checked, track, framing, self._dtype, self._size, convert)
+            found = self._reader.read(frames, framing, checked)
+        for picture in track.pictures[self._dropped : self._reader.reached + 1]:
+            picture.parts, picture.packet.data = [], None
+        self._dropped = self._reader.reached + 1
+        return found
+
+    def _channels_first(self, converter: Converter, picture: Decoded, placement: Placement) -> np.ndarray:
+        out = buffers.empty(self._shape, self._dtype)
+        converter.to_array(picture, placement, out.transpose(1, 2, 0))
+        return out
+
+
+def _release_chunks(track: Track, frames: np.ndarray) -> None:
+    """Packets are views, which would hold whole chunks, with every other topic in them, while a reader is open."""
+    wanted = set(track.indexes[frames].tolist())
+    for index, picture in enumerate(track.pictures):
+        data, picture.packet.data = picture.packet.data, None
+        if picture.decoder in stills.NAMES:
+            skipped = len(data or b"") - sum(map(len, picture.parts))
+            picture.parts = []
+            if index in wanted and data is not None:
+                picture.packet.data = memoryview(bytes(data))
+                picture.parts = [picture.packet.data[skipped:]]
