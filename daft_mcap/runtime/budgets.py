@@ -78,7 +78,7 @@ def budget(name: str) -> int:
         # About as many local tasks run as there are cores, and each needs six chunks of its neighbours.
         "local_chunks": min(6 * _MIB * (cores() + 1), shares["local_chunks"]),
         "decoders": per_thread,
-        "scalers": per_thread,
+        "scalers": max(per_thread, 16),  # A dataset takes each camera's in turn, for every sample.
         "caption_models": 2,
         "caption_state": 64,  # What each server accepts, and how many captions in a row have failed.
         "landmarkers": 1024,  # Never more than the threads that have used one at the same time.

@@ -5,19 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from daft_mcap.container import Channel, Messages
 from daft_mcap.errors import McapError
 from daft_mcap.limits import Limits
+from daft_mcap.messages import Decoder, open_decoder
 from daft_mcap.messages.cameras.packet import THEORA_MARK, Packet
+from daft_mcap.messages.cameras.schemas import fields_of
 from daft_mcap.messages.cameras.wire import READERS, WIRE_ERRORS, NotPlainCdr, Values, WireField, protobuf_fields
 from daft_mcap.timeline.units import SECOND
-
-if TYPE_CHECKING:
-    from daft_mcap.messages import Decoder
 
 _Opener = Callable[[memoryview], Values]
 
@@ -63,7 +61,7 @@ def _opener(channel: Channel, limits: Limits) -> _Opener:
     decoder = _decoder(channel, limits)
     # Some writers give only a stub of the definition.
     if decoder and (not is_known or "data" in decoder.schema.names):
-        return _by_schema(decoder, limits) if is_known else partial(_decoded, decoder)
+        return _by_schema(decoder) if is_known else partial(_decoded, decoder)
     if is_known and (fields := _published_fields(channel)):
         return partial(READERS[encoding], fields=fields)  # type: ignore[call-arg]
     return _longest_field if encoding == "protobuf" else _whole
@@ -72,18 +70,14 @@ def _opener(channel: Channel, limits: Limits) -> _Opener:
 def _decoder(channel: Channel, limits: Limits) -> Decoder | None:
     if not channel.schema_data:
         return None
-    from daft_mcap.messages import open_decoder
-
     try:
         return open_decoder(channel, limits)
     except McapError:
         return None
 
 
-def _by_schema(decoder: Decoder, limits: Limits) -> _Opener:
-    from daft_mcap.messages.cameras.schemas import fields_of
-
-    read, fields = READERS[decoder.channel.message_encoding], fields_of(decoder, limits)
+def _by_schema(decoder: Decoder) -> _Opener:
+    read, fields = READERS[decoder.channel.message_encoding], fields_of(decoder)
     if fields is None:
         return partial(_decoded, decoder)
 

@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from daft_mcap.limits import Limits
 from daft_mcap.messages import Decoder, FieldPath
 from daft_mcap.messages.cameras.wire import WireField
-from daft_mcap.messages.definitions import Definition, Repeated, Scalar, Struct, Text
-from daft_mcap.messages.flat_tables import FlatString, FlatTable, FlatVector
-from daft_mcap.messages.ros_msg import parse_msg
+from daft_mcap.messages.schemas.definitions import Definition, Repeated, Scalar, Struct, Text
+from daft_mcap.messages.wire.flatbuffer import FlatString, FlatTable, FlatVector
 
 if TYPE_CHECKING:
     from google.protobuf.descriptor import Descriptor
@@ -27,7 +25,7 @@ class _NotFlat(Exception):
     """Only the general decoder can reach the fields."""
 
 
-def fields_of(decoder: Decoder, limits: Limits) -> list[WireField] | None:
+def fields_of(decoder: Decoder) -> list[WireField] | None:
     """For the reader of the channel's encoding in `wire`. None where that reader cannot follow the schema."""
     codec: Any = decoder.codec
     stamp, channel = decoder.stamp_field or (), decoder.channel
@@ -36,10 +34,6 @@ def fields_of(decoder: Decoder, limits: Limits) -> list[WireField] | None:
             fields = list(_protobuf(codec.descriptor, (), stamp))
         elif channel.message_encoding == "flatbuffer":
             fields = list(_flatbuffer(codec.root, (), stamp))
-        elif channel.message_encoding == "ros1":
-            fields = _packed_up_to_the_last(
-                parse_msg(channel.schema_name, channel.schema_data, limits, ros1=True), stamp
-            )
         else:
             fields = _packed_up_to_the_last(codec.root, stamp)
     except _NotFlat:
@@ -62,7 +56,7 @@ def _code(dtype: np.dtype | str) -> str:
 
 def _packed_up_to_the_last(root: Struct, stamp: FieldPath) -> list[WireField]:
     wanted = *_TEXTS, *_NUMBERS, *stamp[:1]
-    count = max((place + 1 for place, (name, _) in enumerate(root.fields) if name in wanted), default=0)
+    count = max((index + 1 for index, (name, _) in enumerate(root.fields) if name in wanted), default=0)
     return list(_packed(Struct(root.fields[:count], root.extensibility, root.cases), (), stamp))
 
 

@@ -37,7 +37,7 @@ from daft_mcap.video.select import select_dejittered, select_frames
 from daft_mcap.video.track import FrameSelection, Track
 
 _FIRST_LOOK_NS = SECOND // 8
-_DECODED_BYTES = 32 << 20
+_DECODED_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)

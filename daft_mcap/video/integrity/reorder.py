@@ -80,7 +80,7 @@ def _has_silence(pictures: Sequence[Picture], begin: int, stop: int) -> bool:
 def order_for_display(
     pictures: Sequence[Picture], max_lead_in_ns: int, ordering: Callable[[], tuple[int, bool]]
 ) -> None:
-    """`ordering` gives `ordering_of` the stream's first pictures. It is asked only where a run's own counts have gaps."""
+    """`ordering` gives `ordering_of` the stream's first pictures. It is asked only where a run's counts have gaps."""
     whole_until, next_order, last_key, last_key_time = -1, 0, -1, 0
     for indexes in _runs(pictures):
         run, begin = pictures[indexes.start : indexes.stop], indexes.start
