@@ -6,7 +6,6 @@ import math
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 
-import numpy as np
 import pyarrow as pa
 from daft import DataType
 
@@ -14,8 +13,6 @@ from daft_mcap.container import Reader
 from daft_mcap.dataframe.sample_columns import custom_type, custom_values, listed_type, number_type, numbers
 from daft_mcap.errors import McapError, format_bytes
 from daft_mcap.samples.entries import Entries
-from daft_mcap.samples.fields.custom import CustomField
-from daft_mcap.samples.fields.video import FrameEntries, Video
 from daft_mcap.samples.planning import SampleSource
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.scan.batches import batch_rows
@@ -36,31 +33,24 @@ class SampleRows(SampleSource):
     ) -> None:
         super().__init__(sampler, catalog)
         self._max_row_bytes, self._batch_scale = max_row_bytes, batch_scale
-        self._custom = {
-            name: custom_type(name, bound.field.dtype)
-            for name, bound in sampler.fields.items()
-            if isinstance(bound.field, CustomField)
-        }
+        self._object_types = {name: custom_type(name, dtype) for name, dtype in sampler.object_types.items()}
         self._columns_of = {name: self._types(name, include_times) for name in sampler.fields}
         self.columns = {
             **dict.fromkeys(self.time_columns, pa.int64()),
             "row_id": pa.large_string(),
             **{column: kind for columns in self._columns_of.values() for column, kind in columns.items()},
         }
-        known = {
-            name: math.prod((*sampler.axes(name), *bound.shape)) * np.dtype(bound.dtype).itemsize
-            for name, bound in sampler.fields.items()
-            if bound.shape is not None
-        }
-        self._guard(", ".join(known), sum(known.values()), None)
+        self._guard(", ".join(sampler.known_bytes), sum(sampler.known_bytes.values()), None)
 
     def _types(self, name: str, include_times: bool) -> dict[str, pa.DataType | None]:
         bound, axes = self.sampler.fields[name], self.sampler.axes(name)
-        if isinstance(bound, Video):
+        if name in self.sampler.cameras:
             matched = {matched_column(name): pa.list_(pa.int64(), math.prod(axes))} if include_times else {}
             return {selection_column(name): None, **matched}
         types: dict[str, DataType] = {
-            name: listed_type(self._custom[name], axes) if name in self._custom else number_type(bound.dtype),
+            name: listed_type(self._object_types[name], axes)
+            if name in self._object_types
+            else number_type(bound.dtype),
             f"mask:{name}": number_type("bool", not axes),
             **({f"time:{name}": number_type("int64", not axes)} if include_times else {}),
         }
@@ -69,28 +59,24 @@ class SampleRows(SampleSource):
     def read(self, piece: Piece, reader: Reader, columns: Collection[str]) -> Iterator[Batch]:
         sampler, episode = self.sampler, piece.episode
         names = [name for name, own in self._columns_of.items() if not own.keys().isdisjoint(columns)]
-        cameras = {name: bound for name in names if isinstance(bound := sampler.fields[name], Video)}
+        cameras = {name: camera for name, camera in sampler.cameras.items() if name in names}
         others = [name for name in names if name not in cameras]
         rows, done = sampler.rows(episode, piece.start_ns, piece.end_ns, reader), 0
-        for times in sampler.slabs(rows, cameras or others):
-            shots = {
-                name: one
-                for name, one in sampler.resolve(episode, times, reader, cameras).items()
-                if isinstance(one, FrameEntries)
-            }
-            size = sum(one.mask[0].size * cameras[name].frame_bytes(one.size) for name, one in shots.items())
+        for times in sampler.batches(rows, cameras or others):
+            frames = sampler.frames(sampler.resolve(episode, times, reader, cameras))
+            size = sum(one.mask[0].size * cameras[name].frame_bytes(one.size) for name, one in frames.items())
             self._guard(", ".join(cameras), size, episode.recording.path)
             # Fields are resolved for many batches at once, unless that is too much to hold.
-            at_once = not cameras or len(list(sampler.slabs(times, others))) == 1
+            at_once = not cameras or len(list(sampler.batches(times, others))) == 1
             entries = sampler.resolve(episode, times, reader, others) if at_once else None
             parts = batch_rows([size + sampler.row_bytes(others)] * len(times), self._batch_scale)
-            cuts = {name: deque(one.batches(parts)) for name, one in shots.items()}
+            selections = {name: deque(one.batches(parts)) for name, one in frames.items()}
             for part in parts:
                 arrays: dict[str, pa.Array | list[object]] = {
                     column: pa.array(times[part] + distance) for column, distance in self.time_columns.items()
                 }
-                for name, one in shots.items():
-                    arrays[selection_column(name)] = list(cuts[name].popleft())
+                for name, one in frames.items():
+                    arrays[selection_column(name)] = list(selections[name].popleft())
                     arrays[matched_column(name)] = pa.FixedSizeListArray.from_arrays(
                         one.times[part].ravel(), one.mask[0].size
                     )
@@ -101,7 +87,7 @@ class SampleRows(SampleSource):
                 arrays |= self._arrays(own, columns)
                 if "row_id" in columns:
                     ids = sampler.row_ids(episode, rows, slice(done + part.start, done + part.stop))
-                    for field in (*own.values(), *(one[part] for one in shots.values() if one.damaged is not None)):
+                    for field in (*own.values(), *(one[part] for one in frames.values() if one.damaged is not None)):
                         if field.damaged is not None:
                             mark_incomplete(ids, field.damaged)
                     arrays["row_id"] = pa.array(ids, pa.large_string())
@@ -111,8 +97,8 @@ class SampleRows(SampleSource):
     def _arrays(self, fields: Mapping[str, Entries], columns: Collection[str]) -> dict[str, pa.Array | list[object]]:
         arrays = {}
         for name, entries in fields.items():
-            if name in columns and name in self._custom:
-                arrays[name] = custom_values(name, entries, self._custom[name])
+            if name in columns and name in self._object_types:
+                arrays[name] = custom_values(name, entries, self._object_types[name])
             elif name in columns:
                 arrays[name] = numbers(entries.values, self.sampler.fields[name].dtype, entries.present)
             if f"mask:{name}" in columns:

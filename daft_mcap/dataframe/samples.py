@@ -10,14 +10,15 @@ import daft
 import pyarrow as pa
 from daft import DataFrame, DataType, Expression, Series, col
 
+from daft_mcap.argument_checks import check_count
 from daft_mcap.dataframe.sample_columns import number_type, numbers
 from daft_mcap.dataframe.sample_rows import SampleRows, matched_column
 from daft_mcap.dataframe.source import scan
 from daft_mcap.dataframe.tensors import tensor_series
 from daft_mcap.io_config import storage_options
-from daft_mcap.limits import Limits, check_count
+from daft_mcap.limits import Limits
 from daft_mcap.samples.fields import Field
-from daft_mcap.samples.fields.video import Video, VideoField, decode_entries
+from daft_mcap.samples.fields.video import Video, camera_fields, decode_entries
 from daft_mcap.samples.opening import MAX_GAP_S, MAX_SKEW_S, Sampling, open_sampler, sampling
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.scan.arguments import TimeRange, scan_options
@@ -94,8 +95,8 @@ def read_samples(
 
 
 def refuse_yuv(arguments: Sampling) -> None:
-    for name, field in arguments.fields.items():
-        if isinstance(field, VideoField) and field.output_format != "rgb24":
+    for name, field in camera_fields(arguments.fields).items():
+        if field.output_format != "rgb24":
             raise ValueError(
                 f'The field {name!r} has output_format="{field.output_format}", which only the datasets of '
                 "daft_mcap.torch give. Leave it out here, for RGB."
@@ -107,19 +108,16 @@ def sample_frame(
 ) -> DataFrame:
     rows = scan(SampleRows(sampler, catalog, include_times, max_row_bytes), catalog)
     public: dict[str, list[Expression]] = {}
-    for name, bound in sampler.fields.items():
-        if isinstance(bound, Video):
-            columns = {"frames": name, "mask": f"mask:{name}", **({"time": f"time:{name}"} if include_times else {})}
-            if taken := {*columns.values()} & {*rows.column_names}:
-                raise ValueError(
-                    f"The table of episodes has a column {min(taken)!r}, and so have the samples. Rename one."
-                )
-            # One UDF makes all three columns, since only the decoder knows which frames it refuses.
-            rows = rows.with_column(selection_column(name), _decoded(name, bound, sampler.axes(name), include_times))
-            public[selection_column(name)] = [
-                col(selection_column(name))[part].alias(column) for part, column in columns.items()
-            ]
-            public[matched_column(name)] = []
+    for name, bound in sampler.cameras.items():
+        columns = {"frames": name, "mask": f"mask:{name}", **({"time": f"time:{name}"} if include_times else {})}
+        if taken := {*columns.values()} & {*rows.column_names}:
+            raise ValueError(f"The table of episodes has a column {min(taken)!r}, and so have the samples. Rename one.")
+        # One UDF makes all three columns, since only the decoder knows which frames it refuses.
+        rows = rows.with_column(selection_column(name), _decoded(name, bound, sampler.axes(name), include_times))
+        public[selection_column(name)] = [
+            col(selection_column(name))[part].alias(column) for part, column in columns.items()
+        ]
+        public[matched_column(name)] = []
     return rows.select(*(column for name in rows.column_names for column in public.get(name, [col(name)])))
 
 
@@ -130,8 +128,8 @@ def _decoded(name: str, video: Video, axes: tuple[int, ...], include_times: bool
         types["time"] = number_type("int64", not axes)
 
     @daft.func.batch(return_dtype=DataType.struct(types))
-    def decode_samples(cuts: Series, matched: Any = None) -> Series:
-        pictures = decode_entries(cuts.to_pylist(), entries, framing, dtype)
+    def decode_samples(selections: Series, matched: Any = None) -> Series:
+        pictures = decode_entries(selections.to_pylist(), entries, framing, dtype)
         shapes = [None if clip is None else clip.shape for clip in pictures.clips]
         parts = [tensor_series(pictures.flat, shapes).to_arrow(), numbers(pictures.mask.reshape(-1, *axes), "bool")]
         if matched is not None:

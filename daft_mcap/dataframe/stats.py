@@ -1,4 +1,4 @@
-"""`compute_stats`: the figures that normalise a policy's inputs and outputs."""
+"""`compute_stats`: the statistics that normalise a policy's inputs and outputs."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from daft_mcap.argument_checks import check_count
 from daft_mcap.dataframe.source import scan
 from daft_mcap.io_config import storage_options
-from daft_mcap.limits import Limits, check_count
-from daft_mcap.samples.fields import BoundField, Field, ValueType
+from daft_mcap.limits import Limits
+from daft_mcap.samples.fields import BoundField, Field
 from daft_mcap.samples.fields.video import Video
 from daft_mcap.samples.opening import MAX_GAP_S, MAX_SKEW_S, open_sampler, sampling
-from daft_mcap.samples.statistics.rows import TALLIES, PartialStatistics, StatisticsRows, add_tally
+from daft_mcap.samples.statistics.rows import STATISTICS, PartialStatistics, StatisticsRows, accumulate
 from daft_mcap.samples.statistics.running import RunningStatistics
 from daft_mcap.scan.arguments import TimeRange, scan_options
 from daft_mcap.scan.episodes import open_catalog
@@ -43,9 +44,9 @@ def compute_stats(
     limits: Limits | None = None,
     io_config: IOConfig | None = None,
 ) -> dict[str, dict[str, Any]]:
-    """Computes each field's figures over the real entries of `read_samples`, in one pass.
+    """Computes each field's statistics over the real entries of `read_samples`, in one pass.
 
-    Offsets are pooled, so an action chunk has one figure per joint. NaN and infinity are left out, with a warning.
+    Offsets are pooled, so an action chunk has one value per joint. NaN and infinity are left out, with a warning.
     Quantiles are exact up to 200,000 entries (fewer for vectors of over 20 numbers), and beyond that come from a
     random sample of as many, which is the same on every run. A `CustomField` is left out unless it gives numbers.
 
@@ -76,42 +77,35 @@ def compute_stats(
     catalog = open_catalog(paths, options)
     sampler = open_sampler(arguments, catalog)
 
-    tallies: dict[str, PartialStatistics] = {}
-    rows = scan(StatisticsRows(sampler, catalog, video_frames), catalog).select(TALLIES)
+    totals: dict[str, PartialStatistics] = {}
+    rows = scan(StatisticsRows(sampler, catalog, video_frames), catalog).select(STATISTICS)
     for batch in rows.to_arrow_iter():
-        for pickled in batch[TALLIES].to_pylist():
-            for tally in pickle.loads(pickled).values():
-                add_tally(tallies, tally)
+        for pickled in batch[STATISTICS].to_pylist():
+            for partial in pickle.loads(pickled).values():
+                accumulate(totals, partial)
 
-    measured = {
-        name: one
-        for name, one in sampler.fields.items()
-        if name in tallies or one.field.value_type is not ValueType.OBJECTS
-    }
+    measured = {name: one for name, one in sampler.fields.items() if name in totals or name not in sampler.object_types}
     where, warner = "compute_stats", options.settings.warner
     for name in measured:
-        if name not in tallies:
-            warner.warn(where, name, f"the field {name!r} has no real entry, so its figures are NaN.")
-        elif name not in sampler.cameras and (
-            lost := tallies[name].count - tallies[name].moments.counts.min(initial=tallies[name].count)
-        ):
-            warner.warn(
-                where,
-                name,
-                f"the field {name!r} has NaN or infinity in {lost:,} or more entries. Those values are left out.",
-            )
-    return {name: _figures(bound, sampler.cameras.get(name), tallies.get(name)) for name, bound in measured.items()}
+        if name not in totals:
+            warner.warn(where, name, f"the field {name!r} has no real entry, so its statistics are NaN.")
+        elif name not in sampler.cameras and (lost := totals[name].not_finite):
+            message = f"the field {name!r} has NaN or infinity in {lost:,} or more entries. Those values are left out."
+            warner.warn(where, name, message)
+    return {name: _results(bound, sampler.cameras.get(name), totals.get(name)) for name, bound in measured.items()}
 
 
-def _figures(bound: BoundField, camera: Video | None, tally: PartialStatistics | None) -> dict[str, Any]:
+def _results(bound: BoundField, camera: Video | None, partial: PartialStatistics | None) -> dict[str, Any]:
     names, shape = bound.names, bound.shape or (0,)
     if camera is not None:
         names, shape = _channels(camera)
-    moments = tally.moments if tally else RunningStatistics.of(np.empty((0, math.prod(shape))), np.empty(0, np.uint64))
-    if len(moments.counts) != math.prod(shape):
+    running = (
+        partial.running if partial else RunningStatistics.of(np.empty((0, math.prod(shape))), np.empty(0, np.uint64))
+    )
+    if len(running.counts) != math.prod(shape):
         names, shape = None, (-1,)
-    figures = {name: values.reshape(shape) for name, values in moments.figures().items()}
-    return {"names": names and list(names), "count": tally.count if tally else 0, **figures}
+    results = {name: values.reshape(shape) for name, values in running.results().items()}
+    return {"names": names and list(names), "count": partial.count if partial else 0, **results}
 
 
 def _channels(camera: Video) -> tuple[tuple[str, ...] | None, tuple[int, ...]]:

@@ -39,16 +39,16 @@ class RowRequest:
 
 @dataclass(frozen=True)
 class Matches:
-    """A place in a strand for each entry, or -1. Only interpolation has `after` and `weights`."""
+    """An index into a series for each entry, or -1. Only interpolation has `after` and `weights`."""
 
-    places: np.ndarray
+    indexes: np.ndarray
     after: np.ndarray | None = None
     weights: np.ndarray | None = None
 
     def without(self, entries: np.ndarray) -> Matches:
-        places = self.places.copy()
-        places[entries] = -1
-        return replace(self, places=places)
+        indexes = self.indexes.copy()
+        indexes[entries] = -1
+        return replace(self, indexes=indexes)
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class Wanted:
         if (reach := self.reach()) is None:
             return Gathered({})
         gathered = gather(stream, self.request.reader, reach, needed)
-        if gathered.lost and not set(needed(gathered.strands)) <= set(gathered.strands):
+        if gathered.lost and not set(needed(gathered.by_key)) <= set(gathered.by_key):
             self.note_damage(self._near_loss(np.empty(0, np.int64), gathered.lost))
         return gathered
 
@@ -122,15 +122,15 @@ class Wanted:
     def _near_loss(self, times: np.ndarray, lost: Spans) -> np.ndarray:
         """Whether a loss lies between an entry and the next of `times`, on a side to which it looks."""
         back, ahead = (min(far, FOREVER // 4) for far in matching.reach(self.match, self.staleness_ns))
-        edges, places = np.r_[-FOREVER, times, FOREVER], np.searchsorted(times, self.times, "right")
-        firsts = np.maximum(edges[places] + 1, self.times - back)
-        lasts = np.minimum(edges[places + 1] - 1, self.times + ahead)
+        edges, indexes = np.r_[-FOREVER, times, FOREVER], np.searchsorted(times, self.times, "right")
+        firsts = np.maximum(edges[indexes] + 1, self.times - back)
+        lasts = np.minimum(edges[indexes + 1] - 1, self.times + ahead)
         return touched(lost, firsts, lasts if self.ends is None else np.minimum(lasts, self.ends - 1))
 
     def among(self, times: np.ndarray) -> Matches:
         if self.match != "linear":
-            places = matching.pick(self.match, times, self.times, self.staleness_ns, self.ends)
-            return Matches(np.where(self.possible, places, -1))
+            indexes = matching.pick(self.match, times, self.times, self.staleness_ns, self.ends)
+            return Matches(np.where(self.possible, indexes, -1))
         before, after, weights = matching.linear(times, self.times, self.staleness_ns)
         return Matches(np.where(self.possible, before, -1), after, weights)
 
@@ -138,25 +138,25 @@ class Wanted:
         """As `among`, less what has gone stale or lies across a loss. Keys that are sent together share one result."""
         found, times = {}, None
         for key in keys:
-            strand = gathered.strands[key]
-            if times is None or not (times is strand.times or np.array_equal(times, strand.times)):
-                times = strand.times
+            series = gathered.by_key[key]
+            if times is None or not (times is series.times or np.array_equal(times, series.times)):
+                times = series.times
                 shared = self.among(times)
-                sides = [shared.places] if shared.after is None else [shared.places, shared.after]
+                sides = [shared.indexes] if shared.after is None else [shared.indexes, shared.after]
                 if gathered.lost:
                     for side in sides:
                         shared = shared.without(matching.unsure(self.match, self.times, times[side], gathered.lost))
-                    self.note_damage((shared.places < 0) & self._near_loss(times, gathered.lost))
-                old = self._old(times, sides, shared.places >= 0) if self.by_cadence else []
+                    self.note_damage((shared.indexes < 0) & self._near_loss(times, gathered.lost))
+                old = self._old(times, sides, shared.indexes >= 0) if self.by_cadence else []
             found[key] = shared
-            for entries, places in old:
+            for entries, indexes in old:
                 staleness = Staleness(stream, self.request.reader, self.request.stale_after, self.match)
-                stale = staleness.stale(key, strand, places, self.times[entries] - times[places])
+                stale = staleness.stale(key, series, indexes, self.times[entries] - times[indexes])
                 found[key] = found[key].without(entries[stale])
         return found
 
     def _old(self, times: np.ndarray, sides: list[np.ndarray], real: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The entries that would be stale at the highest rate, with their places. Mostly there are none."""
+        """The entries that would be stale at the highest rate, with their indexes. Mostly there are none."""
         least = self.request.stale_after(0, self.match)
         old = [np.flatnonzero(real & (np.abs(self.times - times[side]) > least)) for side in sides]
         return [(entries, side[entries]) for entries, side in zip(old, sides, strict=True) if len(entries)]
@@ -164,7 +164,7 @@ class Wanted:
     def find(self, stream: TopicStream, shape: tuple[int, ...], dtype: object) -> Found:
         """For a stream of one key, whose values are not interpolated."""
         gathered = self.gather(stream, lambda _: [None])
-        if (strand := gathered.strands.get(None)) is None:
+        if (series := gathered.by_key.get(None)) is None:
             return Found.nothing(len(self), shape, dtype)
-        places = self.matches(stream, gathered, [None])[None].places
-        return Found(strand.values[places], places >= 0, strand.times[places])
+        indexes = self.matches(stream, gathered, [None])[None].indexes
+        return Found(series.values[indexes], indexes >= 0, series.times[indexes])

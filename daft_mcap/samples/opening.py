@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from daft_mcap.samples.arguments import check_choice
+from daft_mcap.argument_checks import check_choice
 from daft_mcap.samples.clock import CLOCKS, Clock
 from daft_mcap.samples.fields import BindContext, Field
 from daft_mcap.samples.probe import TopicProbe

@@ -15,7 +15,7 @@ from daft_mcap.messages.cameras.envelopes import is_camera
 from daft_mcap.messages.json import JsonCodec
 from daft_mcap.messages.json_shapes import Shape
 from daft_mcap.samples.clock import Clock
-from daft_mcap.samples.streams import Content, TopicStream
+from daft_mcap.samples.streams import Content, DecodedMessages, TopicStream
 from daft_mcap.scan.episodes import Catalog, Episode
 from daft_mcap.scan.topic_types import find_types, in_file
 from daft_mcap.scan.topics import one_topic
@@ -85,6 +85,11 @@ class TopicProbe:
                     return
                 if len(messages := Messages.join(Reader(recording).load(step)).on(ids).in_time_order()):
                     yield recording, messages
+
+    def decoded(self, stream: TopicStream) -> Iterator[DecodedMessages]:
+        """A few messages of the first recording that has any."""
+        recording, messages = next(self.samples(stream.topic))
+        return stream.decode(self.thinned(messages), recording)
 
     @staticmethod
     def thinned(messages: Messages) -> Messages:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from daft_mcap.runtime import overlapped
 from daft_mcap.samples.planning import Unfinished, episode_fields
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.scan.episodes import Catalog, Episode
-from daft_mcap.scan.opening import overlapped
 from daft_mcap.timeline.spans import union
 
 Finished = Callable[[list[str]], np.ndarray]
@@ -43,7 +43,7 @@ def remainder(sampler: Sampler, catalog: Catalog, finished: Finished | None) -> 
             episode = Unfinished(**episode_fields(episode), spans=spans)
         return episode, len(rows), int(pending.sum())
 
-    counted = overlapped(left_of, catalog.episodes, remote=False)
+    counted = overlapped(left_of, catalog.episodes)
     episodes = [episode for episode, _, pending in counted if pending]
     return Remainder(
         replace(catalog, episodes=episodes), sum(one[1] for one in counted), sum(one[2] for one in counted)

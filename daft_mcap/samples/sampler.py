@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -70,6 +70,11 @@ class Sampler:
         fields = self.fields.items()
         return {name: cast(Video, bound) for name, bound in fields if bound.field.value_type is ValueType.PICTURES}
 
+    @property
+    def object_types(self) -> dict[str, Any]:
+        """The fields whose values are Python objects, with their types as the user gave them."""
+        return {name: one.object_type for name, one in self.fields.items() if one.field.value_type is ValueType.OBJECTS}
+
     def frames(self, resolved: Mapping[str, Entries]) -> dict[str, FrameEntries]:
         """Those of some resolved fields that are decoded later."""
         return {name: cast(FrameEntries, entries) for name, entries in resolved.items() if name in self.cameras}
@@ -82,10 +87,10 @@ class Sampler:
         ids = recording.channel_ids(self.topics)
         for start, end, reader in stretches(recording, ids, episode.start_ns, episode.end_ns, None):
             start, end = -FOREVER if start == episode.start_ns else start, FOREVER if end == episode.end_ns else end
-            for times in self.slabs(self.rows(episode, start, end, reader), names):
+            for times in self.batches(self.rows(episode, start, end, reader), names):
                 yield times, self.resolve(episode, times, reader, names)
 
-    def slabs(self, rows: RowTimes, names: Collection[str] | None = None) -> Iterator[np.ndarray]:
+    def batches(self, rows: RowTimes, names: Collection[str] | None = None) -> Iterator[np.ndarray]:
         """Rows in parts that are small enough to resolve at once."""
         most = max(_SLAB_BYTES // self.row_bytes(names), 1)
         size = -(-len(rows) // max(-(-len(rows) // most), 1))
@@ -95,6 +100,15 @@ class Sampler:
         """Roughly, before any picture is decoded."""
         chosen = (name for name in self.fields if names is None or name in names)
         return _ROW_BYTES + sum(math.prod(self.axes(name)) * self.fields[name].entry_bytes for name in chosen)
+
+    @cached_property
+    def known_bytes(self) -> dict[str, int]:
+        """Of each field's value in a row, where the first recording shows its shape."""
+        return {
+            name: math.prod((*self.axes(name), *bound.shape)) * np.dtype(bound.dtype).itemsize
+            for name, bound in self.fields.items()
+            if bound.shape is not None
+        }
 
     def axes(self, name: str) -> tuple[int, ...]:
         """The shape of one row's mask: ticks, where there is a window, and offsets, where there are any."""
@@ -109,17 +123,17 @@ class Sampler:
         times = rows[part]
         whole, length = content_hash(episode, self.identity), self.timetable.length_ns
         ids = [span_id(episode, time, time + length, whole) for time in times.tolist()]
-        for cut, near in self._cut_by_time_range(episode, times).items():
-            digest = content_hash(episode, {**self.identity, "time_range": cut})
-            for place in np.flatnonzero(near).tolist():
-                ids[place] = span_id(episode, int(times[place]), int(times[place]) + length, digest)
+        for ends, near in self._near_time_range(episode, times).items():
+            digest = content_hash(episode, {**self.identity, "time_range": ends})
+            for index in np.flatnonzero(near).tolist():
+                ids[index] = span_id(episode, int(times[index]), int(times[index]) + length, digest)
         if isinstance(rows, np.ndarray):
             repeats = np.arange(*part.indices(len(rows))) - np.searchsorted(rows, times)
-            for place in np.flatnonzero(repeats).tolist():
-                ids[place] += f".{repeats[place]}"
+            for index in np.flatnonzero(repeats).tolist():
+                ids[index] += f".{repeats[index]}"
         return suffixed(ids, episode, self.identity, times, self._usual_look_ahead)
 
-    def _cut_by_time_range(self, episode: Episode, times: np.ndarray) -> dict[tuple[int | None, ...], np.ndarray]:
+    def _near_time_range(self, episode: Episode, times: np.ndarray) -> dict[tuple[int | None, ...], np.ndarray]:
         """The rows whose content a `time_range` may change, by the ends of it that they come near."""
         recording, (before, after) = episode.recording, self._extent
         own_start = max(recording.start_ns, episode.start_time or 0)
@@ -127,8 +141,8 @@ class Sampler:
         early = (times < min(episode.start_ns + before, FOREVER)) & (episode.start_ns > own_start)
         late = (times > max(episode.end_ns - after, -FOREVER)) & (episode.end_ns < own_end)
         start, end = episode.start_ns, episode.end_ns
-        cuts = {(start, None): early & ~late, (None, end): late & ~early, (start, end): early & late}
-        return {cut: rows for cut, rows in cuts.items() if rows.any()}
+        near = {(start, None): early & ~late, (None, end): late & ~early, (start, end): early & late}
+        return {ends: rows for ends, rows in near.items() if rows.any()}
 
     @cached_property
     def _extent(self) -> tuple[int, int]:

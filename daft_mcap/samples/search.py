@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daft_mcap.container import LruCache, Reader
+from daft_mcap.container import Reader
+from daft_mcap.runtime import cache
 from daft_mcap.samples.streams import Key, TimeSeries, TopicStream
 from daft_mcap.timeline.spans import Spans, union
 from daft_mcap.timeline.units import FOREVER, SECOND
@@ -19,8 +20,6 @@ Needed = Callable[[Mapping[Key, TimeSeries]], Collection[Key]]
 _MARGIN_NS = SECOND // 10
 _NEAR_NS = 2 * SECOND
 _CHUNKS_PER_STEP = 8
-# A key that is rare on a busy topic is not found by the index. Where it was looked for in vain, no task looks again.
-_barren: LruCache[Spans] = LruCache(200_000)
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Reach:
 class Gathered:
     """`lost` has the times on the clock at which messages may be missing, as far as the search went."""
 
-    strands: Mapping[Key, TimeSeries]
+    by_key: Mapping[Key, TimeSeries]
     lost: Spans = ()
 
 
@@ -59,7 +58,7 @@ class _MessageSearch:
         self._stream, self._reader, self._reach, self._needed = stream, reader, reach, needed
         self._recording = reader.recording
         self._ids = self._recording.channel_ids([stream.topic])
-        self._strands: dict[Key, TimeSeries] = {}
+        self._by_key: dict[Key, TimeSeries] = {}
         self._lost: list[tuple[int, int]] = []
 
     def run(self) -> Gathered:
@@ -70,9 +69,9 @@ class _MessageSearch:
             return Gathered({})
         low = min(max(reach.first - skew - _MARGIN_NS, floor), ceiling + 1)
         high = max(min(reach.last + skew + _MARGIN_NS, ceiling), floor - 1)
-        self._strands, whole = self._read(self._reader, low, high + 1)
-        for key in self._needed(self._strands):
-            if key not in self._strands:
+        self._by_key, whole = self._read(self._reader, low, high + 1)
+        for key in self._needed(self._by_key):
+            if key not in self._by_key:
                 self._note(key, None, 1, low - 1, high, whole)
         back: dict[Key, int] = {}
         ahead: dict[Key, int] = {}
@@ -81,30 +80,30 @@ class _MessageSearch:
         # A search leaps over a missing split, as it has no chunks.
         lost = self._lost + self._reader.lost((), floor, ceiling + 1)
         logged = ((max(first, reach.since), min(last, reach.until - 1)) for first, last in lost)
-        return Gathered(self._strands, self._stream.clock.widened(span for span in logged if span[0] <= span[1]))
+        return Gathered(self._by_key, self._stream.clock.widened(span for span in logged if span[0] <= span[1]))
 
     def _read(self, reader: Reader, start_ns: int, end_ns: int) -> tuple[dict[Key, TimeSeries], bool]:
         """With whether nothing was lost."""
         skipped: list[int] = []
-        strands = self._stream.read(reader.between(self._ids, start_ns, end_ns), self._recording, skipped)
+        by_key = self._stream.read(reader.between(self._ids, start_ns, end_ns), self._recording, skipped)
         lost = reader.lost(self._ids, start_ns, end_ns) + [(time, time) for time in skipped]
         self._lost += lost
-        return strands, not lost
+        return by_key, not lost
 
     def _extend(self, sign: int, edge: int, begun: int, limit: int, reached: dict[Key, int]) -> int:
         """Reads on until every needed key is settled on one side, and counts the steps. `reached` is by key."""
-        steps, width, scout = 0, _MARGIN_NS, Reader(self._recording)
+        steps, width, distant = 0, _MARGIN_NS, Reader(self._recording)
         while True:
-            needed = {key: reached.get(key, begun) for key in self._needed(self._strands)}
+            needed = {key: reached.get(key, begun) for key in self._needed(self._by_key)}
             open_ = {key: at for key, at in needed.items() if at < limit and not self._settled(key, sign, edge, at)}
             if not open_:
                 return steps
             steps, width = steps + 1, min(4 * width, FOREVER)
-            start = min(self._past_barren(key, sign, at + 1) for key, at in open_.items())
+            start = min(self._past_empty(key, sign, at + 1) for key, at in open_.items())
             start, end = self._next_span(sign, start, width, limit)
             # Chunks far from the task are of no use to its other fields, so they are not kept.
-            reader = self._reader if end - begun <= _NEAR_NS else scout
-            scout.keep_only(*_span(sign, start, end))
+            reader = self._reader if end - begun <= _NEAR_NS else distant
+            distant.keep_only(*_span(sign, start, end))
             found, whole = self._read(reader, *_span(sign, start, end))
             for key, at in open_.items():
                 if at < end:
@@ -112,11 +111,11 @@ class _MessageSearch:
                     self._note(key, found.get(key), sign, at, end, whole)
 
     def _settled(self, key: Key, sign: int, edge: int, reached: int) -> bool:
-        if key not in self._strands:
+        if key not in self._by_key:
             return False
-        times, depth = self._strands[key].times, self._reach.depth
-        cut = times.searchsorted(sign * edge, "left" if sign > 0 else "right")
-        beyond = times[cut:] if sign > 0 else times[:cut][::-1]
+        times, depth = self._by_key[key].times, self._reach.depth
+        at = times.searchsorted(sign * edge, "left" if sign > 0 else "right")
+        beyond = times[at:] if sign > 0 else times[:at][::-1]
         if depth > 1:
             beyond = beyond[np.diff(beyond, prepend=beyond[:1] - 1) != 0]
         return len(beyond) >= depth and sign * int(beyond[depth - 1]) + self._stream.clock.skew_ns <= reached
@@ -134,22 +133,23 @@ class _MessageSearch:
 
     def _note(self, key: Key, found: TimeSeries | None, sign: int, after: int, end: int, whole: bool) -> None:
         if found is not None and len(found := found[sign * found.log_times > after]):
-            self._strands[key] = TimeSeries.join([found, self._strands[key]]) if key in self._strands else found
+            self._by_key[key] = TimeSeries.join([found, self._by_key[key]]) if key in self._by_key else found
             end = int((sign * found.log_times).min()) - 1
         # Every task must come upon a loss for itself.
         if whole and end - after > SECOND:
-            spans = union([*(_barren.get(self._memo(key)) or ()), _span(sign, after + 1, end)])
-            _barren.put(self._memo(key), spans, len(spans) + 4)
+            spans = union([*self._empty_spans(key), _span(sign, after + 1, end)])
+            cache("empty_spans").put((self._recording.key, self._stream.token, key), spans, len(spans) + 4)
 
-    def _past_barren(self, key: Key, sign: int, time: int) -> int:
-        spans = _barren.get(self._memo(key)) or ()
-        place = bisect_right(spans, (sign * time, FOREVER)) - 1
-        if place < 0 or sign * time >= spans[place][1]:
+    def _past_empty(self, key: Key, sign: int, time: int) -> int:
+        spans = self._empty_spans(key)
+        index = bisect_right(spans, (sign * time, FOREVER)) - 1
+        if index < 0 or sign * time >= spans[index][1]:
             return time
-        return spans[place][1] if sign > 0 else 1 - spans[place][0]
+        return spans[index][1] if sign > 0 else 1 - spans[index][0]
 
-    def _memo(self, key: Key) -> Key:
-        return self._recording.key, self._stream.token, key
+    def _empty_spans(self, key: Key) -> Spans:
+        """The index cannot find a key that is rare on a busy topic. No task looks again where one has in vain."""
+        return cache("empty_spans").get((self._recording.key, self._stream.token, key)) or ()
 
 
 def _span(sign: int, first: int, last: int) -> tuple[int, int]:

@@ -8,7 +8,6 @@ or link that is silent while its topic goes on, the messages around it.
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,7 +15,7 @@ import numpy as np
 
 from daft_mcap.container import Channel, Reader, Recording
 from daft_mcap.container.message_index import log_times
-from daft_mcap.runtime.loading_cache import LoadingCache
+from daft_mcap.runtime import cache
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.search import Reach, gather
 from daft_mcap.samples.streams import Key, TimeSeries, TopicStream
@@ -27,20 +26,22 @@ from daft_mcap.timeline.units import FOREVER, SECOND
 _BLOCK_NS = 60 * SECOND
 # rosbag2 writes a policy as its number up to Iron, and by name since.
 _DURABILITY = re.compile(r"durability:\s*(\w+)")
-_cadences: LoadingCache[Mapping[Key, Cadence]] = LoadingCache(
-    32 << 20, lambda all_: sum(512 + c.times.nbytes for c in all_.values())
-)
 
 
 def topic_cadence(recording: Recording, topic: str) -> Cadence:
     """Of the whole recording, from its message indexes, which each process reads once."""
 
-    def load() -> dict[Key, Cadence]:
+    def load() -> Cadence:
         ids = recording.channel_ids([topic])
         numbers = recording.chunks_with(ids, recording.start_ns, recording.end_ns).tolist()
-        return {None: Cadence.of(log_times(recording, numbers, ids), _latched(recording, ids))}
+        return Cadence.of(log_times(recording, numbers, ids), _latched(recording, ids))
 
-    return _cadences.get((recording.key, recording.settings.limits, recording.settings.skip_errors, topic), load)[None]
+    key = recording.key, recording.settings.limits, recording.settings.skip_errors, topic
+    return cache("cadences").load(key, load, _weight)
+
+
+def _weight(*cadences: Cadence) -> int:
+    return sum(512 + one.times.nbytes for one in cadences)
 
 
 @dataclass(frozen=True)
@@ -52,14 +53,14 @@ class Staleness:
     rule: StaleAfter
     match: str
 
-    def stale(self, key: Key, strand: TimeSeries, places: np.ndarray, ages: np.ndarray) -> np.ndarray:
-        """For each of some places in the strand. An age is negative where the message comes after the wanted time."""
+    def stale(self, key: Key, series: TimeSeries, indexes: np.ndarray, ages: np.ndarray) -> np.ndarray:
+        """For each of some indexes into the series. An age is negative where the message comes after the wanted time."""
         distances = np.abs(ages)
         stale = distances > self._limit(self._least_period())
         if not stale.any():
             return stale
-        logged, which = np.unique(strand.log_times[places[stale]], return_inverse=True)
-        own = self._own_times(key, strand, logged)
+        logged, which = np.unique(series.log_times[indexes[stale]], return_inverse=True)
+        own = self._own_times(key, series, logged)
         ranks = np.searchsorted(own, logged)
         intervals = np.diff(own, prepend=own[0])
         recent = np.where(ranks < 2, 0, np.minimum(intervals[ranks], intervals[ranks - 1]))
@@ -78,9 +79,9 @@ class Staleness:
         shared[which] = self._shared(key, topic.times, own, ranks[which])
         # The rate of a key that has only just begun is not known, and it may be sent only once.
         new = (shared & (ranks < 2))[which] & (ages[stale] > 0)
-        for place in np.unique(which[shared[which] & ~new]).tolist():
-            around = self._around(key, int(logged[place]), int(recent[place]))
-            limits[place] = self._limit(None if around.held else max(around.period_ns, topic.period_ns))
+        for index in np.unique(which[shared[which] & ~new]).tolist():
+            around = self._around(key, int(logged[index]), int(recent[index]))
+            limits[index] = self._limit(None if around.held else max(around.period_ns, topic.period_ns))
         stale[stale.copy()] = ~new & (distances[stale] > limits[which])
         return stale
 
@@ -106,22 +107,22 @@ class Staleness:
         stream = self.stream
         return stream if stream.clock.name == "log" else replace(stream, clock=Clock(), token=f"{stream.token} log")
 
-    def _own_times(self, key: Key, strand: TimeSeries, logged: np.ndarray) -> np.ndarray:
+    def _own_times(self, key: Key, series: TimeSeries, logged: np.ndarray) -> np.ndarray:
         """The key's distinct log times, with none left out from two before the first of `logged` to the last."""
-        known = np.unique(strand.log_times) if self.stream.clock.name == "log" else logged[:0]
+        known = np.unique(series.log_times) if self.stream.clock.name == "log" else logged[:0]
         if np.searchsorted(known, logged[0]) >= 2:
             return known
         reach = Reach(int(logged[0]), int(logged[0 if len(known) else -1]), FOREVER, 0, 0, FOREVER, depth=3)
-        found = gather(self._by_log_time, self.reader, reach, lambda _: [key]).strands
+        found = gather(self._by_log_time, self.reader, reach, lambda _: [key]).by_key
         return np.union1d(known, found[key].log_times)
 
     def _shared(self, key: Key, topic: np.ndarray, own: np.ndarray, ranks: np.ndarray) -> np.ndarray:
         """Whether the topic's next message lacks the key, or one of the two before does."""
-        places, shared = np.searchsorted(topic, own[ranks]), np.zeros(len(ranks), bool)
+        indexes, shared = np.searchsorted(topic, own[ranks]), np.zeros(len(ranks), bool)
         for back in (1, 2):
-            theirs = np.where(places >= back, topic.take(places - back, mode="clip"), -1)
+            theirs = np.where(indexes >= back, topic.take(indexes - back, mode="clip"), -1)
             shared |= theirs != np.where(ranks >= back, own.take(ranks - back, mode="clip"), -1)
-        following = topic.take(places + 1, mode="clip")
+        following = topic.take(indexes + 1, mode="clip")
         has_key = own.take(ranks + 1, mode="clip") == following
         if len(unread := following[~shared & (following > own[-1])]):
             recording, time = self.reader.recording, int(unread[0])
@@ -134,10 +135,8 @@ class Staleness:
         recording = self.reader.recording
         block = (log_time - recording.start_ns) // _BLOCK_NS
         first = max(block - 1 - FEWEST_MESSAGES * interval_ns // _BLOCK_NS, 0)
-        blocks = [
-            _cadences.get((recording.key, self.stream.token, number), partial(self._block, number))
-            for number in range(first, block + 2)
-        ]
+        load = partial(cache("cadences").load, weigh=lambda by_key: _weight(*by_key.values()))
+        blocks = [load((recording.key, self.stream.token, n), partial(self._block, n)) for n in range(first, block + 2)]
         return Cadence.of(np.concatenate([one[key].times for one in blocks if key in one]))
 
     def _block(self, number: int) -> dict[Key, Cadence]:
@@ -145,8 +144,8 @@ class Staleness:
         ids, start = recording.channel_ids([stream.topic]), recording.start_ns + number * _BLOCK_NS
         parts: dict[Key, list[np.ndarray]] = {}
         for first, stop, reader in stretches(recording, ids, start, start + _BLOCK_NS, None):
-            for key, strand in stream.read(reader.between(ids, first, stop), recording).items():
-                parts.setdefault(key, []).append(strand.log_times)
+            for key, series in stream.read(reader.between(ids, first, stop), recording).items():
+                parts.setdefault(key, []).append(series.log_times)
         return {key: Cadence.of(np.unique(np.concatenate(times))) for key, times in parts.items()}
 
 

@@ -25,7 +25,7 @@ Key: TypeAlias = Hashable
 
 @dataclass(frozen=True, slots=True)
 class Readings:
-    """The values of one key in a batch of messages. `rows` are places in the batch."""
+    """The values of one key in a batch of messages. `rows` are indexes into the batch."""
 
     rows: np.ndarray
     values: np.ndarray
@@ -110,36 +110,29 @@ class TopicStream:
     def read(self, messages: Messages, recording: Recording, skipped: list[int] | None = None) -> dict[Key, TimeSeries]:
         """The keys that have a value in some of the messages. `skipped` gets the log times of undecodable ones."""
         parts: dict[Key, list[TimeSeries]] = {}
-        for key, strand in self._strands(messages, recording, skipped):
+        for key, series in self._parsed(messages, recording, skipped):
             if self.latched:
-                times = np.where(self.clock.counts(strand.times, strand.log_times), strand.times, strand.log_times)
-                strand = TimeSeries(times, strand.log_times, strand.positions, strand.values)
+                times = np.where(self.clock.counts(series.times, series.log_times), series.times, series.log_times)
+                series = TimeSeries(times, series.log_times, series.positions, series.values)
             elif self.clock.name != "log":
-                strand = strand[self.clock.believed(strand.times, strand.log_times, recording, self.topic)]
-            if len(strand):
-                parts.setdefault(key, []).append(strand)
-        return {key: TimeSeries.join(strands) for key, strands in parts.items()}
+                series = series[self.clock.believed(series.times, series.log_times, recording, self.topic)]
+            if len(series):
+                parts.setdefault(key, []).append(series)
+        return {key: TimeSeries.join(own) for key, own in parts.items()}
 
     def check_clock(self, sample: Messages, recording: Recording) -> None:
         if self.clock.name != "log" and not self.latched:
-            strands = [strand for _, strand in self._strands(sample, recording)]
-            if strands:
-                times, log_times = (
-                    np.concatenate([getattr(s, name) for s in strands]) for name in ("times", "log_times")
-                )
-                self.clock.require(times, log_times, recording, self.topic)
+            parts = [(series.times, series.log_times) for _, series in self._parsed(sample, recording)]
+            times, log_times = np.concatenate([np.empty((2, 0), np.int64), *parts], axis=1)
+            self.clock.require(times, log_times, recording, self.topic)
 
-    def _strands(
+    def _parsed(
         self, messages: Messages, recording: Recording, skipped: list[int] | None = None
     ) -> Iterator[tuple[Key, TimeSeries]]:
         if self.content is None:
             for own, times in self._times(messages, recording):
-                yield (
-                    None,
-                    TimeSeries(
-                        np.array(times), np.array(own.log_time), np.array(own.position), np.zeros(len(own), bool)
-                    ),
-                )
+                logged, positions = np.array(own.log_time), np.array(own.position)
+                yield None, TimeSeries(np.array(times), logged, positions, np.zeros(len(own), bool))
             return
         for decoded in self.decode(messages, recording, skipped):
             own, by_header = decoded.messages, self.clock.name == "header"

@@ -13,7 +13,7 @@ from daft_mcap.container import Reader, Recording
 from daft_mcap.samples.search import Gathered, Reach, gather
 from daft_mcap.samples.streams import TopicStream
 from daft_mcap.scan.episodes import Episode
-from daft_mcap.timeline.silences import heard, surely_heard, without
+from daft_mcap.timeline.silences import active, surely_active, without
 from daft_mcap.timeline.slots import Rate
 from daft_mcap.timeline.spans import Spans, intersection, touched, union
 from daft_mcap.timeline.tasks import cut_points
@@ -60,7 +60,7 @@ class RateTimetable:
     def rows(self, episode: Episode, start_ns: int, end_ns: int, reader: Reader | None) -> RowTimes:
         recording, length = episode.recording, self.length_ns
         first, stop = max(start_ns, episode.start_ns), min(end_ns + length - 1, episode.end_ns)
-        ticks = Runs.within(self.rate, self._heard(recording, first, stop, reader))
+        ticks = Runs.within(self.rate, self._active(recording, first, stop, reader))
         if self.window is None:
             return ticks
         if self.window.drop_partial:
@@ -77,7 +77,7 @@ class RateTimetable:
         """The most time that so many ticks can take."""
         return -(-ticks * self.rate.span // self.rate.count)
 
-    def _heard(self, recording: Recording, start_ns: int, end_ns: int, reader: Reader | None) -> Spans:
+    def _active(self, recording: Recording, start_ns: int, end_ns: int, reader: Reader | None) -> Spans:
         """The recording's two ends count as messages. Chunks are opened only where the summary leaves doubt."""
         ids, gap = recording.channel_ids(self.topics), self.max_gap_ns
         if start_ns >= end_ns or not len(recording.chunks_with(ids, recording.start_ns, recording.end_ns)):
@@ -85,7 +85,7 @@ class RateTimetable:
         ends = np.array([recording.start_ns, recording.end_ns - 1])
         chunks = recording.chunks[recording.chunks_with(ids, start_ns - gap, end_ns + gap)]
         chunks = chunks[np.array([held is not None for held in recording.channel_sets])[chunks["channel_set"]]]
-        spans = list(surely_heard(np.r_[chunks["start"], ends], np.r_[chunks["last"], ends], gap))
+        spans = list(surely_active(np.r_[chunks["start"], ends], np.r_[chunks["last"], ends], gap))
         for doubtful in without(spans, start_ns, end_ns):
             for first, stop, opened in stretches(recording, ids, *doubtful, reader):
                 around = (
@@ -94,7 +94,7 @@ class RateTimetable:
                     opened.after(ids, stop, until_ns=stop + gap),
                 )
                 times = np.sort(np.concatenate([ends, *(messages.log_time for messages in around)]))
-                spans += intersection(heard(times, gap), [(first, stop)])
+                spans += intersection(active(times, gap), [(first, stop)])
         return intersection(union(spans), [(start_ns, end_ns)])
 
 
@@ -136,7 +136,7 @@ class IndexTimetable:
         ids, parts = recording.channel_ids(self.topics), [np.empty(0, np.int64)]
         logged = max(start_ns - skew, episode.start_ns), min(end_ns + skew, episode.end_ns)
         for first, stop, opened in stretches(recording, ids, *logged, reader):
-            parts += [strand.times for strand in self.stream.read(opened.between(ids, first, stop), recording).values()]
+            parts += [series.times for series in self.stream.read(opened.between(ids, first, stop), recording).values()]
         times = np.sort(np.concatenate(parts), kind="stable")
         return times[(times >= start_ns) & (times < end_ns)]
 
@@ -167,22 +167,22 @@ class _IndexTicks:
 
     @cached_property
     def _neighbours(self) -> np.ndarray:
-        found = (strand.times for strand in self._gathered.strands.values())
+        found = (series.times for series in self._gathered.by_key.values())
         return np.unique(np.concatenate([self.times.reshape(-1), *found]))
 
     def shifted(self, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        places = np.searchsorted(self._neighbours, self.times) + offsets
-        times = self._neighbours.take(places, mode="clip")
+        indexes = np.searchsorted(self._neighbours, self.times) + offsets
+        times = self._neighbours.take(indexes, mode="clip")
         near = -(-np.abs(times - self.times) // np.maximum(np.abs(offsets), 1)) <= self.timetable.max_gap_ns
         if lost := self._gathered.lost:
             near &= ~touched(lost, np.minimum(times, self.times) + 1, np.maximum(times, self.times) - 1)
-        return times, near & (places >= 0) & (places < len(self._neighbours))
+        return times, near & (indexes >= 0) & (indexes < len(self._neighbours))
 
     def slot_ends(self, offsets: np.ndarray) -> np.ndarray:
         starts = self.shifted(offsets)[0]
-        places = np.searchsorted(self._neighbours, starts, "right")
+        indexes = np.searchsorted(self._neighbours, starts, "right")
         longest = starts + self.timetable.max_gap_ns
-        following = np.where(places < len(self._neighbours), self._neighbours.take(places, mode="clip"), longest)
+        following = np.where(indexes < len(self._neighbours), self._neighbours.take(indexes, mode="clip"), longest)
         return np.minimum(following, longest)
 
 
@@ -197,8 +197,8 @@ def stretches(
         yield start_ns, end_ns, reader
         return
     chunks, own = recording.chunks[recording.chunks_with(ids, start_ns, end_ns)], Reader(recording)
-    cuts = cut_points(chunks["start"], chunks["last"], chunks["size"], _STRETCH_BYTES) if len(chunks) else []
-    for stop in [*(end for end, _ in cuts if start_ns < end < end_ns), end_ns]:
+    pieces = cut_points(chunks["start"], chunks["last"], chunks["size"], _STRETCH_BYTES) if len(chunks) else []
+    for stop in [*(end for end, _ in pieces if start_ns < end < end_ns), end_ns]:
         own.keep_only(start_ns, end_ns)
         yield start_ns, stop, own
         start_ns = stop

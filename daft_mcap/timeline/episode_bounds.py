@@ -25,34 +25,34 @@ def join_runs(firsts: np.ndarray, lasts: np.ndarray, gap_ns: int) -> tuple[np.nd
 def between_marks(
     times: np.ndarray, starts: np.ndarray | None, ends: np.ndarray | None, whole: EpisodeBounds
 ) -> list[EpisodeBounds]:
-    """`starts` and `ends` say which of `times` are marks. `whole` is the span that is being cut.
+    """`starts` and `ends` say which of `times` are marks. `whole` is the span that is being split.
 
     An episode holds its start mark, and its end mark unless the next episode starts at that time.
     """
     if ends is None:
         edges = [*times[starts].tolist(), whole.end_ns]
-        cuts = [EpisodeBounds(*pair) for pair in pairwise(edges)]
+        episodes = [EpisodeBounds(*pair) for pair in pairwise(edges)]
     elif starts is None:
         edges = [whole.start_ns, *(times[ends] + 1).tolist()]
-        cuts = [
+        episodes = [
             *(EpisodeBounds(*pair) for pair in pairwise(edges)),
             EpisodeBounds(edges[-1], whole.end_ns, complete=False),
         ]
     else:
-        cuts = _paired(times, np.flatnonzero(starts), np.flatnonzero(ends), whole.end_ns)
-    return [cut for cut in cuts if cut.start_ns < cut.end_ns]
+        episodes = _paired(times, np.flatnonzero(starts), np.flatnonzero(ends), whole.end_ns)
+    return [one for one in episodes if one.start_ns < one.end_ns]
 
 
 def _paired(times: np.ndarray, starts: np.ndarray, ends: np.ndarray, last_ns: int) -> list[EpisodeBounds]:
-    cuts: list[EpisodeBounds] = []
-    place = 0
-    while (opening := starts.searchsorted(place)) < len(starts):
+    episodes: list[EpisodeBounds] = []
+    index = 0
+    while (opening := starts.searchsorted(index)) < len(starts):
         start_ns = int(times[starts[opening]])
-        if cuts and cuts[-1].end_ns > start_ns:
-            cuts[-1] = EpisodeBounds(cuts[-1].start_ns, start_ns)
+        if episodes and episodes[-1].end_ns > start_ns:
+            episodes[-1] = EpisodeBounds(episodes[-1].start_ns, start_ns)
         closing = ends.searchsorted(starts[opening], "right")
         if closing == len(ends):
-            return [*cuts, EpisodeBounds(start_ns, last_ns, complete=False)]
-        place = int(ends[closing])
-        cuts.append(EpisodeBounds(start_ns, int(times[place]) + 1))
-    return cuts
+            return [*episodes, EpisodeBounds(start_ns, last_ns, complete=False)]
+        index = int(ends[closing])
+        episodes.append(EpisodeBounds(start_ns, int(times[index]) + 1))
+    return episodes

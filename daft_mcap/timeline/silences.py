@@ -7,7 +7,7 @@ import numpy as np
 from daft_mcap.timeline.spans import Spans, union
 
 
-def heard(times: np.ndarray, gap_ns: int) -> Spans:
+def active(times: np.ndarray, gap_ns: int) -> Spans:
     """From the ascending times of messages."""
     if not len(times):
         return []
@@ -15,11 +15,11 @@ def heard(times: np.ndarray, gap_ns: int) -> Spans:
     return list(zip(times[np.r_[0, breaks + 1]].tolist(), (times[np.r_[breaks, -1]] + 1).tolist(), strict=True))
 
 
-def surely_heard(starts: np.ndarray, lasts: np.ndarray, gap_ns: int) -> Spans:
+def surely_active(starts: np.ndarray, lasts: np.ndarray, gap_ns: int) -> Spans:
     """What follows from knowing only that each `[start, last]` holds a message, as a summary says of a chunk."""
     order = np.argsort(lasts, kind="stable")
     starts, lasts = starts[order], lasts[order]
-    # A time is heard where one span ends at or before it, another starts at or after it, and both fit in one gap.
+    # A time is active where one span ends at or before it, another starts at or after it, and both fit in one gap.
     fitting = np.searchsorted(lasts - gap_ns, starts, "right")
     ends = np.maximum.accumulate(starts)[fitting - 1] + 1
     sure = (fitting > 0) & (ends > lasts)

@@ -43,6 +43,6 @@ class Rate:
         return ((time_ns + 1) * self.count - 1) // self.span
 
     def firsts(self, times: np.ndarray) -> np.ndarray:
-        """The places of the first of the ascending `times` in each slot."""
+        """The indexes of the first of the ascending `times` in each slot."""
         slots = self.slots(times)
         return np.flatnonzero(np.diff(slots, prepend=slots[:1] - 1))

@@ -1,8 +1,10 @@
-"""Where to cut a recording so that each task has about the same bytes."""
+"""Where to split a recording so that each task has about the same bytes."""
 
 from __future__ import annotations
 
 import numpy as np
+
+from daft_mcap.runtime import split_evenly
 
 _TANGLED = 16
 
@@ -17,15 +19,13 @@ def cut_points(starts: np.ndarray, lasts: np.ndarray, sizes: np.ndarray, budget:
     total = int(before[-1])
     if total <= budget:
         return [(int(ends[-1]), total)]
-    share = total / -(-total // budget)
-    passed = np.ceil(before / share - 1e-9)
-    places = np.flatnonzero(np.diff(passed, append=np.inf))
-    cuts = dict(zip(ends[places].tolist(), np.diff(before[places], prepend=0).tolist(), strict=True))
+    indexes = split_evenly(sizes[order], budget)
+    pieces = dict(zip(ends[indexes].tolist(), np.diff(before[indexes], prepend=0).tolist(), strict=True))
 
     # Where many chunks span the same time, their ends say nothing of where the bytes lie: spread them evenly.
     open_at_ends = np.searchsorted(np.sort(starts), ends) - np.arange(len(ends))
     if open_at_ends.max() > _TANGLED and np.median(starts) > 0:
         quantiles = np.linspace(0, 1, min(-(-total // budget), len(sizes)) + 1)[1:-1]
         first, last = int(np.median(starts)), int(np.median(lasts))
-        cuts = {first + int((last - first) * quantile): budget for quantile in quantiles} | cuts
-    return sorted(cuts.items())
+        pieces = {first + int((last - first) * quantile): budget for quantile in quantiles} | pieces
+    return sorted(pieces.items())

@@ -40,13 +40,13 @@ class Trajectories:
         # One that is due later than a newer one never runs.
         due = np.minimum.accumulate(self.starts[::-1])[::-1]
         run = np.flatnonzero(self.starts < np.r_[due[1:], FOREVER])
-        places = np.searchsorted(self.starts[run], wanted, "right") - 1
+        indexes = np.searchsorted(self.starts[run], wanted, "right") - 1
         origins, open_ended = self._origins(run)
-        share, own = self._blend(run[places], wanted)
-        total, weight = own + share * origins[:, places]
-        known = (places >= 0) & (weight >= _KNOWN_SHARE)
-        needs_earlier = (places < 0) | ((share > 0) & open_ended[places])
-        return Commanded(total / np.where(known, weight, 1), known, run[places], needs_earlier)
+        share, own = self._blend(run[indexes], wanted)
+        total, weight = own + share * origins[:, indexes]
+        known = (indexes >= 0) & (weight >= _KNOWN_SHARE)
+        needs_earlier = (indexes < 0) | ((share > 0) & open_ended[indexes])
+        return Commanded(total / np.where(known, weight, 1), known, run[indexes], needs_earlier)
 
     def _origins(self, run: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where each trajectory sets out from, as in `_blend`, and whether that depends on the first one's origin.

@@ -9,14 +9,14 @@ from tests.support.recordings import SECOND, T0, camera, write
 from tests.support.robot_topics import MS, joints, json_topic
 
 
-def figures(values):
+def results(values):
     quantiles = np.nanquantile(values, [0.01, 0.99], axis=0)
     reduced = {name: getattr(np, f"nan{name}")(values, axis=0) for name in ("min", "max", "mean", "std")}
     return {**reduced, "q01": quantiles[0], "q99": quantiles[1]}
 
 
-def assert_figures(found, values):
-    for name, expected in figures(values.astype(np.float64)).items():
+def assert_statistics(found, values):
+    for name, expected in statistics(values.astype(np.float64)).items():
         np.testing.assert_allclose(found[name], expected, rtol=1e-7, err_msg=name)
 
 
@@ -34,7 +34,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize("task_bytes", [None, 20_000])
-def test_figures_are_those_of_the_real_entries_of_read_samples(folder, task_bytes):
+def test_statistics_are_those_of_the_real_entries_of_read_samples(folder, task_bytes):
     fields = {
         "actions": dm.NumericField("/joints", "position", dtype="float64", offsets=range(5), max_staleness_s=0.1),
         "number": dm.CustomField("/joints", lambda message: message["position"][0], float),
@@ -53,10 +53,10 @@ def test_figures_are_those_of_the_real_entries_of_read_samples(folder, task_byte
     for name, found in stats.items():
         real = np.concatenate([np.asarray(row[name])[row[f"mask:{name}"]] for row in rows if row[name] is not None])
         assert found["count"] == len(real)
-        assert_figures(found, real.reshape(-1, len(found["mean"])))
+        assert_statistics(found, real.reshape(-1, len(found["mean"])))
 
 
-def test_video_figures_come_from_the_same_few_frames_at_any_task_size(folder):
+def test_video_statistics_come_from_the_same_few_frames_at_any_task_size(folder):
     fields = {"frame": dm.VideoField("/camera", offsets=[-1, 0])}
     with work.measure() as done:
         first = dm.compute_stats(folder, fields, 30, video_frames=40)["frame"]
@@ -73,10 +73,10 @@ def test_nan_is_left_out_of_its_own_dimension_with_a_warning(tmp_path):
         joints("/j", [(T0 + n * SECOND, dict(zip("ab", at, strict=True))) for n, at in enumerate(values)]),
     )
     with pytest.warns(dm.McapWarning, match="'x' has NaN"):
-        assert_figures(dm.compute_stats(path, {"x": dm.NumericField("/j", "position")}, 1)["x"], values)
+        assert_statistics(dm.compute_stats(path, {"x": dm.NumericField("/j", "position")}, 1)["x"], values)
 
 
-def test_a_field_with_no_real_entry_has_nan_figures_and_a_warning(folder):
+def test_a_field_with_no_real_entry_has_nan_statistics_and_a_warning(folder):
     with pytest.warns(dm.McapWarning, match="no real entry"):
         stats = dm.compute_stats(folder, {"x": dm.NumericField("/joints", "position", offsets_s=[60])}, 1)["x"]
     assert stats["count"] == 0 and np.isnan(stats["q99"]).tolist() == [True, True]
@@ -95,6 +95,6 @@ def test_past_the_exact_limit_quantiles_are_close_and_the_same_however_the_batch
         first, *rest = map(RunningStatistics.of, np.split(values, count), np.split(ranks, count))
         total = sum(rest, first)
         assert sum(len(kept) for kept, _ in total.kept) <= 400_000
-        totals.append(total.figures())
+        totals.append(total.results())
     assert totals[0]["q99"] == totals[1]["q99"]
     assert abs((values < totals[0]["q99"]).mean() - 0.99) < 0.001

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daft_mcap.timeline.silences import heard, surely_heard, without
+from daft_mcap.timeline.silences import active, surely_active, without
 from daft_mcap.timeline.slots import Rate
 from daft_mcap.timeline.ticks import Runs, tick_numbers, tick_times
 
@@ -51,7 +51,7 @@ def test_what_a_summary_vouches_for_is_never_in_a_silence(chunks, gap):
     times, early, late = np.array(chunks).T
     ordered = sorted(times.tolist())
     truth = {*ordered, *covered((a, b) for a, b in pairwise(ordered) if b - a <= gap)}
-    assert covered(heard(np.sort(times), gap)) == truth
-    sure = surely_heard(times - early, times + late, gap)
+    assert covered(active(np.sort(times), gap)) == truth
+    sure = surely_active(times - early, times + late, gap)
     assert covered(sure) <= truth
     assert covered(without(sure, 5, 50)) == set(range(5, 50)) - covered(sure)

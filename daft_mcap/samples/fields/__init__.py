@@ -13,8 +13,9 @@ from enum import Enum, auto
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
+from daft_mcap.argument_checks import check_choice
 from daft_mcap.container import Recording
-from daft_mcap.samples.arguments import check_choice, check_items, set_argument
+from daft_mcap.samples.arguments import check_items, set_argument
 from daft_mcap.samples.clock import CLOCKS, Clock
 from daft_mcap.samples.entries import Entries, Found
 from daft_mcap.samples.matching import RowRequest, Wanted

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
 from daft_mcap.messages import Decoder, FieldPath
-from daft_mcap.samples.arguments import (
-    check_text,
-    set_argument,
-)
+from daft_mcap.samples.arguments import check_text, set_argument
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Found
 from daft_mcap.samples.fields import BindContext, BoundField, Field, timing_identity
@@ -48,7 +44,7 @@ class CameraInfoField(Field):
     fit: str = "stretch"
     rectified: bool | None = None
 
-    _default_staleness_ns: ClassVar[int | None] = FOREVER
+    _default_staleness_ns = FOREVER
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -95,9 +91,9 @@ class _Calibration:
                 "that was never calibrated."
             )
             decoded.warn("empty calibration", f"{message} Such messages are left out.")
-        distinct, places = np.unique(numbers[sound], axis=0, return_inverse=True)
+        distinct, indexes = np.unique(numbers[sound], axis=0, return_inverse=True)
         adjusted = np.array([self._adjusted(one) for one in distinct], np.float32).reshape(-1, 3, 3)
-        return {None: Readings(np.flatnonzero(sound), adjusted[places.reshape(-1)])}
+        return {None: Readings(np.flatnonzero(sound), adjusted[indexes.reshape(-1)])}
 
     def _selects(self, names: list[str]) -> list[Select]:
         region = _REGION if {"roi", "binning_x", "binning_y"} <= set(names) else ()

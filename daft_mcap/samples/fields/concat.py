@@ -8,10 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from daft_mcap.samples.arguments import (
-    check_items,
-    set_argument,
-)
+from daft_mcap.samples.arguments import check_items, set_argument
 from daft_mcap.samples.entries import Found
 from daft_mcap.samples.fields import TIMING, BindContext, BoundField, Field, offsets_ns
 from daft_mcap.samples.matching import RowRequest

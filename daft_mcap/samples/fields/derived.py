@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from daft_mcap.argument_checks import check_choice
 from daft_mcap.messages import Decoder, FieldPath
-from daft_mcap.samples.arguments import check_choice, check_items, check_number_type, check_text
+from daft_mcap.samples.arguments import check_items, check_number_type, check_text
 from daft_mcap.samples.entries import Found
 from daft_mcap.samples.fields import TIMING, BindContext, BoundField, Field, ValueType, timing_identity
 from daft_mcap.samples.matching import RowRequest

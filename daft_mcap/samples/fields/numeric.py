@@ -4,19 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
 from daft_mcap.errors import McapError
 from daft_mcap.messages import Decoder, FieldPath
-from daft_mcap.samples.arguments import (
-    check_items,
-    check_joint_names,
-    check_number_type,
-    check_text,
-    set_argument,
-)
+from daft_mcap.samples.arguments import check_items, check_joint_names, check_number_type, check_text, set_argument
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Found
 from daft_mcap.samples.fields import BindContext, BoundField, Field, timing_identity
@@ -55,7 +49,7 @@ class NumericField(Field):
     dtype: Any = "float32"
 
     is_vector = True
-    _matches: ClassVar[tuple[str, ...]] = (*Field._matches, "linear")
+    _matches = (*Field._matches, "linear")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -75,7 +69,7 @@ class NumericField(Field):
 
 
 @dataclass(frozen=True)
-class _ByPlace:
+class _ByIndex:
     select: Select
     members: list[str] | None = None
     """Of a selected struct, in the call's first recording."""
@@ -113,7 +107,7 @@ class _ByPlace:
         if (counts != len(self.order)).any() or (listed.reshape(-1, len(self.order)) != self.order).any():
             raise McapError(
                 f"{decoded.channel.topic} lists other joints than {list(self.order)}, or in another order, and "
-                f"{self.select.text!r} takes its values by place. {_BY_NAME}",
+                f"{self.select.text!r} takes its values by index. {_BY_NAME}",
                 path=decoded.recording.path,
             )
 
@@ -126,12 +120,12 @@ class _Numbers(BoundField):
         self.field, self.topics, self.dtype, self._text = field, frozenset([topic]), field.dtype, select.text
         self._keys: tuple[Key, ...] = (None,)
         self.has_values = False
-        stream = probe.stream(topic, clock, _ByPlace(select), floating=self.dtype.startswith("float"))
+        stream = probe.stream(topic, clock, _ByIndex(select), floating=self.dtype.startswith("float"))
         members = None
         for recording, messages in probe.samples(topic):
             if (decoded := next(stream.decode(probe.thinned(messages), recording), None)) is not None:
                 members, layout = select.check(decoded.schema), JointLayout.of(select, decoded.schema)
-                stream, labelled = replace(stream, content=_ByPlace(select, members)), False
+                stream, labelled = replace(stream, content=_ByIndex(select, members)), False
                 try:
                     joints = _find_joints(field, select, layout, stream, probe) if layout else None
                 except RepeatedNameError:
@@ -143,8 +137,8 @@ class _Numbers(BoundField):
                 else:
                     if layout is not None:
                         order = _unmatched_joints(field, select, layout, stream, probe)
-                        stream = replace(stream, content=_ByPlace(select, members, order, labelled))
-                    self._measure(_ByPlace(select, labelled=labelled), stream, probe)
+                        stream = replace(stream, content=_ByIndex(select, members, order, labelled))
+                    self._measure(_ByIndex(select, labelled=labelled), stream, probe)
                 break
         self._stream = probe.check_clock(stream)
         self.identity = {
@@ -156,7 +150,7 @@ class _Numbers(BoundField):
             **timing_identity(field, clock),
         }
 
-    def _measure(self, content: _ByPlace, stream: TopicStream, probe: TopicProbe) -> None:
+    def _measure(self, content: _ByIndex, stream: TopicStream, probe: TopicProbe) -> None:
         select = content.select
         recording, messages = next(probe.samples(stream.topic))
         for decoded in stream.decode(probe.thinned(messages), recording):
@@ -173,17 +167,17 @@ class _Numbers(BoundField):
     def find(self, request: RowRequest) -> Found:
         wanted = self.wanted(request)
         gathered = wanted.gather(self._stream, lambda _: self._keys)
-        if absent := [key for key in self._keys if key not in gathered.strands]:
+        if absent := [key for key in self._keys if key not in gathered.by_key]:
             self._report_absent(absent, wanted)
             return Found.nothing(len(wanted), self.shape or (0,), self.dtype)
 
         columns, real, newest = [], wanted.possible, np.full(len(wanted), -FOREVER)
         timed = None
         for key, matches in wanted.matches(self._stream, gathered, self._keys).items():
-            strand = gathered.strands[key]
+            series = gathered.by_key[key]
             if matches is not timed:
-                timed, newest = matches, np.maximum(newest, strand.times[matches.places])
-            column, found = _values(strand, matches)
+                timed, newest = matches, np.maximum(newest, series.times[matches.indexes])
+            column, found = _values(series, matches)
             columns.append(column)
             real = real & found
         values = columns[0] if self.joints is None else np.stack(columns, axis=1)
@@ -215,12 +209,12 @@ class _Numbers(BoundField):
         return cast
 
 
-def _values(strand: TimeSeries, matches: Matches) -> tuple[np.ndarray, np.ndarray]:
+def _values(series: TimeSeries, matches: Matches) -> tuple[np.ndarray, np.ndarray]:
     """Each entry's value, and whether it is real."""
-    before, real = strand.values[matches.places], matches.places >= 0
+    before, real = series.values[matches.indexes], matches.indexes >= 0
     if matches.weights is None:
         return before, real
-    after = strand.values[matches.after]
+    after = series.values[matches.after]
     if before.dtype != object:
         return _between(before, after, matches.weights.reshape(-1, *[1] * (before.ndim - 1))), real
     alike = np.array([len(one) == len(other) for one, other in zip(before, after, strict=True)])
@@ -246,8 +240,7 @@ def _find_joints(
     if joints is None:
         if field.names is None or layout.pick is not None or layout.nested:
             return None
-        recording, messages = next(probe.samples(stream.topic))
-        sampled = stream.decode(probe.thinned(messages), recording)
+        sampled = probe.decoded(stream)
         widths = {width for one in sampled for width in select.take(one.batch.to_struct_array()).counts.tolist()}
         if widths - {0}:
             _unmatched_joints(field, select, layout, stream, probe)
@@ -260,9 +253,8 @@ def _find_joints(
 def _unmatched_joints(
     field: NumericField, select: Select, layout: JointLayout, stream: TopicStream, probe: TopicProbe
 ) -> tuple[str, ...]:
-    """The joints that the first messages name beside values that are taken by place. `names` cannot choose those."""
-    recording, messages = next(probe.samples(stream.topic))
-    for decoded in replace(stream, content=Joints(select)).decode(probe.thinned(messages), recording):
+    """The joints that the first messages name beside values that are taken by index. `names` cannot choose those."""
+    for decoded in probe.decoded(replace(stream, content=Joints(select))):
         names = layout.names.take(decoded.batch.to_struct_array())
         if len(names.flat):
             order = tuple(names.flat[: names.counts[names.counts > 0][0]].to_pylist())
@@ -281,7 +273,7 @@ def _bind(field: NumericField, clock: Clock, probe: TopicProbe) -> BoundField:
     bound = parts[0] if len(parts) == 1 else Joined(field, parts, texts)
     if field.names is not None and not any(part.joints for part in parts):
         own = [name.rpartition(".")[2] for name in bound.names or ()]
-        if any(name in own and own[place : place + 1] != [name] for place, name in enumerate(field.names)):
+        if any(name in own and own[index : index + 1] != [name] for index, name in enumerate(field.names)):
             raise ValueError(
                 f"The messages on {field.topic} name no joints, so names can only label their values, which are "
                 f"{list(bound.names or ())}. To choose or reorder those, give select a list of them."
@@ -294,6 +286,6 @@ def _bind(field: NumericField, clock: Clock, probe: TopicProbe) -> BoundField:
             raise ValueError(
                 f"The messages on {field.topic} name no joints, so names can only label their values, of which there "
                 f"are {'a varying number' if bound.shape is None else sum(bound.shape)}, but it has "
-                f"{len(field.names)}. To pick by place, select a slice."
+                f"{len(field.names)}. To pick by index, select a slice."
             )
     return bound

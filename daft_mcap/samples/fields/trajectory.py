@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +12,7 @@ import pyarrow.compute as pc
 
 from daft_mcap.messages import Decoder, FieldPath
 from daft_mcap.messages.stamps import find_stamp, to_nanoseconds
-from daft_mcap.samples.arguments import (
-    check_joint_names,
-    check_number_type,
-    check_text,
-    set_argument,
-)
+from daft_mcap.samples.arguments import check_joint_names, check_number_type, check_text, set_argument
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Found
 from daft_mcap.samples.fields import BindContext, BoundField, Field, timing_identity
@@ -57,8 +52,8 @@ class TrajectoryField(Field):
     dtype: Any = "float32"
 
     is_vector = True
-    _matches: ClassVar[tuple[str, ...]] = (*Field._matches, "linear")
-    _default_staleness_ns: ClassVar[int | None] = FOREVER
+    _matches = (*Field._matches, "linear")
+    _default_staleness_ns = FOREVER
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -113,17 +108,17 @@ class _Points:
         encoded = names.flat.fill_null("").dictionary_encode()
         codes, seen = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
         name_owners = np.repeat(np.arange(len(messages)), names.counts)
-        name_places = np.arange(len(codes)) - (np.cumsum(names.counts) - names.counts)[name_owners]
+        name_indexes = np.arange(len(codes)) - (np.cumsum(names.counts) - names.counts)[name_owners]
         firsts, flat = np.cumsum(positions.counts) - positions.counts, np.r_[positions.flat, np.nan]
 
         found: dict[Key, Readings] = {}
         for code, name in enumerate(seen):
-            places = np.full(len(messages), -1)
-            places[name_owners[codes == code]] = name_places[codes == code]
-            if len(own := np.flatnonzero(sound & (places[owners] >= 0))):
+            indexes = np.full(len(messages), -1)
+            indexes[name_owners[codes == code]] = name_indexes[codes == code]
+            if len(own := np.flatnonzero(sound & (indexes[owners] >= 0))):
                 # A point of velocities alone commands a position that the message does not tell.
                 readings = values[own]
-                readings["position"] = flat[np.where(positions.counts[own] > 0, firsts[own] + places[owners[own]], -1)]
+                readings["position"] = flat[np.where(positions.counts[own] > 0, firsts[own] + indexes[owners[own]], -1)]
                 found[name] = Readings(owners[own], readings)
         if self.joints is None:
             return found
@@ -167,10 +162,10 @@ class Trajectory(BoundField):
         while reach is not None:
             reach = replace(reach, back=FOREVER, depth=depth)
             gathered = gather(self._stream, request.reader, reach, lambda _: names)
-            if any(name not in gathered.strands for name in names):
+            if any(name not in gathered.by_key for name in names):
                 wanted.note_damage(touched(gathered.lost, 0 * wanted.times, wanted.times))
                 break
-            parts = [_follow(gathered.strands[name], gathered.lost, wanted, reach) for name in names]
+            parts = [_follow(gathered.by_key[name], gathered.lost, wanted, reach) for name in names]
             if len(found := [part for part in parts if part is not None]) == len(parts):
                 values = np.stack([part.values for part in found], 1).astype(self.dtype)
                 return Found(values, np.all([one.real for one in found], 0), np.max([one.times for one in found], 0))
@@ -178,20 +173,20 @@ class Trajectory(BoundField):
         return Found.nothing(len(wanted), (len(names),), self.dtype)
 
 
-def _follow(strand: TimeSeries, lost: Spans, wanted: Wanted, reach: Reach) -> Found | None:
+def _follow(series: TimeSeries, lost: Spans, wanted: Wanted, reach: Reach) -> Found | None:
     """One joint's entries, or None where they depend on more than `reach.depth` earlier trajectories."""
-    earlier = np.unique(strand.times[strand.times <= reach.first])
+    earlier = np.unique(series.times[series.times <= reach.first])
     complete = len(earlier) < reach.depth
     if not complete:
-        strand = strand[strand.times >= earlier[-reach.depth]]
-    firsts = np.flatnonzero(np.diff(strand.positions, prepend=-1))
-    stamps, from_start = strand.values["stamp"], strand.values["from_start"]
+        series = series[series.times >= earlier[-reach.depth]]
+    firsts = np.flatnonzero(np.diff(series.positions, prepend=-1))
+    stamps, from_start = series.values["stamp"], series.values["from_start"]
     # A stamp of zero means "now". One from another clock, such as a simulator's, can only be read in the same way.
-    stamps = np.where((stamps == 0) | (np.abs(stamps - strand.log_times) > _OTHER_CLOCK_NS), strand.times, stamps)
-    arrivals, bounds = strand.times[firsts], np.r_[firsts, len(strand)]
+    stamps = np.where((stamps == 0) | (np.abs(stamps - series.log_times) > _OTHER_CLOCK_NS), series.times, stamps)
+    arrivals, bounds = series.times[firsts], np.r_[firsts, len(series)]
     starts, times = np.maximum(stamps[firsts], arrivals), np.where(from_start == _STOP, FOREVER, stamps + from_start)
     follows_loss = touched(lost, np.r_[arrivals[:1], arrivals[:-1]] + 1, arrivals - 1)
-    commanded = Trajectories(starts, follows_loss, bounds, times, strand.values["position"]).at(wanted.times)
+    commanded = Trajectories(starts, follows_loss, bounds, times, series.values["position"]).at(wanted.times)
     if not complete and (commanded.needs_earlier & wanted.possible).any():
         return None
     lasts = times[bounds[1:] - 1]

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from daft_mcap.container import LruCache, Recording
+from daft_mcap.container import Recording
+from daft_mcap.runtime import cache
 from daft_mcap.samples import poses
-from daft_mcap.samples.arguments import (
-    check_number_type,
-    check_text,
-    set_argument,
-)
+from daft_mcap.samples.arguments import check_number_type, check_text, set_argument
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Found
 from daft_mcap.samples.fields import BindContext, BoundField, Field, timing_identity
@@ -30,8 +27,6 @@ from daft_mcap.timeline.units import FOREVER, SECOND
 
 Tree = Mapping[Key, TimeSeries]
 """By child frame."""
-
-_static_trees: LruCache[Gathered] = LruCache(100_000)
 
 
 @dataclass(frozen=True)
@@ -57,7 +52,7 @@ class TransformField(Field):
     dtype: Any = "float32"
 
     is_vector = True
-    _matches: ClassVar[tuple[str, ...]] = (*Field._matches, "linear")
+    _matches = (*Field._matches, "linear")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -80,7 +75,7 @@ class TransformField(Field):
 
 
 @dataclass(frozen=True)
-class _Climb:
+class _Ancestor:
     """For some entries, the pose of a frame in one of its ancestors.
 
     `oldest` is the time of the oldest moving link on the way, or FOREVER. `newest` is that of the newest of any kind.
@@ -120,15 +115,19 @@ class Transform(BoundField):
 
     def find(self, request: RowRequest) -> Found:
         wanted, recording = self.wanted(request), request.episode.recording
-        fixed = self._static_tree(recording)
-        static = fixed.strands
+        fixed = cache("static_transforms").load(
+            (recording.key, self._static.token),
+            lambda: self._static_tree(recording),
+            lambda tree: 16 + sum(map(len, tree.by_key.values())),
+        )
+        static = fixed.by_key
         gathered = wanted.gather(self._moving, lambda seen: self._links_between({**seen, **static}) - set(static))
-        moving = gathered.strands
+        moving = gathered.by_key
         on_the_way = self._links_between({**moving, **static}) - set(static)
         matches = wanted.matches(self._moving, gathered, [child for child in moving if child in on_the_way])
         found = Found.nothing(len(wanted), (7,), np.float64)
-        targets, sources = (self._climb(end, wanted, {**moving, **static}, matches, fixed) for end in self._ends)
-        # Climbs come nearest first, so each entry goes by way of the lowest ancestor that its two frames share.
+        targets, sources = (self._chain(end, wanted, {**moving, **static}, matches, fixed) for end in self._ends)
+        # Ancestors come nearest first, so each entry goes by way of the lowest ancestor that its two frames share.
         for source in sources:
             for target in (one for one in targets if one.frame == source.frame):
                 _, up, down = np.intersect1d(source.entries, target.entries, True, return_indices=True)
@@ -154,27 +153,29 @@ class Transform(BoundField):
             message = f"no links join {target!r} to {source!r} by {last}. The field is null until they do."
             recording.settings.warner.warn(recording.path, f"frames {target} and {source}", message)
 
-    def _climb(
+    def _chain(
         self, frame: str, wanted: Wanted, tree: Tree, moving: Mapping[Key, Matches], static: Gathered
-    ) -> list[_Climb]:
+    ) -> list[_Ancestor]:
         """Level by level. Entries part ways where a frame's parent changes in time."""
         entries = np.flatnonzero(wanted.possible)
         never = np.full(len(entries), FOREVER)
-        climbs = [(_Climb(frame, entries, poses.identities(len(entries)), never, -never), {frame})]
-        for climb, passed in climbs:
-            if climb.frame not in static.strands and climb.frame not in moving:
+        chain = [(_Ancestor(frame, entries, poses.identities(len(entries)), never, -never), {frame})]
+        for ancestor, passed in chain:
+            if ancestor.frame not in static.by_key and ancestor.frame not in moving:
                 continue
-            links, times, real = _links_at(tree[climb.frame], wanted, climb.entries, moving.get(climb.frame))
-            if static.lost and climb.frame not in moving:
-                at = wanted.times[climb.entries]
+            links, times, real = _links_at(tree[ancestor.frame], wanted, ancestor.entries, moving.get(ancestor.frame))
+            if static.lost and ancestor.frame not in moving:
+                at = wanted.times[ancestor.entries]
                 real &= ~touched(static.lost, np.where(times > at, 0, times + 1), np.maximum(at, times - 1))
-            oldest = np.minimum(times, climb.oldest) if climb.frame in moving else climb.oldest
+            oldest = np.minimum(times, ancestor.oldest) if ancestor.frame in moving else ancestor.oldest
             for parent in sorted(set(links["parent"][real]) - passed):
                 own = real & (links["parent"] == parent)
-                composed = poses.compose(links["pose"][own], climb.poses[own])
-                higher = _Climb(parent, climb.entries[own], composed, oldest[own], np.maximum(times, climb.newest)[own])
-                climbs.append((higher, passed | {parent}))
-        return [climb for climb, _ in climbs]
+                composed = poses.compose(links["pose"][own], ancestor.poses[own])
+                higher = _Ancestor(
+                    parent, ancestor.entries[own], composed, oldest[own], np.maximum(times, ancestor.newest)[own]
+                )
+                chain.append((higher, passed | {parent}))
+        return [ancestor for ancestor, _ in chain]
 
     def _links_between(self, tree: Tree) -> set[Key]:
         """The child frames on the way, or all that might be where the way is not plain yet."""
@@ -194,33 +195,30 @@ class Transform(BoundField):
         return lines, forked
 
     def _static_tree(self, recording: Recording) -> Gathered:
-        """All of the recording's static links, read once in each process. Repeats are dropped, unless after a loss.
+        """All of the recording's static links. Repeats are dropped, unless after a loss.
 
         A static link is meant never to change, so a loss counts only where it is known to have held one.
         """
-        key = recording.key, self._static.token
-        if (known := _static_trees.get(key)) is not None:
-            return known
         tree: dict[Key, TimeSeries] = {}
         ids, lost = recording.channel_ids([self._static.topic]), set[tuple[int, int]]()
         listed = np.array([bool(held and held & ids) for held in recording.channel_sets], bool)
         holders = set(recording.chunks[["start", "last"]][listed[recording.chunks["channel_set"]]].tolist())
         for start, end, reader in stretches(recording, ids, recording.start_ns, recording.end_ns, None):
             skipped: list[int] = []
-            strands = self._static.read(reader.between(ids, start, end), recording, skipped)
+            by_key = self._static.read(reader.between(ids, start, end), recording, skipped)
             lost |= holders.intersection(reader.lost(ids, start, end)) | {(time, time) for time in skipped}
-            for child, strand in strands.items():
-                strand = TimeSeries.join([tree[child], strand]) if child in tree else strand
-                after_loss = touched(Clock().widened(lost), strand.times[:-1], strand.times[1:])
-                tree[child] = strand[np.r_[True, (strand.values[1:] != strand.values[:-1]) | after_loss]]
-        return _static_trees.put(key, Gathered(tree, Clock().widened(lost)), 16 + sum(map(len, tree.values())))
+            for child, series in by_key.items():
+                series = TimeSeries.join([tree[child], series]) if child in tree else series
+                after_loss = touched(Clock().widened(lost), series.times[:-1], series.times[1:])
+                tree[child] = series[np.r_[True, (series.values[1:] != series.values[:-1]) | after_loss]]
+        return Gathered(tree, Clock().widened(lost))
 
     def _check_frames(self, probe: TopicProbe) -> None:
         frames: set[Key] = set()
         for stream in (self._static, self._moving):
             for recording, messages in probe.samples(stream.topic):
-                for child, strand in replace(stream, clock=Clock()).read(messages, recording).items():
-                    frames |= {child, *strand.values["parent"]}
+                for child, series in replace(stream, clock=Clock()).read(messages, recording).items():
+                    frames |= {child, *series.values["parent"]}
                 if frames.issuperset(self._ends):
                     return
                 if stream is self._static and frames.intersection(self._ends):
@@ -235,16 +233,16 @@ class Transform(BoundField):
 
 
 def _links_at(
-    strand: TimeSeries, wanted: Wanted, entries: np.ndarray, matches: Matches | None
+    series: TimeSeries, wanted: Wanted, entries: np.ndarray, matches: Matches | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The link that each entry takes, its time, and whether there is one. A static link has no `matches`."""
     if matches is None:
-        places = matching.previous(strand.times, np.maximum(wanted.times[entries], strand.times[0]))
-        return strand.values[places], strand.times[places], places >= 0
-    places = matches.places[entries]
-    links, real = strand.values[places], places >= 0
+        indexes = matching.previous(series.times, np.maximum(wanted.times[entries], series.times[0]))
+        return series.values[indexes], series.times[indexes], indexes >= 0
+    indexes = matches.indexes[entries]
+    links, real = series.values[indexes], indexes >= 0
     if matches.after is not None and matches.weights is not None:
-        after = strand.values[matches.after[entries]]
+        after = series.values[matches.after[entries]]
         links["pose"] = poses.interpolate(links["pose"], after["pose"], matches.weights[entries])
         real &= links["parent"] == after["parent"]
-    return links, strand.times[places], real
+    return links, series.times[indexes], real

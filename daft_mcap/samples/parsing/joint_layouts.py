@@ -23,7 +23,7 @@ _TEXTS = pa.large_list(pa.large_string())
 
 @dataclass(frozen=True)
 class _Within:
-    """The numbers in one joint's struct. They are called by its own list of `names`, its `members`, or their places."""
+    """The numbers in one joint's struct. They are called by its own list of `names`, its `members`, or their indexes."""
 
     values: Select
     names: Select | None
@@ -32,16 +32,16 @@ class _Within:
 
     def labels(self, structs: pa.StructArray, counts: np.ndarray) -> pa.Array:
         """For each number, where the structs have `counts` of them."""
-        places = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        indexes = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
         if self.members:
-            return pa.array(self.members, pa.large_string()).take(places)
-        numbered = pa.array(places).cast(pa.large_string())
+            return pa.array(self.members, pa.large_string()).take(indexes)
+        numbered = pa.array(indexes).cast(pa.large_string())
         if self.names is None:
             return numbered
         own = self.names.take(structs)
         firsts = np.repeat(np.cumsum(own.counts) - own.counts, counts)
         return pc.coalesce(
-            own.flat.take(pa.array(firsts + places, mask=np.repeat(own.counts != counts, counts))), numbered
+            own.flat.take(pa.array(firsts + indexes, mask=np.repeat(own.counts != counts, counts))), numbered
         )
 
 
@@ -113,7 +113,7 @@ class JointLayout:
         joints = names.flat.filter(np.repeat(fits, names.counts)).take(np.repeat(np.arange(len(counts)), counts))
         labels = within.labels(structs.flat.filter(kept), counts)
         joined = pc.binary_join_element_wise(joints, labels, pa.scalar("/", pa.large_string()))
-        # A message whose names do not fit has no value: by place, it would give those of other joints.
+        # A message whose names do not fit has no value: by index, it would give those of other joints.
         values = replace(values, valid=values.valid & (fits | (names.counts == 0)))
         return values, Ragged(joined, values.counts * fits, names.valid)
 

@@ -43,9 +43,9 @@ def find_joint_names(
         if not order and recording in seen:
             break
         seen.add(recording)
-        strands = replace(stream, clock=Clock()).read(messages, recording)
+        by_key = replace(stream, clock=Clock()).read(messages, recording)
         # Joints that first come in the same message keep their order, since the sort is stable.
-        order |= dict.fromkeys(sorted(strands, key=lambda key: (strands[key].times[0], strands[key].positions[0])))
+        order |= dict.fromkeys(sorted(by_key, key=lambda key: (by_key[key].times[0], by_key[key].positions[0])))
         nameable = {*order, *(joint_of(str(name)) for name in order if nested)}
         if order and set(names or ()) <= nameable:
             break

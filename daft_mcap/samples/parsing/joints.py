@@ -51,18 +51,18 @@ class Joints:
 
         filled = values.valid & (values.counts > 0)
         by_name = filled & (names.counts == values.counts)
-        by_place = filled & (names.counts == 0) & (values.counts == len(self.order))
+        by_index = filled & (names.counts == 0) & (values.counts == len(self.order))
         told = values.counts > 0 if layout and layout.nested else filled
-        if self.names is not None and (odd := np.flatnonzero(told & ~by_name & ~by_place)).size:
+        if self.names is not None and (odd := np.flatnonzero(told & ~by_name & ~by_index)).size:
             decoded.warn(
                 f"count of {self.select.text}",
                 f"a message on {decoded.channel.topic} has {values.counts[odd[0]]} values for {self.select.text!r} and "
                 f"{names.counts[odd[0]]} names, where the joints are {list(self.order)}. Such messages are left out.",
             )
-        # The joint of each value, as a place in `known`.
+        # The joint of each value, as an index into `known`.
         joints = np.full(len(values.flat), -1, np.int32)
         joints[np.repeat(by_name, values.counts)] = named[encoded.indices.to_numpy()][np.repeat(by_name, names.counts)]
-        joints[np.repeat(by_place, values.counts)] = np.tile(np.arange(len(self.order)), int(by_place.sum()))
+        joints[np.repeat(by_index, values.counts)] = np.tile(np.arange(len(self.order)), int(by_index.sum()))
         owners = np.repeat(np.arange(len(messages)), values.counts)
         if self.names is not None and self.names.presumed:
             if len(known) > len(self.order):
@@ -80,10 +80,10 @@ class Joints:
 
         found = {}
         for name in names_wanted:
-            if len(places := np.flatnonzero(joints == known.index(name))):
-                found[name] = places
-                twice = np.flatnonzero(np.diff(owners[places]) == 0)
-                firsts, seconds = values.flat[places[twice]], values.flat[places[twice + 1]]
+            if len(indexes := np.flatnonzero(joints == known.index(name))):
+                found[name] = indexes
+                twice = np.flatnonzero(np.diff(owners[indexes]) == 0)
+                firsts, seconds = values.flat[indexes[twice]], values.flat[indexes[twice + 1]]
                 if len(twice) and not self.may_repeat and not np.array_equal(firsts, seconds, equal_nan=True):
                     raise RepeatedNameError(
                         f"a message on {decoded.channel.topic} has several values of {self.select.text!r} under the "
@@ -91,7 +91,7 @@ class Joints:
                         path=decoded.recording.path,
                     )
         in_order = sorted(found.items(), key=lambda item: item[1][0])
-        return {name: Readings(owners[places], values.flat[places]) for name, places in in_order}
+        return {name: Readings(owners[indexes], values.flat[indexes]) for name, indexes in in_order}
 
     def _report_order(self, decoded: DecodedMessages, joints: np.ndarray, owners: np.ndarray) -> None:
         topic, first = decoded.channel.topic, f"the first recording's joints, {list(self.order)}"

@@ -120,8 +120,8 @@ class Select:
         for step in self.steps:
             if isinstance(step, int):
                 offsets = array.offsets.to_numpy()
-                places = offsets[:-1] + step if step >= 0 else offsets[1:] + step
-                array = array.values.take(pa.array(places, mask=(places < offsets[:-1]) | (places >= offsets[1:])))
+                indexes = offsets[:-1] + step if step >= 0 else offsets[1:] + step
+                array = array.values.take(pa.array(indexes, mask=(indexes < offsets[:-1]) | (indexes >= offsets[1:])))
             else:
                 array = pc.struct_field(array, [step])
         return Ragged(array.flatten(), pc.list_value_length(array).fill_null(0).to_numpy(), _valid(array))
@@ -200,8 +200,8 @@ def _take_from_lists(array: pa.LargeListArray, steps: tuple[Step, ...]) -> Ragge
         firsts, stride = _bound(step.start, sizes, 0 * sizes), step.step or 1
         counts = np.maximum(-((firsts - _bound(step.stop, sizes, sizes)) // stride), 0)
     within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-    places = np.repeat(offsets[:-1] + firsts, counts) + within * stride
-    return _take(array.values.take(places), steps[1:]).grouped(counts, valid)
+    indexes = np.repeat(offsets[:-1] + firsts, counts) + within * stride
+    return _take(array.values.take(indexes), steps[1:]).grouped(counts, valid)
 
 
 def _bound(bound: int | None, sizes: np.ndarray, default: np.ndarray) -> np.ndarray:
@@ -210,10 +210,10 @@ def _bound(bound: int | None, sizes: np.ndarray, default: np.ndarray) -> np.ndar
 
 def _labels(value: object, steps: tuple[Step, ...], label: str) -> list[str]:
     if isinstance(value, list | bytes):
-        places = list(range(len(value)))
+        indexes = list(range(len(value)))
         if steps and not isinstance(step := steps[0], str):
-            places, steps = places[step] if isinstance(step, slice) else [places[step]], steps[1:]
-        return [name for place in places for name in _labels(value[place], steps, f"{label}[{place}]")]
+            indexes, steps = indexes[step] if isinstance(step, slice) else [indexes[step]], steps[1:]
+        return [name for index in indexes for name in _labels(value[index], steps, f"{label}[{index}]")]
     if isinstance(value, dict):
         keys = steps[:1] or value
         return [name for key in keys for name in _labels(value[key], steps[1:], f"{label}.{key}".lstrip("."))]

@@ -69,9 +69,9 @@ class Links:
         if not len(links):
             return {}
         values = np.empty(len(links), LINK)
-        for place, path in enumerate(dialect.numbers):
+        for index, path in enumerate(dialect.numbers):
             # Protobuf leaves out a translation of zero.
-            values["pose"][:, place] = pc.struct_field(links, list(path)).fill_null(0).to_numpy()
+            values["pose"][:, index] = pc.struct_field(links, list(path)).fill_null(0).to_numpy()
         parent_codes, parents = _frames(links, dialect.parent)
         values["parent"] = parents[parent_codes]
         norms = np.linalg.norm(values["pose"][:, 3:], axis=1)
@@ -82,11 +82,11 @@ class Links:
         values["pose"][sound, 3:] /= norms[sound, None]
         stamps = stamps_in(pa.RecordBatch.from_struct_array(links), dialect.stamp)
         codes, children = _frames(links, ("child_frame_id",))
-        places = {child: np.flatnonzero(sound & (codes == code)) for code, child in enumerate(children)}
-        return {child: Readings(rows[own], values[own], stamps[own]) for child, own in places.items()}
+        indexes = {child: np.flatnonzero(sound & (codes == code)) for code, child in enumerate(children)}
+        return {child: Readings(rows[own], values[own], stamps[own]) for child, own in indexes.items()}
 
 
 def _frames(links: pa.StructArray, path: FieldPath) -> tuple[np.ndarray, np.ndarray]:
-    """Each link's place among the distinct names. ROS 1 wrote some with a leading slash, which tf2 ignores."""
+    """Each link's index among the distinct names. ROS 1 wrote some with a leading slash, which tf2 ignores."""
     encoded = pc.utf8_ltrim(pc.struct_field(links, list(path)).fill_null(""), "/").dictionary_encode()
     return encoded.indices.to_numpy(), encoded.dictionary.to_numpy(zero_copy_only=False)

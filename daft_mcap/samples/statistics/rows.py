@@ -13,7 +13,7 @@ import pyarrow as pa
 from daft_mcap.container import Reader
 from daft_mcap.errors import McapError
 from daft_mcap.samples.entries import Entries
-from daft_mcap.samples.fields.video import FrameEntries, Video
+from daft_mcap.samples.fields.video import Video
 from daft_mcap.samples.planning import SampleSource
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.samples.statistics.running import RunningStatistics, scrambled
@@ -24,7 +24,7 @@ from daft_mcap.scan.rows import Batch, Piece
 from daft_mcap.video.render import render
 from daft_mcap.video.track import FrameSelection
 
-TALLIES = "daft_mcap:tallies"
+STATISTICS = "daft_mcap:statistics"
 
 _DECODED_BYTES = 64 << 20
 
@@ -36,24 +36,29 @@ class PartialStatistics:
     name: str
     path: str
     count: int
-    moments: RunningStatistics
+    running: RunningStatistics
+
+    @property
+    def not_finite(self) -> int:
+        """The most entries that one dimension has left out."""
+        return self.count - int(self.running.counts.min(initial=self.count))
 
     def __add__(self, other: PartialStatistics) -> PartialStatistics:
-        if len(self.moments.counts) != len(other.moments.counts):
-            raise uneven(self.name, other.path, len(other.moments.counts), f"{len(self.moments.counts)} in {self.path}")
-        return PartialStatistics(self.name, self.path, self.count + other.count, self.moments + other.moments)
+        if len(self.running.counts) != len(other.running.counts):
+            raise uneven(self.name, other.path, len(other.running.counts), f"{len(self.running.counts)} in {self.path}")
+        return PartialStatistics(self.name, self.path, self.count + other.count, self.running + other.running)
 
 
 def uneven(name: str, path: str, width: int, elsewhere: str) -> McapError:
     return McapError(
-        f"the field {name!r} has {width} values in some entries and {elsewhere}, so it has no figures by "
+        f"the field {name!r} has {width} values in some entries and {elsewhere}, so it has no statistics by "
         'dimension. Select a slice, such as "position[0:6]", or leave the field out.',
         path=path,
     )
 
 
-def add_tally(tallies: dict[str, PartialStatistics], tally: PartialStatistics) -> None:
-    tallies[tally.name] = tallies[tally.name] + tally if tally.name in tallies else tally
+def accumulate(totals: dict[str, PartialStatistics], partial: PartialStatistics) -> None:
+    totals[partial.name] = totals[partial.name] + partial if partial.name in totals else partial
 
 
 class StatisticsRows(SampleSource):
@@ -61,30 +66,29 @@ class StatisticsRows(SampleSource):
 
     def __init__(self, sampler: Sampler, catalog: Catalog, video_frames: int) -> None:
         super().__init__(sampler, catalog)
-        self.columns, self.time_columns, self.growth, self.min_span_ns = {TALLIES: pa.large_binary()}, {}, 1, 0
+        self.columns, self.time_columns, self.growth, self.min_span_ns = {STATISTICS: pa.large_binary()}, {}, 1, 0
         ticks = [self.estimate_rows(episode) for episode in catalog.episodes]
         self._shares = {}
-        for name, bound in sampler.fields.items():
-            if isinstance(bound, Video):
-                # The summaries tell roughly how many frames will be matched, and so what share of them to decode.
-                frames = map(MessageRows([bound.topic], 1).estimate_rows, catalog.episodes)
-                self._shares[name] = video_frames / max(sum(map(min, ticks, frames)), 1)
+        for name, bound in sampler.cameras.items():
+            # The summaries tell roughly how many frames will be matched, and so what share of them to decode.
+            frames = map(MessageRows([bound.topic], 1).estimate_rows, catalog.episodes)
+            self._shares[name] = video_frames / max(sum(map(min, ticks, frames)), 1)
 
     def read(self, piece: Piece, reader: Reader, columns: Collection[str]) -> Iterator[Batch]:
         sampler, episode = self.sampler, piece.episode
         salt = np.uint64(int(content_hash(episode, "stats"), 16))
-        tallies: dict[str, PartialStatistics] = {}
-        for times in sampler.slabs(sampler.rows(episode, piece.start_ns, piece.end_ns, reader)):
+        totals: dict[str, PartialStatistics] = {}
+        for times in sampler.batches(sampler.rows(episode, piece.start_ns, piece.end_ns, reader)):
             draws = scrambled(times.astype(np.uint64) ^ salt)
-            for name, bound in sampler.fields.items():
-                if isinstance(bound, Video):
-                    for tally in self._frames(name, bound, episode, times, draws, reader):
-                        add_tally(tallies, tally)
+            for name in sampler.fields:
+                if name in sampler.cameras:
+                    for partial in self._frames(name, sampler.cameras[name], episode, times, draws, reader):
+                        accumulate(totals, partial)
                 else:
                     entries = sampler.resolve(episode, times, reader, [name])[name]
                     if found := _vectors(name, episode.recording.path, entries, draws):
-                        add_tally(tallies, found)
-        yield Batch(1, {TALLIES: pa.array([pickle.dumps(tallies)], pa.large_binary())})
+                        accumulate(totals, found)
+        yield Batch(1, {STATISTICS: pa.array([pickle.dumps(totals)], pa.large_binary())})
 
     def _frames(
         self, name: str, video: Video, episode: Episode, times: np.ndarray, draws: np.ndarray, reader: Reader
@@ -93,15 +97,14 @@ class StatisticsRows(SampleSource):
         chosen = draws / 2.0**64 < self._shares[name]
         if not chosen.any():
             return
-        shots = self.sampler.resolve(episode, times[chosen], reader, [name])[name]
-        assert isinstance(shots, FrameEntries)
-        at = np.arange(len(shots)), (draws[chosen] % np.uint64(shots.mask[0].size)).astype(np.int64)
-        real = shots.mask.reshape(len(shots), -1)[at]
-        frames, draws = shots.values.reshape(len(shots), -1)[at][real], draws[chosen][real]
-        step = max(_DECODED_BYTES // max(video.frame_bytes(shots.size), 1), 1)
+        entries = self.sampler.frames(self.sampler.resolve(episode, times[chosen], reader, [name]))[name]
+        at = np.arange(len(entries)), (draws[chosen] % np.uint64(entries.mask[0].size)).astype(np.int64)
+        real = entries.mask.reshape(len(entries), -1)[at]
+        frames, draws = entries.values.reshape(len(entries), -1)[at][real], draws[chosen][real]
+        step = max(_DECODED_BYTES // max(video.frame_bytes(entries.size), 1), 1)
         for first in range(0, len(frames), step):
             part = slice(first, first + step)
-            rendered = render([FrameSelection(shots.track, frames[part], shots.size)], video.framing, video.dtype)
+            rendered = render([FrameSelection(entries.track, frames[part], entries.size)], video.framing, video.dtype)
             for picture, draw, decoded in zip(rendered.clips[0], draws[part], rendered.decoded[0], strict=True):
                 if decoded:
                     yield PartialStatistics(

@@ -1,4 +1,4 @@
-"""Figures of many vectors, gathered a batch at a time in bounded memory."""
+"""Statistics of many vectors, gathered a batch at a time in bounded memory."""
 
 from __future__ import annotations
 
@@ -79,13 +79,13 @@ class RunningStatistics:
             None if self.levels is None or other.levels is None else self.levels + other.levels,
         )
 
-    def figures(self) -> dict[str, np.ndarray]:
+    def results(self) -> dict[str, np.ndarray]:
         """NaN for a dimension with no finite value. `std` is that of the whole population."""
         if self.levels is None:
             quantiles = np.reshape([_of_values(column) for column in _lowest_ranks(self.kept)[0].T], (-1, 2))
         else:
             quantiles = np.array([_of_levels(levels) for levels in self.levels])
-        figures = {
+        results = {
             "min": self.lowest,
             "max": self.highest,
             "mean": self.mean,
@@ -93,7 +93,7 @@ class RunningStatistics:
             "q01": quantiles[:, 0],
             "q99": quantiles[:, 1],
         }
-        return {name: np.where(self.counts > 0, values, np.nan) for name, values in figures.items()}
+        return {name: np.where(self.counts > 0, values, np.nan) for name, values in results.items()}
 
 
 def _of_values(values: np.ndarray) -> np.ndarray:
