@@ -11,9 +11,9 @@ import pyarrow as pa
 from daft import DataFrame, DataType, Expression, Series, col
 
 from daft_mcap.argument_checks import check_count
+from daft_mcap.dataframe.recording_scan import scan
 from daft_mcap.dataframe.sample_columns import number_type, numbers
 from daft_mcap.dataframe.sample_rows import SampleRows, matched_column
-from daft_mcap.dataframe.source import scan
 from daft_mcap.dataframe.tensors import tensor_series
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from daft_mcap.argument_checks import check_count
-from daft_mcap.dataframe.source import scan
+from daft_mcap.dataframe.recording_scan import scan
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits
 from daft_mcap.samples.fields import BoundField, Field

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
 from daft_mcap.container import Channel, Messages, Reader, Recording
 from daft_mcap.errors import McapError
-from daft_mcap.messages import Decoder, needs_sample
+from daft_mcap.messages import Decoder, needs_sample, with_float_numbers
 from daft_mcap.messages.cameras.envelopes import is_camera
-from daft_mcap.messages.json import JsonCodec
-from daft_mcap.messages.json_shapes import Shape
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.streams import Content, DecodedMessages, TopicStream
 from daft_mcap.scan.episodes import Catalog, Episode
@@ -27,7 +24,6 @@ _MOST_BYTES = 512 << 20
 _QUICK_BYTES = 1 << 20
 _FEW_MESSAGES = 64
 _JSON_MESSAGES = 2000
-_STAMPS = ("header", "stamp", "timestamp")
 
 
 class TopicProbe:
@@ -119,24 +115,8 @@ class TopicProbe:
         if not holders:
             return {}
         sampled = find_types(topic, Catalog(holders, None, self._options), _JSON_MESSAGES).sampled
-        return {schema: _floating(decoder) if floating else decoder for schema, decoder in sampled.items()}
+        return {schema: with_float_numbers(decoder) if floating else decoder for schema, decoder in sampled.items()}
 
 
 def _chunks(recording: Recording, ids: frozenset[int]) -> np.ndarray:
     return recording.chunks_with(ids, recording.start_ns, recording.end_ns)
-
-
-def _floating(decoder: Decoder) -> Decoder:
-    def widened(shape: Shape) -> Shape:
-        if shape.kind in ("integer", "unsigned"):
-            return Shape("number")
-        children = {
-            name: child if name in _STAMPS and child.children else widened(child)
-            for name, child in shape.children.items()
-        }
-        return Shape(shape.kind, children)
-
-    codec = decoder.codec
-    return (
-        replace(decoder, codec=replace(codec, shape=widened(codec.shape))) if isinstance(codec, JsonCodec) else decoder
-    )

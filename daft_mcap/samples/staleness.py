@@ -54,7 +54,7 @@ class Staleness:
     match: str
 
     def stale(self, key: Key, series: TimeSeries, indexes: np.ndarray, ages: np.ndarray) -> np.ndarray:
-        """For each of some indexes into the series. An age is negative where the message comes after the wanted time."""
+        """For some indexes into the series. An age is negative where the message comes after the wanted time."""
         distances = np.abs(ages)
         stale = distances > self._limit(self._least_period())
         if not stale.any():

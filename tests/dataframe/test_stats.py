@@ -9,7 +9,7 @@ from tests.support.recordings import SECOND, T0, camera, write
 from tests.support.robot_topics import MS, joints, json_topic
 
 
-def results(values):
+def statistics(values):
     quantiles = np.nanquantile(values, [0.01, 0.99], axis=0)
     reduced = {name: getattr(np, f"nan{name}")(values, axis=0) for name in ("min", "max", "mean", "std")}
     return {**reduced, "q01": quantiles[0], "q99": quantiles[1]}

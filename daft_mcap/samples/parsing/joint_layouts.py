@@ -23,7 +23,7 @@ _TEXTS = pa.large_list(pa.large_string())
 
 @dataclass(frozen=True)
 class _Within:
-    """The numbers in one joint's struct. They are called by its own list of `names`, its `members`, or their indexes."""
+    """The numbers in one joint's struct. They are called by its own list of `names`, its `members`, or by index."""
 
     values: Select
     names: Select | None
