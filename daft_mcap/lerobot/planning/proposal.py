@@ -18,7 +18,7 @@ from daft_mcap.lerobot.planning.joint_topics import NAMES_JOINTS, numeric_topics
 from daft_mcap.lerobot.to_mcap.origin import DatasetOrigin
 from daft_mcap.samples.fields import Field
 from daft_mcap.samples.fields.custom import CustomField
-from daft_mcap.samples.fields.video import VideoField
+from daft_mcap.samples.fields.video import camera_fields
 from daft_mcap.samples.frame_times import runs_at
 from daft_mcap.samples.proposal import IS_COMMAND, JOINT_SELECTS, find_cameras, trajectory_topics
 from daft_mcap.scan.episodes import Catalog
@@ -95,10 +95,9 @@ def check_joints(catalog: Catalog, proposal: Document) -> None:
 
 def dejittered(fields: Mapping[str, Field], document: Document, catalog: Catalog, fps: float) -> dict[str, Field]:
     """A camera that runs at `fps` gets a tick for each frame, unless the config says how to match it."""
-    matched = dict(fields)
+    matched, cameras = dict(fields), camera_fields(fields)
     for name, given in _undotted(document.get("cameras", {})):
-        field = fields[name]
-        assert isinstance(field, VideoField)
+        field = cameras[name]
         is_free = isinstance(given, str) or "match" not in given
         if is_free and runs_at(catalog.recordings, one_topic(field.topic, catalog.recordings), fps):
             matched[name] = replace(field, match="dejitter")

@@ -32,6 +32,10 @@ class DatasetOrigin:
     """The features, as `meta/info.json` has them."""
     tools: list[Any] | None
 
+    @property
+    def topics(self) -> list[str]:
+        return [about["topic"] for about in self.features.values()]
+
     def entries(self) -> dict[str, str]:
         stored = {name: json.dumps(getattr(self, name)) for name in ("features", "declared", "tools")}
         stored["types"] = base64.b64encode(self.types.serialize()).decode()

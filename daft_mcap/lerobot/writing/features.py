@@ -16,10 +16,9 @@ from daft_mcap.errors import McapError
 from daft_mcap.lerobot.encoding import VideoEncoding
 from daft_mcap.lerobot.info import OWN_COLUMNS, numpy_dtype
 from daft_mcap.lerobot.language import LANGUAGE_TYPES
-from daft_mcap.samples.fields import BoundField as Bound
-from daft_mcap.samples.fields import Field
-from daft_mcap.samples.fields.custom import CustomField
-from daft_mcap.samples.fields.video import Video, VideoField
+from daft_mcap.samples.fields import Field, ValueType
+from daft_mcap.samples.sampler import Sampler
+from daft_mcap.timeline.slots import Rate
 
 TASK = "task"
 _USUAL_KEYS = {"state": "observation.state", "actions": "action"}
@@ -44,6 +43,9 @@ class FeatureColumn:
         return array
 
 
+TEXT = FeatureColumn("string", (1,))
+
+
 @dataclass(frozen=True)
 class DatasetSchema:
     """What a dataset's episodes share. `extras` are further entries of `meta/info.json`."""
@@ -54,6 +56,10 @@ class DatasetSchema:
     extras: dict[str, Any]
 
     @property
+    def rate(self) -> Rate:
+        return Rate.of("fps", float(self.fps))
+
+    @property
     def videos(self) -> list[str]:
         return [key for key, column in self.columns.items() if column.dtype == "video"]
 
@@ -62,7 +68,7 @@ def keyed(fields: Mapping[str, Field]) -> dict[str, Field]:
     """By the names that LeRobot's policies look for. A name with a dot is taken as it is."""
     found: dict[str, Field] = {}
     for name, field in fields.items():
-        is_camera = isinstance(field, VideoField)
+        is_camera = field.value_type is ValueType.PICTURES
         key = f"observation.images.{name}" if is_camera and "." not in name else _USUAL_KEYS.get(name, name)
         if key in (*OWN_COLUMNS, TASK) or not re.fullmatch(r"\w[\w.-]*", key):
             raise ValueError(
@@ -73,7 +79,7 @@ def keyed(fields: Mapping[str, Field]) -> dict[str, Field]:
             raise ValueError(f"LeRobot keeps the name {key} for its own annotations. Rename the field.")
         if key in found:
             raise ValueError(f"Two fields would both be the feature {key}. Rename {name!r}.")
-        if isinstance(field, VideoField | CustomField) and len(field.offsets or field.offsets_s or ()) > 1:
+        if field.value_type is not ValueType.NUMBERS and len(field.offsets or field.offsets_s or ()) > 1:
             raise ValueError(
                 f"The field {name!r} has several offsets, and a LeRobot frame holds one such value. Leave them out, "
                 "and pass delta_timestamps when the dataset is loaded."
@@ -82,20 +88,21 @@ def keyed(fields: Mapping[str, Field]) -> dict[str, Field]:
     return found
 
 
-def column_of(key: str, bound: Bound, path: str) -> FeatureColumn:
+def column_of(key: str, sampler: Sampler, path: str) -> FeatureColumn:
     """`path` is the call's first recording."""
-    if isinstance(bound.field, CustomField):
-        return FeatureColumn(_custom_dtype(key, bound.field.dtype), (1,))
+    bound = sampler.fields[key]
+    if bound.field.value_type is ValueType.OBJECTS:
+        return FeatureColumn(_custom_dtype(key, bound.object_type), (1,))
     if bound.shape is None or not all(bound.shape):
         raise McapError(
             f"{', '.join(sorted(bound.topics))} gives {key} no value of a fixed size, which LeRobot needs. "
             'Select a slice, such as "position[0:6]", or leave the field out.',
             path=path,
         )
-    if not isinstance(bound, Video):
+    if key not in sampler.cameras:
         axes = () if bound.axes == (1,) else bound.axes
         return FeatureColumn(bound.dtype, (*axes, *bound.shape), None if axes else bound.names)
-    if not bound.kind.is_visible:
+    if not sampler.cameras[key].kind.is_visible:
         raise ValueError(
             f"{key} holds depth or other measurements, which cannot be written as video. Leave the field out."
         )

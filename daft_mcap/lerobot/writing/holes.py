@@ -1,19 +1,18 @@
-"""Where the features of a recording lack a value, and how that cuts it into episodes."""
+"""Where the features of a recording lack a value, and how that splits it into episodes."""
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from daft_mcap.timeline.cadence import stale_after
 from daft_mcap.timeline.matching import hold
-from daft_mcap.timeline.units import SECOND
+from daft_mcap.timeline.units import FOREVER, SECOND
 
 MOST_HELD_TICKS = 2
+NO_MESSAGE = -FOREVER
+"""In place of a message's time."""
 
 _SLOWER = 1.1
 """A topic whose period is over so many ticks is slower than the dataset, and repeats by nature."""
@@ -32,61 +31,69 @@ def overdue_after(tick_ns: int, period_ns: int, match: str) -> int:
     return min(limit + MOST_HELD_TICKS * (tick_ns + 1) * (match == "linear"), stale_after(period_ns, match))
 
 
-@dataclass(frozen=True, slots=True)
-class Tick:
-    """`row` counts the ticks that were read, and `number` those of the grid, which go on through a silence."""
+def kept_ticks(numbers: np.ndarray, missing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each tick becomes a frame, and whether it begins an episode.
 
-    row: int
-    number: int
-    missing: list[str]
-    pictures: list[Any]
-
-
-def kept_ticks(ticks: Iterable[Tick]) -> Iterator[tuple[Tick, bool]]:
-    """The ticks that become frames, and whether each begins an episode."""
-    waiting: deque[Tick] = deque()
-    holes: dict[str, int] = {}
-    expected: int | None = None
-    for tick in ticks:
-        if tick.number != expected:
-            yield from ((earlier, False) for earlier in waiting)
-            waiting, holes, expected = deque(), {}, None if tick.missing else tick.number + 1
-            if not tick.missing:
-                yield tick, True
-            continue
-        holes = {key: holes.get(key, 0) + 1 for key in tick.missing}
-        if max(holes.values(), default=0) > MOST_HELD_TICKS:
-            waiting, expected = deque(), None
-            continue
-        waiting.append(tick)
-        expected += 1
-        if len(waiting) > MOST_HELD_TICKS:
-            yield waiting.popleft(), False
-    yield from ((earlier, False) for earlier in waiting)
+    `numbers` count the ticks of the grid, so they jump at a silence. `missing` has a column for each feature.
+    """
+    follows, complete = np.diff(numbers, prepend=numbers[:1]) == 1, ~missing.any(1)
+    opens_long_hole, goes_on = missing.copy(), missing & follows[:, None]
+    for step in range(1, MOST_HELD_TICKS + 1):
+        opens_long_hole &= np.roll(goes_on, -step, 0)
+    decides = complete | opens_long_hole.any(1) | ~follows
+    kept = complete[np.maximum.accumulate(np.where(decides, np.arange(len(numbers)), 0))]
+    return kept, kept & ~(follows & np.roll(kept, 1))
 
 
-class Freshness:
-    """Tells a value that is repeated because its topic is slow from one that stands in for a lost message.
+class KeptTicks:
+    """`kept_ticks`, a slab at a time. It lags by `MOST_HELD_TICKS`, since only then is a hole known to be long."""
+
+    def __init__(self, features: int) -> None:
+        count = MOST_HELD_TICKS + 1
+        self._before = self._after = np.zeros(count, np.int64), np.ones((count, features), bool)
+
+    def decide(self, numbers: np.ndarray, missing: np.ndarray) -> tuple[list[bool], list[bool]]:
+        """For the `MOST_HELD_TICKS` before a slab, then its own. It may be asked again until `advance`."""
+        numbers, missing = np.concatenate([self._before[0], numbers]), np.concatenate([self._before[1], missing])
+        kept, begins = kept_ticks(numbers, missing)
+        # All that matters of earlier ticks is whether the last settled one is in an episode.
+        settled = len(numbers) - MOST_HELD_TICKS - 1
+        missing[settled] = not kept[settled]
+        self._after = numbers[settled:], missing[settled:]
+        return kept[1:].tolist(), begins[1:].tolist()
+
+    def advance(self) -> None:
+        self._before = self._after
+
+
+def latest_times(matched: np.ndarray, earlier: int) -> np.ndarray:
+    """`earlier`, then for each tick the time of the latest message that a tick has matched."""
+    times = np.r_[earlier, matched]
+    return times[np.maximum.accumulate(np.where(times == NO_MESSAGE, 0, np.arange(len(times))))]
+
+
+def stale_ticks(
+    wanted: np.ndarray,
+    matched: np.ndarray,
+    matched_next: np.ndarray,
+    earlier: int,
+    tick_ns: float,
+    period_ns: Callable[[], float],
+) -> np.ndarray:
+    """Whether each tick repeats a value because a message is lost, and not because its topic is slow.
 
     `period_ns` gives the topic's own period. It is costly, and is asked only where a tick has no message of its own.
     """
-
-    def __init__(self, tick_ns: float, period_ns: Callable[[], float]) -> None:
-        self._tick_ns, self._period_ns = tick_ns, period_ns
-        self._last: int | None = None
-
-    def is_hole(self, wanted: int, matched: int | None, matched_next: int | None) -> bool:
-        """For each tick in turn: its time, and that of its message and of the next tick's."""
-        before, self._last = self._last, self._last if matched is None else matched
-        if self._last is None:
-            return True
-        age, half = wanted - self._last, self._tick_ns / 2
-        # Of the ticks that share a message, it belongs to the closest.
-        shared = (matched == before and age >= half) or (matched == matched_next and age < -half)
-        if matched is not None and not shared and abs(age) < _OVERDUE * self._tick_ns:
-            return False
-        period = self._period_ns()
-        return period <= _SLOWER * self._tick_ns or abs(age) >= _OVERDUE * period
+    times = latest_times(matched, earlier)
+    stale = times[1:] == NO_MESSAGE
+    age = wanted - np.where(stale, wanted, times[1:])
+    # Of the ticks that share a message, it belongs to the closest.
+    shared = ((matched == times[:-1]) & (age >= tick_ns / 2)) | ((matched == matched_next) & (age < -tick_ns / 2))
+    repeats = ~stale & ((matched == NO_MESSAGE) | shared | (np.abs(age) >= _OVERDUE * tick_ns))
+    if repeats.any():
+        period = period_ns()
+        stale |= repeats & ((period <= _SLOWER * tick_ns) | (np.abs(age) >= _OVERDUE * period))
+    return stale
 
 
 def filled_offsets(real: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 from daft import DataFrame
@@ -17,7 +18,7 @@ from daft_mcap.jobs.totals import Totals, with_path
 from daft_mcap.lerobot.info import INFO
 from daft_mcap.lerobot.outputs import UnfitError, copy_file, encoder_threads
 from daft_mcap.lerobot.writing import format_1
-from daft_mcap.lerobot.writing.converter import Converter, Work, Worker
+from daft_mcap.lerobot.writing.converter import Converter, Work
 from daft_mcap.lerobot.writing.finished import SUMMARY, Finished, FinishedSource, info_digest, other_dataset
 from daft_mcap.lerobot.writing.publish import COLUMNS, Publication
 from daft_mcap.lerobot.writing.sources import SourceEpisode, distinct_sources
@@ -162,8 +163,8 @@ class _ConversionJob:
     def _convert(self, pending: Sequence[Work]) -> None:
         if pending:
             self._save()
-        worker = Worker(self._converter, self._folder, encoder_threads(len(self._sources)))
-        for (source, *_), outcome in zip(pending, run_each(worker.stage, pending, len(self._receipts)), strict=True):
+        stage = partial(self._converter.stage, self._folder, encoder_threads(len(self._sources)))
+        for (source, *_), outcome in zip(pending, run_each(stage, pending, len(self._receipts)), strict=True):
             if isinstance(outcome, McapError):
                 self._errors[source.key] = outcome
             else:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from daft_mcap.container import Recording, message_counts
 from daft_mcap.lerobot.writing.holes import LONGEST_REGULAR_NS, overdue_after
-from daft_mcap.samples.fields import Field
-from daft_mcap.samples.fields.concat import ConcatField
-from daft_mcap.samples.fields.numeric import NumericField
-from daft_mcap.samples.fields.video import VideoField
+from daft_mcap.samples.fields import BoundField, Field, ValueType, stale_by_cadence
+from daft_mcap.samples.fields.video import camera_fields
 from daft_mcap.samples.probe import TopicProbe
 from daft_mcap.samples.staleness import topic_cadence
 from daft_mcap.scan.episodes import Catalog
@@ -26,39 +24,38 @@ _FEWEST_STEADY = 5
 
 def usual_fps(catalog: Catalog, fields: Mapping[str, Field]) -> int:
     """That of the first camera, or else of the first field."""
-    field = next((one for one in fields.values() if isinstance(one, VideoField)), next(iter(fields.values())))
-    probe = TopicProbe(catalog)
-    topic = probe.topic(vars(field.fields[0] if isinstance(field, ConcatField) else field)["topic"])
+    field, probe = next(iter((camera_fields(fields) or fields).values())), TopicProbe(catalog)
+    topic = probe.topic(field.needed_topics[0])
     for recording in probe.holders(topic):
         if 0 < (period := period_ns(recording, topic)) < math.inf:
             return int(np.clip(round(SECOND / period), 1, MOST_FPS))
     raise ValueError(f"{topic} has too few messages to tell its rate. Give fps.")
 
 
-def early_end(recording: Recording, field: Field, tick_ns: float) -> int:
+def early_end(recording: Recording, bound: BoundField, tick_ns: float) -> int:
     """When a field's value is overdue, where a topic came steadily and died too young for its samples to go stale."""
     end = FOREVER
-    for part in field.fields if isinstance(field, ConcatField) else [field]:
-        if not isinstance(part, NumericField) or part.max_staleness_s is not None:
+    for part in bound.parts:
+        if part.field.value_type is not ValueType.NUMBERS or part.may_be_static or not stale_by_cadence(part.field):
             continue
-        if _listed_messages(recording, part.topic) >= FEWEST_MESSAGES:
+        topic = part.field.needed_topics[0]
+        # The summaries' counts, where there are any, save reading the indexes.
+        is_counted = all(one.index.counts is not None for one in recording.parts)
+        if is_counted and count_messages(recording, [topic]) >= FEWEST_MESSAGES:
             continue
-        cadence = topic_cadence(recording, part.topic)
+        cadence = topic_cadence(recording, topic)
         if not _FEWEST_STEADY <= len(cadence.times) < FEWEST_MESSAGES:
             continue
         period = cadence.period_ns
         is_steady = np.abs(np.diff(cadence.times) - period).max() < period / 2
         if is_steady and period <= LONGEST_REGULAR_NS and not cadence.latched:
-            end = min(end, int(cadence.times[-1]) + overdue_after(int(tick_ns), period, part.match))
+            end = min(end, int(cadence.times[-1]) + overdue_after(int(tick_ns), period, part.field.match))
     return end
 
 
-def _listed_messages(recording: Recording, topic: str) -> int:
-    """As many as the summaries count, which saves reading the indexes."""
-    if any(part.index.counts is None for part in recording.parts):
-        return 0
+def count_messages(recording: Recording, topics: Iterable[str]) -> int:
     counts = message_counts(recording)
-    return sum(counts[one] for one in recording.channel_ids([topic]))
+    return sum(counts[one] for one in recording.channel_ids(topics))
 
 
 def period_ns(recording: Recording, topic: str) -> float:
@@ -73,4 +70,4 @@ def period_ns(recording: Recording, topic: str) -> float:
     dropouts = np.flatnonzero(steps >= max(1.5 * high, median + 4 * (median - low)))
     # A least-squares slope through the runs between dropouts, in which jitter cancels out.
     runs = [(np.arange(len(run)) - (len(run) - 1) / 2, run - run[0]) for run in np.split(times, dropouts + 1)]
-    return float(sum(places @ run for places, run in runs) / sum(places @ places for places, _ in runs))
+    return float(sum(offsets @ run for offsets, run in runs) / sum(offsets @ offsets for offsets, _ in runs))

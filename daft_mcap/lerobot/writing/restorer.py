@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,17 +16,19 @@ import pyarrow as pa
 from av.video.reformatter import VideoReformatter
 from foxglove_schemas_protobuf.CompressedVideo_pb2 import CompressedVideo
 
-from daft_mcap.container import Recording, message_counts
+from daft_mcap.container import Recording
 from daft_mcap.lerobot.encoding import CODECS, VideoEncoding
 from daft_mcap.lerobot.language import LANGUAGE_TYPES
 from daft_mcap.lerobot.outputs import UnfitError
 from daft_mcap.lerobot.to_mcap.origin import DatasetOrigin, origin_of
 from daft_mcap.lerobot.to_mcap.topics import TASK_TOPIC, TIMESTAMP_TOPIC, feature_values, timestamps_at
+from daft_mcap.lerobot.writing.converter import Converter
 from daft_mcap.lerobot.writing.features import TASK, DatasetSchema, FeatureColumn, column_of
-from daft_mcap.lerobot.writing.staging import EpisodeSpan, Staged, video_name
+from daft_mcap.lerobot.writing.rates import count_messages
+from daft_mcap.lerobot.writing.staging import EpisodeSpan, Staged
 from daft_mcap.lerobot.writing.statistics import PictureLevels, Stats, vector_stats
-from daft_mcap.lerobot.writing.videos import CopiedVideo, EncodedVideo, PlacedPicture, decoded
-from daft_mcap.samples.fields.video import FrameEntries, Video, VideoField
+from daft_mcap.lerobot.writing.videos import CopiedVideo, EncodedVideo, PlacedPicture, VideoFile, decoded
+from daft_mcap.samples.fields.video import VideoField
 from daft_mcap.samples.opening import MAX_GAP_S, open_sampler, sampling
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.samples.ticks import stretches
@@ -38,19 +41,21 @@ _IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 
 
 def is_whole(episode: Episode, origin: DatasetOrigin) -> bool:
-    """A recording that has been cut or filtered since is sampled like any other."""
-    recording, counts = episode.recording, message_counts(episode.recording)
-    channels = [recording.channel_ids([about["topic"]]) for about in origin.features.values()]
-    longest = max((sum(counts[one] for one in ids) for ids in channels), default=0)
-    is_cut = (episode.start_ns, episode.end_ns) != (recording.start_ns, recording.end_ns)
-    return all(channels) and longest == origin.length and not is_cut
+    """A recording that has been trimmed or filtered since is sampled like any other."""
+    recording = episode.recording
+    is_trimmed = (episode.start_ns, episode.end_ns) != (recording.start_ns, recording.end_ns)
+    has_topics = all(recording.channel_ids([topic]) for topic in origin.topics)
+    return has_topics and _frames_in(recording, origin) == origin.length and not is_trimmed
+
+
+def _frames_in(recording: Recording, origin: DatasetOrigin) -> int:
+    return max((count_messages(recording, [topic]) for topic in origin.topics), default=0)
 
 
 @dataclass(frozen=True)
-class Restorer:
+class Restorer(Converter):
     """With `copies`, a camera keeps its packets where they have the dataset's codec, and its stored pictures."""
 
-    schema: DatasetSchema
     origin: DatasetOrigin
     cameras: dict[str, Sampler]
     copies: bool
@@ -73,12 +78,11 @@ class Restorer:
                 continue
             field = VideoField(about["topic"], resize, max_staleness_s=0)
             cameras[key] = open_sampler(sampling({key: field}, index=field.topic), catalog)
-            bound = cameras[key].fields[key]
-            assert isinstance(bound, Video)
+            bound = cameras[key].cameras[key]
             if copies and origin.declared.get(key, {}).get("dtype") == "image":
                 columns[key] = FeatureColumn("image", (*(bound.shape or ())[:2], 3), ("height", "width", "channels"))
                 continue
-            columns[key] = column_of(key, bound, first.recording.path)
+            columns[key] = column_of(key, cameras[key], first.recording.path)
             if copies and (codec := next(_packets(first, bound.topic), ("", b""))[0]) in CODECS:
                 encoding = replace(encoding, codec=codec)
         if "timestamp" in origin.types.names and origin.types.field("timestamp").type == pa.float64():
@@ -90,20 +94,13 @@ class Restorer:
     @property
     def settings(self) -> dict[str, object]:
         return {
-            **{f"field {key}": sampler.fields[key].identity for key, sampler in self.cameras.items()},
+            **self.shared_settings({key: own.fields[key] for key, own in self.cameras.items()}, MAX_GAP_S),
             **{f"restored {key}": [column.dtype, column.shape] for key, column in self.schema.columns.items()},
             "restored with": {"copies": self.copies, "tasks": self.keeps_tasks},
-            "fps": float(self.schema.fps),
-            "max_gap_s": str(float(MAX_GAP_S)),
-            **vars(self.schema.encoding),
         }
 
     def ticks_in(self, episode: Episode) -> int:
-        counts, recording = message_counts(episode.recording), episode.recording
-        return max(sum(counts[one] for one in recording.channel_ids([topic])) for topic in self._topics(self.origin))
-
-    def predict(self, episode: Episode) -> None:
-        return None
+        return _frames_in(episode.recording, self.origin)
 
     def convert(self, episode: Episode, folder: Folder, number: int, threads: int) -> Staged:
         recording, origin = episode.recording, origin_of(episode.recording)
@@ -115,12 +112,10 @@ class Restorer:
             )
         others = {key: about["topic"] for key, about in origin.features.items() if key not in self.cameras}
         found = _messages(episode, {**others, TASK: TASK_TOPIC, "timestamp": TIMESTAMP_TOPIC})
-        stamps = [np.asarray(sampler.rows(episode)) for sampler in self.cameras.values()]
-        times = max([*stamps, *(own for own, _ in found.values())], key=len)
-        counts, read = message_counts(recording), sum(map(len, stamps)) + sum(len(own) for own, _ in found.values())
-        if read < sum(
-            counts[one] for one in recording.channel_ids([*self._topics(origin), TASK_TOPIC, TIMESTAMP_TOPIC])
-        ):
+        stamps = {key: np.asarray(sampler.rows(episode)) for key, sampler in self.cameras.items()}
+        read = [*stamps.values(), *(own for own, _ in found.values())]
+        times = max(read, key=len)
+        if sum(map(len, read)) < count_messages(recording, [*origin.topics, TASK_TOPIC, TIMESTAMP_TOPIC]):
             raise UnfitError("some of its frames cannot be read. Convert its episode again.", path=recording.path)
 
         exact = found["timestamp"][1]
@@ -136,20 +131,17 @@ class Restorer:
             if self.schema.columns[key].dtype == "image":
                 columns[key], stats[key] = self._images(episode, key, times)
             else:
-                stats[key] = self._video(episode, origin, key, timestamps, (folder, video_name(key, number)), threads)
+                with ExitStack() as stack:
+                    video = self._video(stack, episode, key, stamps[key], timestamps, threads)
+                    (stats[key],) = video.finish(folder, number)
         return Staged(pa.table(columns), [stats], [EpisodeSpan(int(times[0]), len(times))], [])
-
-    @staticmethod
-    def _topics(origin: DatasetOrigin) -> list[str]:
-        return [about["topic"] for about in origin.features.values()]
 
     def _pictures(self, episode: Episode, key: str) -> Iterator[tuple[Picture, bool, PlacedPicture]]:
         """Each frame as it is stored, whether it is a keyframe, and decoded."""
-        bound = self.cameras[key].fields[key]
-        assert isinstance(bound, Video)
-        for _, entries in self.cameras[key].stream(episode):
-            entries = entries[key]
-            assert isinstance(entries, FrameEntries)
+        sampler = self.cameras[key]
+        bound = sampler.cameras[key]
+        for _, resolved in sampler.stream(episode):
+            entries = sampler.frames(resolved)[key]
             for frame, shown in zip(
                 entries.values, decoded(bound, entries, self.schema.columns[key].shape), strict=True
             ):
@@ -170,37 +162,24 @@ class Restorer:
         return pa.array(_by_row(times, np.array(own), images), _IMAGE), levels.stats()
 
     def _video(
-        self,
-        episode: Episode,
-        origin: DatasetOrigin,
-        key: str,
-        times_s: np.ndarray,
-        to: tuple[Folder, str],
-        threads: int,
-    ) -> Stats:
-        schema, bound = self.schema, self.cameras[key].fields[key]
-        assert isinstance(bound, Video)
-        stamps, size = np.asarray(self.cameras[key].rows(episode)), schema.columns[key].shape
+        self, stack: ExitStack, episode: Episode, key: str, stamps: np.ndarray, times_s: np.ndarray, threads: int
+    ) -> VideoFile:
+        topic = self.cameras[key].cameras[key].topic
         if len(stamps) != len(times_s):
-            raise UnfitError(f"{bound.topic} lacks frames. Leave the episode out.", path=episode.recording.path)
-        video: CopiedVideo | EncodedVideo | None = None
-        with ExitStack() as stack:
-            packets = _packets(episode, bound.topic)
-            for _, is_key, shown in self._pictures(episode, key):
-                codec, data = next(packets, ("", b"")) if self.copies else ("", b"")
-                if video is None:
-                    if codec == schema.encoding.codec and np.diff(stamps).all():
-                        video = CopiedVideo(stack, bound.topic, size, schema, len(stamps))
-                    else:
-                        video = EncodedVideo(stack, bound.topic, size, schema, threads, len(stamps))
-                    video.show_at(times_s)
-                if isinstance(video, CopiedVideo):
-                    video.write(data, is_key, shown)
-                else:
-                    video.write(shown, not video.levels)
-            assert video is not None
-            video.finish(*to)
-        return video.levels[0].stats()
+            raise UnfitError(f"{topic} lacks frames. Leave the episode out.", path=episode.recording.path)
+        packets, pictures = _packets(episode, topic), self._pictures(episode, key)
+        codec, first = next(packets, ("", b"")) if self.copies else ("", b"")
+        if codec == self.schema.encoding.codec and np.diff(stamps).all():
+            copied = CopiedVideo(stack, self.schema, key, topic, len(stamps))
+            copied.show_at(times_s)
+            for (_, is_key, shown), (_, data) in zip(pictures, chain([(codec, first)], packets), strict=False):
+                copied.write(data, is_key, shown)
+            return copied
+        encoded = EncodedVideo(stack, self.schema, key, topic, len(stamps), threads)
+        encoded.show_at(times_s)
+        for index, (_, _, shown) in enumerate(pictures):
+            encoded.write(shown, index == 0)
+        return encoded
 
 
 def _likeness(origin: DatasetOrigin) -> object:
@@ -272,11 +251,8 @@ def _restored(
     if is_regular and (kind is None or pa.types.is_nested(kind) == (column.shape != (1,))):
         return column.to_arrow(np.array(values, about["dtype"]))
     if kind is None:
-        kind = (
-            pa.list_(pa.from_numpy_dtype(about["dtype"]))
-            if column.shape != (1,)
-            else pa.from_numpy_dtype(about["dtype"])
-        )
+        leaf = pa.from_numpy_dtype(about["dtype"])
+        kind = leaf if column.shape == (1,) else pa.list_(leaf)
     rows = [
         np.reshape(value, shape).tolist() if shape else value if pa.types.is_nested(kind) else value[0]
         for value in values

@@ -5,16 +5,17 @@ from __future__ import annotations
 from daft_mcap.container import Recording, metadata_records
 from daft_mcap.errors import McapError
 from daft_mcap.runtime import overlapped
+from daft_mcap.samples.fields import Field, ValueType
 from daft_mcap.samples.fields.custom import CustomField
 from daft_mcap.scan.episodes import Catalog
 
 
 def check_task(task: object, task_key: object) -> None:
-    if not isinstance(task, str | CustomField | None):
+    if not (task.value_type is ValueType.OBJECTS if isinstance(task, Field) else isinstance(task, str | None)):
         raise TypeError(f"task must be text, or a CustomField that takes it from a topic, not {task!r}.")
     if isinstance(task, str) and not task.strip():
         raise ValueError("task must not be empty.")
-    if isinstance(task, CustomField) and len(task.offsets or task.offsets_s or ()) > 1:
+    if isinstance(task, Field) and len(task.offsets or task.offsets_s or ()) > 1:
         raise ValueError("The field of the task cannot have several offsets.")
     if not isinstance(task_key, str):
         raise TypeError(f"task_key must be text, not {task_key!r}.")

@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from fractions import Fraction
 
 import av
 import numpy as np
@@ -17,7 +16,8 @@ from daft_mcap.errors import McapError
 from daft_mcap.lerobot.encoding import Feeder, in_order
 from daft_mcap.lerobot.outputs import UnfitError, upload
 from daft_mcap.lerobot.writing.features import DatasetSchema
-from daft_mcap.lerobot.writing.statistics import PictureLevels
+from daft_mcap.lerobot.writing.staging import video_name
+from daft_mcap.lerobot.writing.statistics import PictureLevels, Stats
 from daft_mcap.samples.fields.video import FrameEntries, Video
 from daft_mcap.storage import Folder
 from daft_mcap.temporary import TEMPORARY_PREFIX
@@ -54,14 +54,16 @@ def decoded(bound: Video, entries: FrameEntries, size: tuple[int, ...]) -> Itera
 
 
 class VideoFile:
-    """It is made in a temporary file, since its index is moved to the front at the end."""
+    """It is made in a temporary file, since its index is moved to the front at the end.
 
-    def __init__(self, stack: ExitStack, description: str, fps: Fraction) -> None:
-        self._description, self._fps = description, fps
+    `frames` is about as many as there will be.
+    """
+
+    def __init__(self, stack: ExitStack, schema: DatasetSchema, key: str, description: str, frames: int) -> None:
+        self._key, self._description, self._fps, self._frames = key, description, schema.fps, frames
         self._times: Iterator[tuple[int, int]] | None = None
         self._measurer = VideoReformatter()
-        self.levels: list[PictureLevels] = []
-        """For each episode."""
+        self._levels: list[PictureLevels] = []
         self._temporary = stack.enter_context(tempfile.TemporaryDirectory(prefix=TEMPORARY_PREFIX)) + "/video.mp4"
         self.container = stack.enter_context(
             av.open(self._temporary, "w", container_options={"movflags": "+faststart"})
@@ -70,10 +72,10 @@ class VideoFile:
     def show_at(self, times_s: np.ndarray) -> None:
         """Gives the frames these times, in place of those of `fps`."""
         self.container.streams[0].time_base = 1 / self._fps / _STEPS_PER_FRAME
-        frames, places = times_s.astype(np.float64) * float(self._fps), np.arange(len(times_s))
+        frames, indexes = times_s.astype(np.float64) * float(self._fps), np.arange(len(times_s))
         on_tick = np.abs(frames - frames.round()) < _ROUNDING_FRAMES
         steps = np.round(np.where(on_tick, frames.round(), frames) * _STEPS_PER_FRAME).astype(np.int64)
-        steps = np.maximum.accumulate(steps - places) + places
+        steps = np.maximum.accumulate(steps - indexes) + indexes
         self._times = zip(steps.tolist(), np.diff(steps, append=steps[-1] + _STEPS_PER_FRAME).tolist(), strict=True)
 
     def mux(self, packets: Iterable[av.Packet]) -> None:
@@ -84,11 +86,18 @@ class VideoFile:
                 packet.dts = packet.pts
             self.container.mux(packet)
 
-    def finish(self, folder: Folder, name: str) -> None:
+    def finish(self, folder: Folder, number: int) -> list[Stats]:
+        """Returns each episode's statistics."""
         with self.writing():
             self.container.close()
         with open(self._temporary, "rb") as file:
-            upload(folder, name, file)
+            upload(folder, video_name(self._key, number), file)
+        return [levels.stats() for levels in self._levels]
+
+    def measure(self, frame: av.VideoFrame, begins_episode: bool) -> None:
+        if begins_episode:
+            self._levels.append(PictureLevels(self._frames))
+        self._levels[-1].add(frame, self._measurer)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -105,14 +114,13 @@ class VideoFile:
 class CopiedVideo(VideoFile):
     """One episode, from packets without B-frames. It needs `show_at`."""
 
-    def __init__(self, stack: ExitStack, topic: str, size: tuple[int, ...], schema: DatasetSchema, frames: int) -> None:
-        super().__init__(stack, topic, schema.fps)
-        codec = str(schema.encoding.info["video.codec"])
-        self._stream = self.container.add_mux_stream(codec, schema.fps, height=size[0], width=size[1])
-        self.levels.append(PictureLevels(frames))
+    def __init__(self, stack: ExitStack, schema: DatasetSchema, key: str, topic: str, frames: int) -> None:
+        super().__init__(stack, schema, key, topic, frames)
+        codec, (height, width, _) = str(schema.encoding.info["video.codec"]), schema.columns[key].shape
+        self._stream = self.container.add_mux_stream(codec, schema.fps, height=height, width=width)
 
     def write(self, data: bytes, is_keyframe: bool, shown: PlacedPicture) -> None:
-        self.levels[0].add(shown.picture, self._measurer)
+        self.measure(shown.picture, not self._levels)
         packet = av.Packet(data)
         packet.stream, packet.is_keyframe = self._stream, is_keyframe
         with self.writing():
@@ -120,35 +128,28 @@ class CopiedVideo(VideoFile):
 
 
 class EncodedVideo(VideoFile):
-    """`repeats` has an entry for each episode. `frames` is about as many as there will be."""
-
     def __init__(
-        self, stack: ExitStack, topic: str, size: tuple[int, ...], schema: DatasetSchema, threads: int, frames: int
+        self, stack: ExitStack, schema: DatasetSchema, key: str, topic: str, frames: int, threads: int
     ) -> None:
-        super().__init__(stack, f"{topic} as {schema.encoding.codec} at {size[0]}×{size[1]}", schema.fps)
+        height, width, _ = schema.columns[key].shape
+        super().__init__(stack, schema, key, f"{topic} as {schema.encoding.codec} at {height}×{width}", frames)
         stream = self.container.add_stream(schema.encoding.encoder, schema.fps)
         assert isinstance(stream, av.VideoStream)
-        schema.encoding.set_up(stream.codec_context, (size[0], size[1]), schema.fps, threads)
-        self._stream, self._feeder, self._frames = stream, Feeder(stream.codec_context), frames
+        schema.encoding.set_up(stream.codec_context, (height, width), schema.fps, threads)
+        self._stream, self._feeder = stream, Feeder(stream.codec_context)
         self._last: tuple[int, av.VideoFrame] | None = None
-        self.repeats: list[int] = []
 
     def write(self, shown: PlacedPicture, begins_episode: bool) -> None:
-        if begins_episode:
-            self.levels.append(PictureLevels(self._frames))
-            self.repeats.append(0)
         if self._last is None or self._last[0] != shown.time:
             self._last = shown.time, self._feeder.convert(shown.picture, shown.placement)
-        elif not begins_episode:
-            self.repeats[-1] += 1
         frame = self._feeder.next(self._last[1])
-        self.levels[-1].add(frame, self._measurer)
-        if begins_episode and len(self.levels) > 1:
+        self.measure(frame, begins_episode)
+        if begins_episode and len(self._levels) > 1:
             frame.pict_type = PictureType.I
         with self.writing():
             self.mux(self._stream.encode(frame))
 
-    def finish(self, folder: Folder, name: str) -> None:
+    def finish(self, folder: Folder, number: int) -> list[Stats]:
         with self.writing():
             self.mux(self._stream.encode())
-        super().finish(folder, name)
+        return super().finish(folder, number)

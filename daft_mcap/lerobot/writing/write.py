@@ -134,11 +134,14 @@ class WriteOptions:
     def resampler(self, fields: Mapping[str, Field], catalog: Catalog) -> Resampler:
         features = read = keyed(fields)
         fps = exact("fps", usual_fps(catalog, fields) if self.fps is None else self.fps).limit_denominator(10_000)
-        if isinstance(task := self.task, CustomField):
-            read = {**features, TASK: replace(task, max_staleness_s=math.inf) if task.max_staleness_s is None else task}
+        if isinstance(task := self.task, Field):
+            read = {
+                **features,
+                TASK: task.with_timing(max_staleness_s=math.inf) if task.max_staleness_s is None else task,
+            }
         arguments = sampling(read, float(fps), None, None, self.clock, self.max_gap_s, self.max_skew_s)
         sampler = open_sampler(replace(arguments, stale_after=partial(overdue_after, SECOND // fps)), catalog)
-        columns = {key: column_of(key, sampler.fields[key], catalog.episodes[0].recording.path) for key in features}
+        columns = {key: column_of(key, sampler, catalog.episodes[0].recording.path) for key in features}
         return Resampler(DatasetSchema(columns, fps, self.encoding, {}), sampler, self.max_gap_s)
 
     def request_with(self, converter: Converter, catalog: Catalog) -> ConversionRequest:

@@ -1,0 +1,204 @@
+"""One pass over a recording's ticks, which hands on their pictures and keeps their other values and their holes."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import chain, pairwise
+
+import numpy as np
+
+from daft_mcap.lerobot.outputs import UnfitError
+from daft_mcap.lerobot.writing.features import TEXT, DatasetSchema
+from daft_mcap.lerobot.writing.holes import (
+    MOST_HELD_TICKS,
+    NO_MESSAGE,
+    KeptTicks,
+    filled_offsets,
+    latest_times,
+    stale_ticks,
+)
+from daft_mcap.lerobot.writing.rates import early_end, period_ns
+from daft_mcap.lerobot.writing.videos import PlacedPicture, decoded
+from daft_mcap.samples.entries import Entries
+from daft_mcap.samples.fields import offsets_ns
+from daft_mcap.samples.sampler import Sampler
+from daft_mcap.scan.episodes import Episode
+from daft_mcap.timeline.matching import hold
+from daft_mcap.timeline.ticks import tick_numbers
+from daft_mcap.timeline.units import SECOND
+
+
+@dataclass(frozen=True)
+class _Slab:
+    """`real` says, by field, which ticks have a value. `following` is the next slab's entries."""
+
+    times: np.ndarray
+    numbers: np.ndarray
+    entries: dict[str, Entries]
+    following: dict[str, Entries]
+    real: dict[str, np.ndarray]
+
+    def matched(self, key: str) -> np.ndarray:
+        return _first_times(self.entries[key], self.real[key])
+
+    def matched_next(self, key: str) -> np.ndarray:
+        """Before decoding, since the next tick's picture is not decoded yet."""
+        own, after = self.entries[key], self.following.get(key)
+        last = _first_times(after, after.present)[0] if after else NO_MESSAGE
+        return np.r_[_first_times(own, own.present)[1:], last]
+
+
+class TickReader:
+    """Once `frames` or `slabs` is used up, `ticks` and `values` have what was read."""
+
+    def __init__(self, schema: DatasetSchema, sampler: Sampler, episode: Episode) -> None:
+        self._schema, self._sampler, self._episode = schema, sampler, episode
+        self._fields, self._columns, self._cameras = sampler.fields, schema.columns, schema.videos
+        self._tick_ns = float(SECOND / schema.fps)
+        self._values: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {
+            key: [] for key in self._fields if key not in self._cameras
+        }
+        """For each slab, the ticks that have a value, and those values."""
+        self._ticks: list[tuple[np.ndarray, ...]] = []
+        self._not_finite: set[str] = set()
+        ends = {key: early_end(episode.recording, self._fields[key], self._tick_ns) for key in self._columns}
+        self._ends = {key: end for key, end in ends.items() if end < episode.end_ns}
+        # Other fields need none: they go stale as soon as a message is overdue, and their masks say all.
+        self._periods = {
+            key: cache(partial(period_ns, episode.recording, min(self._fields[key].topics)))
+            for key in self._columns
+            if (field := self._fields[key].field).match == "slot"
+            or (key in self._cameras and field.max_staleness_s is None)
+        }
+        self._latest = dict.fromkeys([*self._periods, *self._cameras], NO_MESSAGE)
+
+    def frames(self) -> Iterator[tuple[list[PlacedPicture], bool]]:
+        """The pictures of each tick that becomes a frame, and whether it begins an episode."""
+        cameras, ticks = self._cameras, KeptTicks(len(self._columns))
+        shown: dict[str, PlacedPicture] = {}
+        waiting: deque[list[PlacedPicture]] = deque([[]] * MOST_HELD_TICKS)
+        kept = begins = [False] * MOST_HELD_TICKS
+        for slab in self.slabs():
+            kept, begins = ticks.decide(slab.numbers, self._missing(slab))
+            frames = self._sampler.frames(slab.entries)
+            streams = [decoded(self._sampler.cameras[key], frames[key], self._columns[key].shape) for key in cameras]
+            for index, pictures in enumerate(zip(*streams, strict=True)):
+                for key, picture in zip(cameras, pictures, strict=True):
+                    if picture is not None:
+                        shown[key] = picture
+                    elif slab.real[key][index]:
+                        # A picture that the decoder refuses is a hole that no header showed.
+                        slab.real[key][index] = False
+                        kept, begins = ticks.decide(slab.numbers, self._missing(slab))
+                waiting.append([shown[key] for key in cameras if key in shown])
+                settled = waiting.popleft()
+                if kept[index]:
+                    yield settled, begins[index]
+            ticks.advance()
+        yield from ((waiting[index], begins[index]) for index in range(-MOST_HELD_TICKS, 0) if kept[index])
+
+    def slabs(self) -> Iterator[_Slab]:
+        """It decodes nothing. A slab's holes are noted once the caller is done with it."""
+        stream = chain(self._sampler.stream(self._episode), [(np.empty(0), {})])
+        for (times, entries), (_, following) in pairwise(stream):
+            for key, end in self._ends.items():
+                alive = (times - end)[:, None] + np.round(self._offsets(key) * self._tick_ns) <= 0
+                mask = entries[key].mask & alive.reshape(entries[key].mask.shape)
+                entries[key] = replace(entries[key], mask=mask, present=entries[key].present & alive.any(1))
+            held, repeats = np.zeros(len(times), bool), np.zeros(len(times), np.int64)
+            real = {
+                key: found.present.copy() if key in self._cameras else self._keep_values(key, found, held)
+                for key, found in entries.items()
+            }
+            yield (slab := _Slab(times, tick_numbers(self._schema.rate, times), entries, following, real))
+            missing = self._missing(slab)
+            for key, earlier in self._latest.items():
+                latest = latest_times(slab.matched(key), earlier)
+                self._latest[key] = latest[-1]
+                if key in self._cameras:
+                    repeats += latest[1:] == latest[:-1]
+            self._ticks.append((slab.numbers, missing, held | missing.any(1), repeats))
+
+    def ticks(self) -> list[np.ndarray]:
+        """Each tick's number, the features that it lacks, whether it holds a value, and the cameras that repeat."""
+        if not self._ticks:
+            raise self.nothing_kept(np.ones((1, len(self._columns)), bool))
+        return list(map(np.concatenate, zip(*self._ticks, strict=True)))
+
+    def values(self) -> dict[str, np.ndarray]:
+        """A tick with no value repeats the last. Only the task can lack one at the start, and takes its first."""
+        filled = {}
+        for key, slabs in self._values.items():
+            real = np.concatenate([real for real, _ in slabs])
+            if not real.any():
+                raise self._unfit(f"{self.named(key)} has no value")
+            found = np.concatenate([values for _, values in slabs if len(values)])
+            filled[key] = found[(np.cumsum(real) - 1)[hold(real[None])[0]]]
+        return filled
+
+    def nothing_kept(self, missing: np.ndarray) -> UnfitError:
+        for key, is_absent in zip(self._columns, missing.all(0), strict=True):
+            if is_absent:
+                cause = "has NaN or infinity in every value" if key in self._not_finite else "has no value"
+                return self._unfit(f"{self.named(key)} {cause}")
+        return self._unfit("no tick has every field")
+
+    def named(self, key: str) -> str:
+        return f"{key} ({', '.join(sorted(self._fields[key].topics))})"
+
+    def _missing(self, slab: _Slab) -> np.ndarray:
+        holes = {key: ~slab.real[key] for key in self._columns}
+        for key, period in self._periods.items():
+            wanted = slab.times + round(self._offsets(key)[0] * self._tick_ns)
+            matches = slab.matched(key), slab.matched_next(key), self._latest[key]
+            holes[key] = stale_ticks(wanted, *matches, self._tick_ns, period)
+        return np.stack(list(holes.values()), 1)
+
+    def _keep_values(self, key: str, found: Entries, held: np.ndarray) -> np.ndarray:
+        """Returns which ticks have one. Those with a short hole among their offsets are marked in `held`."""
+        if not found.present.any():
+            self._values[key].append((found.present, np.empty(0)))
+            return found.present
+        offsets = self._offsets(key)
+        values = self._typed(key, found.values[found.present])
+        entries = values.reshape(len(values), len(offsets), -1)
+        mask = found.mask[found.present].reshape(len(values), -1)
+        if values.dtype.kind == "f" and not (finite := np.isfinite(entries).all(2)).all():
+            self._not_finite.add(key)
+            mask = mask & finite
+        shown, usable = filled_offsets(mask, offsets)
+        real = found.present.copy()
+        real[found.present] = usable
+        if key in self._columns:
+            held[found.present] |= ~mask.all(1)
+        self._values[key].append((real, np.take_along_axis(entries, shown[..., None], 1).reshape(values.shape)[usable]))
+        return real
+
+    def _offsets(self, key: str) -> np.ndarray:
+        """In ticks."""
+        field = self._fields[key].field
+        return np.array(field.offsets) if field.offsets else np.array(offsets_ns(field) or [0]) / self._tick_ns
+
+    def _typed(self, key: str, values: np.ndarray) -> np.ndarray:
+        column = self._columns.get(key, TEXT)
+        try:
+            if column.dtype == "string":
+                return np.array([str(text) for text in values.reshape(-1)], object)
+            plain = values.tolist() if values.dtype == object else values
+            return np.asarray(plain, column.dtype).reshape(len(values), *column.shape)
+        except (ValueError, TypeError, OverflowError):
+            shape = f"{column.dtype} of shape {column.shape}, as in the first recording"
+            raise self._unfit(f"{self.named(key)} is not always {shape}") from None
+
+    def _unfit(self, cause: str) -> UnfitError:
+        episode = self._episode
+        part = "" if episode.start_time is None else f" in the episode that starts at {episode.start_time}"
+        return UnfitError(f"{cause}{part}. Change the fields, or leave the episode out.", path=episode.recording.path)
+
+
+def _first_times(found: Entries, real: np.ndarray) -> np.ndarray:
+    """The time of each tick's message, or of its first offset's."""
+    return np.where(real, found.times.reshape(len(found), -1)[:, 0], NO_MESSAGE)
