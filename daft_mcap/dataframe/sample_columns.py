@@ -38,7 +38,7 @@ def numbers(values: np.ndarray, dtype: str, present: np.ndarray | None = None) -
 
 
 def custom_type(name: str, dtype: Any) -> DataType:
-    """A `CustomField`'s `dtype`, however it was given."""
+    """A field's `object_type`, however it was given."""
     plain = {
         str: DataType.string,
         int: DataType.int64,

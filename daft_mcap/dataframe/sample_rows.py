@@ -47,10 +47,9 @@ class SampleRows(SampleSource):
         if name in self.sampler.cameras:
             matched = {matched_column(name): pa.list_(pa.int64(), math.prod(axes))} if include_times else {}
             return {selection_column(name): None, **matched}
+        objects = self._object_types.get(name)
         types: dict[str, DataType] = {
-            name: listed_type(self._object_types[name], axes)
-            if name in self._object_types
-            else number_type(bound.dtype),
+            name: number_type(bound.dtype) if objects is None else listed_type(objects, axes),
             f"mask:{name}": number_type("bool", not axes),
             **({f"time:{name}": number_type("int64", not axes)} if include_times else {}),
         }
@@ -59,12 +58,12 @@ class SampleRows(SampleSource):
     def read(self, piece: Piece, reader: Reader, columns: Collection[str]) -> Iterator[Batch]:
         sampler, episode = self.sampler, piece.episode
         names = [name for name, own in self._columns_of.items() if not own.keys().isdisjoint(columns)]
-        cameras = {name: camera for name, camera in sampler.cameras.items() if name in names}
+        cameras = [name for name in names if name in sampler.cameras]
         others = [name for name in names if name not in cameras]
         rows, done = sampler.rows(episode, piece.start_ns, piece.end_ns, reader), 0
         for times in sampler.batches(rows, cameras or others):
             frames = sampler.frames(sampler.resolve(episode, times, reader, cameras))
-            size = sum(one.mask[0].size * cameras[name].frame_bytes(one.size) for name, one in frames.items())
+            size = sum(one.decoded_bytes for one in frames.values())
             self._guard(", ".join(cameras), size, episode.recording.path)
             # Fields are resolved for many batches at once, unless that is too much to hold.
             at_once = not cameras or len(list(sampler.batches(times, others))) == 1

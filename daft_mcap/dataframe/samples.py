@@ -18,7 +18,7 @@ from daft_mcap.dataframe.tensors import tensor_series
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits
 from daft_mcap.samples.fields import Field
-from daft_mcap.samples.fields.video import Video, camera_fields, decode_entries
+from daft_mcap.samples.fields.video import Video, camera_fields
 from daft_mcap.samples.opening import MAX_GAP_S, MAX_SKEW_S, Sampling, open_sampler, sampling
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.scan.arguments import TimeRange, scan_options
@@ -122,14 +122,13 @@ def sample_frame(
 
 
 def _decoded(name: str, video: Video, axes: tuple[int, ...], include_times: bool) -> Expression:
-    framing, dtype, entries = video.framing, video.dtype, math.prod(axes)
-    types = {"frames": number_type(dtype), "mask": number_type("bool", not axes)}
+    types = {"frames": number_type(video.dtype), "mask": number_type("bool", not axes)}
     if include_times:
         types["time"] = number_type("int64", not axes)
 
     @daft.func.batch(return_dtype=DataType.struct(types))
     def decode_samples(selections: Series, matched: Any = None) -> Series:
-        pictures = decode_entries(selections.to_pylist(), entries, framing, dtype)
+        pictures = video.decode(selections.to_pylist(), math.prod(axes))
         shapes = [None if clip is None else clip.shape for clip in pictures.clips]
         parts = [tensor_series(pictures.flat, shapes).to_arrow(), numbers(pictures.mask.reshape(-1, *axes), "bool")]
         if matched is not None:

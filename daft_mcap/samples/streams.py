@@ -14,10 +14,10 @@ from daft_mcap.container import Channel, Messages, Recording
 from daft_mcap.errors import McapError
 from daft_mcap.messages import Decoder, FieldPath, PayloadError, SchemaError, open_decoder, schema_of
 from daft_mcap.messages.cameras.envelopes import is_camera, unwrap
+from daft_mcap.messages.cameras.packet import Packet
 from daft_mcap.messages.stamps import to_nanoseconds
 from daft_mcap.samples.clock import NO_STAMP, Clock
 from daft_mcap.scan.topic_types import in_file
-from daft_mcap.video.track import Packet
 
 Key: TypeAlias = Hashable
 """Names something that is held on its own, such as a joint or a link. Most topics have the one key None."""

@@ -13,20 +13,16 @@ import pyarrow as pa
 from daft_mcap.container import Reader
 from daft_mcap.errors import McapError
 from daft_mcap.samples.entries import Entries
-from daft_mcap.samples.fields.video import Video
+from daft_mcap.samples.fields.video import FrameEntries
 from daft_mcap.samples.planning import SampleSource
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.samples.statistics.running import RunningStatistics, scrambled
-from daft_mcap.scan.episodes import Catalog, Episode
+from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.ids import content_hash
 from daft_mcap.scan.message_rows import MessageRows
 from daft_mcap.scan.rows import Batch, Piece
-from daft_mcap.video.render import render
-from daft_mcap.video.track import FrameSelection
 
 STATISTICS = "daft_mcap:statistics"
-
-_DECODED_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -62,7 +58,7 @@ def accumulate(totals: dict[str, PartialStatistics], partial: PartialStatistics)
 
 
 class StatisticsRows(SampleSource):
-    """The one column holds a pickled dict of `PartialStatistics`s."""
+    """The one column holds a pickled dict of `PartialStatistics`."""
 
     def __init__(self, sampler: Sampler, catalog: Catalog, video_frames: int) -> None:
         super().__init__(sampler, catalog)
@@ -75,41 +71,30 @@ class StatisticsRows(SampleSource):
             self._shares[name] = video_frames / max(sum(map(min, ticks, frames)), 1)
 
     def read(self, piece: Piece, reader: Reader, columns: Collection[str]) -> Iterator[Batch]:
-        sampler, episode = self.sampler, piece.episode
+        sampler, episode, path = self.sampler, piece.episode, piece.episode.recording.path
         salt = np.uint64(int(content_hash(episode, "stats"), 16))
         totals: dict[str, PartialStatistics] = {}
         for times in sampler.batches(sampler.rows(episode, piece.start_ns, piece.end_ns, reader)):
             draws = scrambled(times.astype(np.uint64) ^ salt)
             for name in sampler.fields:
-                if name in sampler.cameras:
-                    for partial in self._frames(name, sampler.cameras[name], episode, times, draws, reader):
-                        accumulate(totals, partial)
-                else:
+                if name not in sampler.cameras:
                     entries = sampler.resolve(episode, times, reader, [name])[name]
-                    if found := _vectors(name, episode.recording.path, entries, draws):
+                    if found := _vectors(name, path, entries, draws):
                         accumulate(totals, found)
+                elif (chosen := draws / 2.0**64 < self._shares[name]).any():
+                    frames = sampler.frames(sampler.resolve(episode, times[chosen], reader, [name]))[name]
+                    for running in _pictures(frames, draws[chosen]):
+                        accumulate(totals, PartialStatistics(name, path, 1, running))
         yield Batch(1, {STATISTICS: pa.array([pickle.dumps(totals)], pa.large_binary())})
 
-    def _frames(
-        self, name: str, video: Video, episode: Episode, times: np.ndarray, draws: np.ndarray, reader: Reader
-    ) -> Iterator[PartialStatistics]:
-        """One entry of each of a random share of the rows."""
-        chosen = draws / 2.0**64 < self._shares[name]
-        if not chosen.any():
-            return
-        entries = self.sampler.frames(self.sampler.resolve(episode, times[chosen], reader, [name]))[name]
-        at = np.arange(len(entries)), (draws[chosen] % np.uint64(entries.mask[0].size)).astype(np.int64)
-        real = entries.mask.reshape(len(entries), -1)[at]
-        frames, draws = entries.values.reshape(len(entries), -1)[at][real], draws[chosen][real]
-        step = max(_DECODED_BYTES // max(video.frame_bytes(entries.size), 1), 1)
-        for first in range(0, len(frames), step):
-            part = slice(first, first + step)
-            rendered = render([FrameSelection(entries.track, frames[part], entries.size)], video.framing, video.dtype)
-            for picture, draw, decoded in zip(rendered.clips[0], draws[part], rendered.decoded[0], strict=True):
-                if decoded:
-                    yield PartialStatistics(
-                        name, episode.recording.path, 1, _pixels(picture.reshape(-1, picture.shape[-1]), draw)
-                    )
+
+def _pictures(frames: FrameEntries, draws: np.ndarray) -> Iterator[RunningStatistics]:
+    """Of one random entry of each row."""
+    rows, entries = np.arange(len(frames)), (draws % np.uint64(frames.mask[0].size)).astype(np.int64)
+    if (real := frames.mask.reshape(len(frames), -1)[rows, entries]).any():
+        for picture, draw in zip(frames.pictures_at(rows[real], entries[real]), draws[real], strict=True):
+            if picture is not None:
+                yield _pixels(picture.reshape(-1, picture.shape[-1]), draw)
 
 
 def _pixels(pixels: np.ndarray, draw: np.uint64) -> RunningStatistics:
