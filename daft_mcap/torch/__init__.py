@@ -9,7 +9,7 @@ from daft_mcap.torch.iterable import McapIterableDataset  # noqa: E402
 from daft_mcap.torch.manifest import SampleManifest  # noqa: E402
 from daft_mcap.torch.mapped import McapMapDataset  # noqa: E402
 from daft_mcap.torch.pooling import PooledCollator  # noqa: E402
-from daft_mcap.torch.shuffles import BlockShuffle, NoShuffle, SampleShuffle  # noqa: E402
+from daft_mcap.torch.sharding.shuffles import BlockShuffle, NoShuffle, SampleShuffle  # noqa: E402
 from daft_mcap.torch.yuv import Yuv420Collator, Yuv420Frame  # noqa: E402
 
 __all__ = [

@@ -10,31 +10,30 @@ import numpy as np
 
 from daft_mcap.container import Reader, Recording
 from daft_mcap.errors import McapError
-from daft_mcap.samples.fields import BoundField as Bound
-from daft_mcap.samples.fields import offsets_ns, stale_by_cadence
+from daft_mcap.runtime import overlapped
+from daft_mcap.samples.fields import BoundField, offsets_ns, stale_by_cadence
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.samples.ticks import RowTimes
 from daft_mcap.scan.episodes import Episode
-from daft_mcap.scan.opening import overlapped
 from daft_mcap.timeline.cadence import FEWEST_MESSAGES, stale_after
 from daft_mcap.timeline.matching import reach
 from daft_mcap.timeline.spans import union
 from daft_mcap.timeline.ticks import Runs
 from daft_mcap.timeline.units import FOREVER, SECOND
-from daft_mcap.torch.index import Kept, SampleIndex, places_of
-from daft_mcap.torch.silences import TopicIndex
-from daft_mcap.torch.source import SampleReader
+from daft_mcap.torch.index import KeptRows, SampleIndex, rows_before
+from daft_mcap.torch.source import DatasetSource
+from daft_mcap.torch.topic_index import TopicIndex
 
 _WORTH_A_WARNING_NS = SECOND
 
 
-def covered(source: SampleReader) -> SampleReader:
+def covered(source: DatasetSource) -> DatasetSource:
     """Only rows that surely lack a field are left out. Others may still turn out to, once they are read."""
     episodes, by_recording = source.catalog.episodes, dict[Recording, list[int]]()
     for number, episode in enumerate(episodes):
         by_recording.setdefault(episode.recording, []).append(number)
 
-    def of_recording(recording: Recording) -> dict[int, tuple[Kept, Counter[str]]]:
+    def of_recording(recording: Recording) -> dict[int, tuple[KeptRows, Counter[str]]]:
         indexes = TopicIndex(recording)
         return {number: _kept(source, number, indexes) for number in by_recording[recording]}
 
@@ -42,7 +41,7 @@ def covered(source: SampleReader) -> SampleReader:
     kept, lost = [found[number][0] for number in range(len(episodes))], [found[n][1] for n in range(len(episodes))]
     for name, total in sum(lost, Counter[str]()).items():
         worst = max(range(len(episodes)), key=lambda number: lost[number][name])
-        if lost[worst][name] * source.pace.sample_ns > _WORTH_A_WARNING_NS:
+        if lost[worst][name] * source.profile.interval_ns > _WORTH_A_WARNING_NS:
             source.catalog.options.settings.warner.warn(
                 episodes[worst].recording.path,
                 f"left out {name}",
@@ -52,7 +51,7 @@ def covered(source: SampleReader) -> SampleReader:
     return replace(source, index=SampleIndex(source.index.rows, kept))
 
 
-def _kept(source: SampleReader, number: int, indexes: TopicIndex) -> tuple[Kept, Counter[str]]:
+def _kept(source: DatasetSource, number: int, indexes: TopicIndex) -> tuple[KeptRows, Counter[str]]:
     """The episode's rows that remain, and how many each field costs."""
     sampler, episode, rows = source.sampler, source.catalog.episodes[number], source.index.rows[number]
     needs = [(f"the field {name!r}", part.topics) for name, bound in sampler.fields.items() for part in bound.parts]
@@ -63,7 +62,7 @@ def _kept(source: SampleReader, number: int, indexes: TopicIndex) -> tuple[Kept,
     holes, lost = list[tuple[int, int]](), Counter[str]()
     for name, bound in sampler.fields.items() if len(rows) else ():
         own = union(
-            _confirmed(sampler, name, episode, rows, *hole) if in_doubt and name not in source.cameras else hole
+            _confirmed(sampler, name, episode, rows, *hole) if in_doubt and name not in sampler.cameras else hole
             for part in bound.parts
             for hole, in_doubt in _holes(sampler, part, episode, rows, indexes)
         )
@@ -75,10 +74,10 @@ def _kept(source: SampleReader, number: int, indexes: TopicIndex) -> tuple[Kept,
                     return _refuse(episode, f"the field {name!r}", part.topics), Counter()
     edges = np.array([0, *(edge for hole in union(holes) for edge in hole), len(rows)], np.int64).reshape(-1, 2)
     firsts, stops = edges[edges[:, 1] > edges[:, 0]].T
-    return Kept.of(firsts, stops - firsts), lost
+    return KeptRows.of(firsts, stops - firsts), lost
 
 
-def _refuse(episode: Episode, user: str, topics: frozenset[str]) -> Kept:
+def _refuse(episode: Episode, user: str, topics: frozenset[str]) -> KeptRows:
     recording, span = episode.recording, (episode.start_time, episode.end_time)
     which = (
         "this episode"
@@ -91,11 +90,11 @@ def _refuse(episode: Episode, user: str, topics: frozenset[str]) -> Kept:
             f'{lack} Take it out of paths, or pass on_error="skip" to train on the other episodes.', path=recording.path
         )
     recording.settings.warner.warn(recording.path, lack, f"{lack} It is left out.")
-    return Kept.of(*np.empty((2, 0), np.int64))
+    return KeptRows.of(*np.empty((2, 0), np.int64))
 
 
 def _holes(
-    sampler: Sampler, part: Bound, episode: Episode, rows: RowTimes, indexes: TopicIndex
+    sampler: Sampler, part: BoundField, episode: Episode, rows: RowTimes, indexes: TopicIndex
 ) -> list[tuple[tuple[int, int], bool]]:
     """Spans of rows in which the indexes show no entry for a field, and whether the messages could prove them wrong."""
     field, timetable, at_fixed_rate = part.field, sampler.timetable, isinstance(rows, Runs)
@@ -107,7 +106,7 @@ def _holes(
     elif field.offsets:
         earliest, latest = min(earliest, 0), max(latest, 0)
     spans = [(episode.end_ns - earliest, FOREVER, False)] if at_fixed_rate else []
-    skew, is_pose = sampler.clock.of(field.clock).skew_ns, len(part.topics) > 1
+    skew, is_pose = sampler.clock.of(field.clock).skew_ns, part.may_be_static
     for after, before, staleness in _silences(part, episode.recording, indexes):
         back, ahead = reach(field.match, staleness)
         if field.match == "slot":
@@ -120,8 +119,8 @@ def _holes(
         if not is_pose or min(stop, episode.end_ns) - max(first, episode.start_ns) > SECOND:
             spans.append((first, stop, is_pose or (after is not None and back > 0)))
     times = np.array([max(min(time, FOREVER), -FOREVER) for span in spans for time in span[:2]], np.int64)
-    places = places_of(rows, times).reshape(-1, 2).tolist()
-    return [((first, stop), span[2]) for (first, stop), span in zip(places, spans, strict=True) if first < stop]
+    bounds = rows_before(rows, times).reshape(-1, 2).tolist()
+    return [((first, stop), span[2]) for (first, stop), span in zip(bounds, spans, strict=True) if first < stop]
 
 
 def _confirmed(sampler: Sampler, name: str, episode: Episode, rows: RowTimes, first: int, stop: int) -> tuple[int, int]:
@@ -136,7 +135,7 @@ def _confirmed(sampler: Sampler, name: str, episode: Episode, rows: RowTimes, fi
     return first if lacks(first) else bisect_left(range(stop), True, first, key=lacks), stop
 
 
-def _silences(part: Bound, recording: Recording, indexes: TopicIndex) -> list[tuple[int | None, int | None, int]]:
+def _silences(part: BoundField, recording: Recording, indexes: TopicIndex) -> list[tuple[int | None, int | None, int]]:
     """The times of the messages around each silence, or None at the recording's ends, and the field's staleness."""
     topic, field = part.timed_topic, part.field
     if not indexes.holds([topic]):

@@ -9,45 +9,49 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 from torch.utils.data import get_worker_info
 
-from daft_mcap.limits import check_count
-from daft_mcap.runtime.process import per_process
+from daft_mcap.argument_checks import check_count
+from daft_mcap.runtime import per_process
 from daft_mcap.samples.opening import Sampling
 from daft_mcap.scan.arguments import ScanOptions
 from daft_mcap.scan.episodes import open_catalog
+from daft_mcap.torch.collation import collatable, irregular_columns, sendable
 from daft_mcap.torch.coverage import covered
 from daft_mcap.torch.manifest import SampleManifest
-from daft_mcap.torch.passes import Passes
-from daft_mcap.torch.source import Sample, SampleReader, open_source
+from daft_mcap.torch.shared_state import SharedState
+from daft_mcap.torch.source import DatasetSource, Sample, open_source
 
 if TYPE_CHECKING:
     from daft_mcap.scan.episodes import Paths
 
 Transform = Callable[[Sample], Any]
 
-_freeze_once = per_process(gc.freeze)
+
+@per_process
+def _freeze_once() -> None:
+    gc.freeze()
 
 
-def settle_worker() -> None:
+def freeze_worker_heap() -> None:
     """Hides what a worker has imported from its garbage collector, whose full passes over PyTorch take 0.1 s each."""
     if get_worker_info() is not None:
         _freeze_once()
 
 
 class SampleDataset:
-    _source: SampleReader
-    _opened: SampleReader
+    _source: DatasetSource
+    _opened: DatasetSource
     """With every tick of every episode, whatever the indexes or a manifest say."""
     _transform: Transform | None
 
     @property
     def skipped_samples(self) -> int:
         """How many samples have turned out to lack a field so far, in this rank and all of its workers."""
-        return self._passes.read().skipped
+        return self._shared.read().skipped
 
     @property
     def repeated_samples(self) -> int:
-        """How many times so far this rank and its workers have given a sample again, in place of a skipped one."""
-        return self._passes.read().repeated
+        """How many times so far this rank and its workers have given a sample again, to replace a skipped one."""
+        return self._shared.read().repeated
 
     def _open(
         self,
@@ -70,7 +74,15 @@ class SampleDataset:
         max_row_bytes = check_count("max_row_bytes", max_row_bytes)
         source = open_source(arguments, open_catalog(paths, options), include_times, max_row_bytes)
         self._source = covered(source) if manifest is None else manifest._applied_to(source)
-        self._opened, self._transform, self._passes = source, transform, Passes()
+        self._opened, self._transform, self._shared = source, transform, SharedState()
+        self._irregular = irregular_columns(source.catalog.columns)
+
+    def _finish(self, sample: Sample, processes: int | None = None) -> Any:
+        """`processes` are those to which Accelerate sends the batches, where it does."""
+        given = sample if self._transform is None else self._transform(sample)
+        if processes is not None:
+            given = sendable(given, widen=processes > 1)
+        return collatable(given, self._irregular, dispatched=processes is not None)
 
     def __getstate__(self) -> dict[str, Any]:
         # Spawned workers get the dataset through `pickle`, which refuses a lambda in a field or as the transform.

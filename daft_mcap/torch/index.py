@@ -14,30 +14,30 @@ from daft_mcap.timeline.ticks import Runs, tick_numbers
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Kept:
+class KeptRows:
     """Some of an episode's rows, as runs of consecutive ones."""
 
     firsts: np.ndarray
     """Each run's first row."""
-    places: np.ndarray
+    bounds: np.ndarray
     """How many rows are kept before each run, and then in all."""
 
     @staticmethod
-    def of(firsts: np.ndarray, lengths: np.ndarray) -> Kept:
-        return Kept(firsts, np.r_[0, np.cumsum(lengths)].astype(np.int64))
+    def of(firsts: np.ndarray, lengths: np.ndarray) -> KeptRows:
+        return KeptRows(firsts, np.r_[0, np.cumsum(lengths)].astype(np.int64))
 
     def __len__(self) -> int:
-        return int(self.places[-1])
+        return int(self.bounds[-1])
 
-    def rows(self, places: np.ndarray) -> np.ndarray:
-        runs = np.searchsorted(self.places, places, "right") - 1
-        return self.firsts[runs] + places - self.places[runs]
+    def rows(self, indexes: np.ndarray) -> np.ndarray:
+        runs = np.searchsorted(self.bounds, indexes, "right") - 1
+        return self.firsts[runs] + indexes - self.bounds[runs]
 
 
 class SampleIndex:
     """Samples are numbered episode by episode, in time. `bounds` has each episode's first, and then the total."""
 
-    def __init__(self, rows: Sequence[RowTimes], kept: Sequence[Kept] | None = None) -> None:
+    def __init__(self, rows: Sequence[RowTimes], kept: Sequence[KeptRows] | None = None) -> None:
         self.rows, self._kept = rows, kept
         self.bounds = np.cumsum([0, *map(len, rows if kept is None else kept)], dtype=np.int64)
 
@@ -46,22 +46,25 @@ class SampleIndex:
 
     def selection(self) -> list[np.ndarray]:
         """All that decides which rows are numbered."""
-        return [self.bounds, *(part for kept in self._kept or () for part in (kept.firsts, kept.places))]
+        return [self.bounds, *(part for kept in self._kept or () for part in (kept.firsts, kept.bounds))]
 
     def episodes(self, samples: np.ndarray | int) -> np.ndarray:
         return np.searchsorted(self.bounds, samples, "right") - 1
 
     def times(self, episode: int, samples: np.ndarray) -> np.ndarray:
-        places = samples - self.bounds[episode]
-        return self.rows[episode][places if self._kept is None else self._kept[episode].rows(places)]
+        indexes = samples - self.bounds[episode]
+        return self.rows[episode][indexes if self._kept is None else self._kept[episode].rows(indexes)]
+
+    def time(self, episode: int, sample: int) -> int:
+        return int(self.times(episode, np.array([sample]))[0])
 
     def first_from(self, episode: int, time_ns: int) -> int:
         """The episode's first sample at or after a time, or its end."""
         samples = range(*self.bounds[episode : episode + 2].tolist())
-        return samples.start + bisect_left(samples, time_ns, key=lambda one: self.times(episode, np.array([one]))[0])
+        return samples.start + bisect_left(samples, time_ns, key=lambda one: self.time(episode, one))
 
 
-def places_of(rows: RowTimes, times: np.ndarray) -> np.ndarray:
+def rows_before(rows: RowTimes, times: np.ndarray) -> np.ndarray:
     """How many rows lie before each time."""
     if not isinstance(rows, Runs):
         return np.searchsorted(rows, times)

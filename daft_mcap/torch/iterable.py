@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
@@ -11,25 +12,26 @@ import torch
 import torch.distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
+from daft_mcap.argument_checks import check_count
 from daft_mcap.errors import McapError
 from daft_mcap.io_config import storage_options
-from daft_mcap.limits import Limits, check_count
+from daft_mcap.limits import Limits
 from daft_mcap.samples.fields import Field
 from daft_mcap.samples.opening import MAX_GAP_S, MAX_SKEW_S, sampling
 from daft_mcap.scan.arguments import TimeRange, scan_options
 from daft_mcap.scan.reading import MAX_ROW_BYTES
 from daft_mcap.timeline.windows import WindowSpec
-from daft_mcap.torch.checkpoint import VERSION, Progress
-from daft_mcap.torch.consumer import Consumer, find_consumer
-from daft_mcap.torch.dataset import SampleDataset, Transform, settle_worker
-from daft_mcap.torch.dispatch import sendable
-from daft_mcap.torch.epoch import epoch_of, whole_groups
-from daft_mcap.torch.layout import layout_of
+from daft_mcap.torch.checkpoint import VERSION, from_state, resumed, to_state
+from daft_mcap.torch.dataset import SampleDataset, Transform, freeze_worker_heap
+from daft_mcap.torch.epoch import read_epoch
 from daft_mcap.torch.manifest import SampleManifest
+from daft_mcap.torch.migrations import numberings
+from daft_mcap.torch.sharding.layout import choose_layout
 from daft_mcap.torch.sharding.partition import Quota, WorkerRank
-from daft_mcap.torch.shuffles import BlockShuffle, Shuffle
-from daft_mcap.torch.source import SampleReader
-from daft_mcap.torch.version_1 import numberings
+from daft_mcap.torch.sharding.progress import Progress
+from daft_mcap.torch.sharding.shuffles import BlockShuffle, Shuffle
+from daft_mcap.torch.source import DatasetSource, Sample
+from daft_mcap.torch.trainers import Trainer, find_trainer
 
 if TYPE_CHECKING:
     from daft.io import IOConfig
@@ -58,7 +60,7 @@ class McapIterableDataset(SampleDataset, IterableDataset[Any]):
         rate_hz: Samples are at the multiples of `1 / rate_hz` from the epoch.
         shuffle: `BlockShuffle()`, `SampleShuffle()` or `NoShuffle()`.
         seed: With the epoch, it decides the order. It must be the same on every rank.
-        transform: Gets each sample, and returns what the dataset gives in its place.
+        transform: Gets each sample, and returns what the dataset gives instead.
         max_consecutive_skipped_samples: One more than this, in one worker, is an error. None is no limit.
         sample_manifest: Gives its samples, and skips none. A field that it does not require may be None.
         rank: With `world_size`, this process's part of the data. By default, as `torch.distributed` has them.
@@ -99,36 +101,35 @@ class McapIterableDataset(SampleDataset, IterableDataset[Any]):
         arguments = sampling(fields, rate_hz, index, window, clock, max_gap_s, max_skew_s)
         options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, None, limits)
         self._open(paths, arguments, options, include_times, transform, sample_manifest, max_row_bytes)
-        self._layout, self._digest = layout_of(shuffle, self._source), self._source.digest(VERSION)
+        self._layout = choose_layout(shuffle, len(self._source.index), self._source.profile, self._source.decoder_bytes)
+        self._digest = self._source.digest(VERSION)
         self._progress: Progress | None = None
-        self._loaded: tuple[Progress, SampleReader] | None = None
+        self._loaded: tuple[Progress, DatasetSource] | None = None
         self._loaded_in_worker = False
-        self._parents_consumer: Consumer | None = None
+        self._parents_trainer: Trainer | None = None
 
     def __len__(self) -> int:
         """This rank's samples in a whole epoch. A lone rank gives fewer by as many as it skips."""
-        consumer = self._consumer()
-        ranks, quota = self._seat(consumer).ranks, self._quota(consumer)
+        trainer = self._trainer()
+        ranks, quota = self._worker(trainer).world_size, self._quota(trainer)
         count, processes = len(self._source.index), 1 if quota is None else quota.processes
         return count // (ranks * processes) * processes
 
     def __iter__(self) -> Iterator[Any]:
-        settle_worker()
-        consumer = self._consumer()
-        source, progress = self._begin(consumer)
+        freeze_worker_heap()
+        trainer = self._trainer()
+        source, progress = self._begin(trainer)
         self._progress = progress
-        if consumer.dispatches and consumer.accelerate and consumer.accelerate[0]:
+        if trainer.dispatches and trainer.accelerate and trainer.accelerate[0]:
             return iter(())
         # A state of version 1 also counts the ticks that the indexes show to lack a field.
-        most_skipped = self._most_skipped if progress.samples == self._digest else None
-        samples: Iterator[Any] = epoch_of(source, progress, most_skipped, self._passes)
+        most_skipped = self._most_skipped if progress.digest == self._digest else None
+        samples = read_epoch(source, progress, most_skipped, self._shared)
         processes = 1 if progress.quota is None else progress.quota.processes
-        if processes > 1 and (progress.seat.workers == 1 or consumer.batch_size % processes == 0):
+        if processes > 1 and (progress.worker.num_workers == 1 or trainer.batch_size % processes == 0):
             # Accelerate repeats or drops samples of a batch that does not divide among its processes.
-            samples = whole_groups(samples, processes)
-        if self._transform is not None:
-            samples = map(self._transform, samples)
-        return map(partial(sendable, widen=processes > 1), samples) if consumer.dispatches else samples
+            samples = _whole_groups(samples, processes)
+        return map(partial(self._finish, processes=processes if trainer.dispatches else None), samples)
 
     def set_epoch(self, epoch: int) -> None:
         """Fixes the order of the passes to come, in persistent workers too. Call it on every rank, before iterating.
@@ -138,7 +139,7 @@ class McapIterableDataset(SampleDataset, IterableDataset[Any]):
         epoch = check_count("epoch", epoch, 0)
         if self._progress is not None and self._progress.epoch != epoch:
             self._progress = self._loaded = None
-        with self._passes.edit() as shared:
+        with self._shared.edit() as shared:
             shared.epoch, shared.fixed, shared.in_workers = epoch, True, False
             shared.resuming &= self._loaded is not None
 
@@ -147,20 +148,20 @@ class McapIterableDataset(SampleDataset, IterableDataset[Any]):
 
         With workers, save the state of torchdata's `StatefulDataLoader`, which gathers this from each.
         """
-        if get_worker_info() is None and self._passes.read().in_workers:
+        if get_worker_info() is None and self._shared.read().in_workers:
             raise McapError(
                 "The dataset is being read by DataLoader workers, and only they know how far it is. Use "
                 "torchdata.stateful_dataloader.StatefulDataLoader, and save that loader's state_dict()."
             )
-        return (self._progress or self._beginning(self._consumer(), self._passes.read().epoch)).stored()
+        return to_state(self._progress or self._beginning(self._trainer(), self._shared.read().epoch))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next iteration the rest of the saved epoch, in the saved order.
 
         On a manifest, the state of any one rank serves all ranks, and their number may have changed.
         """
-        progress = Progress.restored(state)
-        source = self._source if progress.samples == self._digest else self._numbered_as(progress.samples)
+        progress = from_state(state)
+        source = self._source if progress.digest == self._digest else self._numbered_as(progress.digest)
         if (progress.seed, progress.layout.kind) != (self._seed, self._layout.kind):
             raise McapError(
                 f"The state was saved with seed={progress.seed} and {progress.layout.kind}, but the dataset has "
@@ -169,32 +170,32 @@ class McapIterableDataset(SampleDataset, IterableDataset[Any]):
         self._progress, self._loaded = progress, (progress, source)
         self._loaded_in_worker = get_worker_info() is not None
         if not self._loaded_in_worker:
-            with self._passes.edit() as shared:
+            with self._shared.edit() as shared:
                 shared.resuming, shared.in_workers = True, False
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker is in no process group, and its loader is not on its stack.
-        state = super().__getstate__() | {"_parents_rank": self._rank(), "_parents_consumer": find_consumer()}
+        state = super().__getstate__() | {"_parents_rank": self._rank(), "_parents_trainer": find_trainer()}
         return state | {"_loaded": cloudpickle.dumps(self._loaded)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._loaded = cloudpickle.loads(state["_loaded"])
 
-    def _begin(self, consumer: Consumer) -> tuple[SampleReader, Progress]:
-        (epoch, resumes), loaded, self._loaded = self._passes.begin(), self._loaded, None
+    def _begin(self, trainer: Trainer) -> tuple[DatasetSource, Progress]:
+        (epoch, resumes), loaded, self._loaded = self._shared.begin(), self._loaded, None
         if loaded is None or not (resumes or self._loaded_in_worker):
-            return self._source, self._beginning(consumer, epoch)
+            return self._source, self._beginning(trainer, epoch)
         progress, source = loaded
-        with self._passes.edit() as shared:
+        with self._shared.edit() as shared:
             shared.epoch = shared.epoch if shared.fixed else progress.epoch + 1
-        if (moved := progress.moved_to(self._seat(consumer), source.starts is not None)) is None:
-            return self._source, self._beginning(consumer, progress.epoch)
+        if (moved := resumed(progress, self._worker(trainer), source.on_manifest)) is None:
+            return self._source, self._beginning(trainer, progress.epoch)
         return source, moved
 
-    def _numbered_as(self, digest: str) -> SampleReader:
+    def _numbered_as(self, digest: str) -> DatasetSource:
         source = self._source
-        for older in numberings(source) if source.starts is None else [source, *source.formerly]:
+        for older in [source, *source.other_numberings] if source.on_manifest else numberings(source):
             if older.digest(1) == digest:
                 return older
         raise McapError(
@@ -202,18 +203,18 @@ class McapIterableDataset(SampleDataset, IterableDataset[Any]):
             "order, and the same fields, rate_hz or index, window and sample_manifest."
         )
 
-    def _beginning(self, consumer: Consumer, epoch: int) -> Progress:
-        return Progress(self._digest, self._layout, self._seat(consumer), self._seed, epoch, self._quota(consumer))
+    def _beginning(self, trainer: Trainer, epoch: int) -> Progress:
+        return Progress(self._digest, self._layout, self._worker(trainer), self._seed, epoch, self._quota(trainer))
 
-    def _consumer(self) -> Consumer:
-        return self._parents_consumer or find_consumer() or Consumer()
+    def _trainer(self) -> Trainer:
+        return self._parents_trainer or find_trainer() or Trainer()
 
-    def _quota(self, consumer: Consumer) -> Quota | None:
+    def _quota(self, trainer: Trainer) -> Quota | None:
         """None where nobody counts on the number of batches. Workers then share out whole GOPs."""
-        if consumer.dispatches and consumer.accelerate:
-            return Quota(consumer.batch_size, consumer.accelerate[1])
-        if consumer.trusts_length or self._seat(consumer).ranks > 1:
-            return Quota(consumer.batch_size, filled_alone=consumer.needs_length)
+        if trainer.dispatches and trainer.accelerate:
+            return Quota(trainer.batch_size, trainer.accelerate[1])
+        if trainer.trusts_length or self._worker(trainer).world_size > 1:
+            return Quota(trainer.batch_size, filled_alone=trainer.needs_length)
         return None
 
     def _rank(self) -> tuple[int, int]:
@@ -221,11 +222,17 @@ class McapIterableDataset(SampleDataset, IterableDataset[Any]):
             return torch.distributed.get_rank(), torch.distributed.get_world_size()
         return self._parents_rank or (0, 1)
 
-    def _seat(self, consumer: Consumer) -> WorkerRank:
+    def _worker(self, trainer: Trainer) -> WorkerRank:
         worker, rank = get_worker_info(), self._rank()
-        if consumer.accelerate is not None and self._given_rank in (None, consumer.accelerate):
+        if trainer.accelerate is not None and self._given_rank in (None, trainer.accelerate):
             rank = 0, 1
         return WorkerRank(*rank, *((0, 1) if worker is None else (worker.id, worker.num_workers)))
+
+
+def _whole_groups(samples: Iterator[Sample], size: int) -> Iterator[Sample]:
+    """Without the last few, where the samples do not divide by `size`."""
+    while len(group := list(islice(samples, size))) == size:
+        yield from group
 
 
 def _checked_rank(rank: int | None, world_size: int | None) -> tuple[int, int] | None:

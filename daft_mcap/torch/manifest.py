@@ -3,32 +3,30 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from torch.utils.data import Dataset
 from tqdm import tqdm
 
 from daft_mcap.errors import McapError
 from daft_mcap.io_config import storage_options
-from daft_mcap.runtime.process import cores
+from daft_mcap.runtime import cores, read_ahead
 from daft_mcap.storage import open_file, open_folder
-from daft_mcap.torch.index import Kept, SampleIndex, rows_digest
-from daft_mcap.torch.manifest_rows import episode_key, rows_of, stored_keys
-from daft_mcap.torch.screening import screen
-from daft_mcap.torch.source import SampleReader, content_key
-from daft_mcap.torch.version_1 import numberings, with_held_values
+from daft_mcap.torch.index import KeptRows, SampleIndex, rows_digest
+from daft_mcap.torch.manifest_matching import episode_key, rows_of, stored_keys
+from daft_mcap.torch.manifest_scan import scan_episode
+from daft_mcap.torch.migrations import numberings, with_held_values
+from daft_mcap.torch.source import DatasetSource, content_key
 
 if TYPE_CHECKING:
     from daft.io import IOConfig
-
-    from daft_mcap.torch.iterable import McapIterableDataset
-    from daft_mcap.torch.mapped import McapMapDataset
 
 VERSION = 2
 _KEY = b"daft_mcap.sample_manifest"
@@ -72,7 +70,7 @@ class SampleManifest:
 
     @staticmethod
     def build(
-        dataset: McapIterableDataset | McapMapDataset,
+        dataset: Dataset[Any],
         required_fields: Iterable[str] | None = None,
         *,
         decode_video: bool = True,
@@ -80,12 +78,12 @@ class SampleManifest:
         """Reads every episode of a dataset once, on all cores.
 
         Args:
-            dataset: Either kind. Its shuffle, rank and transform play no part.
+            dataset: A `McapIterableDataset` or a `McapMapDataset`. Its shuffle, rank and transform play no part.
             required_fields: A sample in which one of these has no real entry is left out. By default, all fields.
             decode_video: False is much faster, and still finds lost and malformed packets. A picture that only the
                 decoder refuses then stops the training.
         """
-        if not isinstance(source := getattr(dataset, "_opened", None), SampleReader):
+        if not isinstance(source := getattr(dataset, "_opened", None), DatasetSource):
             raise TypeError(f"dataset must be a McapIterableDataset or a McapMapDataset, not {dataset!r}.")
         if isinstance(required_fields, str):
             raise TypeError(f"required_fields must be a list of names, such as [{required_fields!r}].")
@@ -94,18 +92,13 @@ class SampleManifest:
             raise ValueError(f"required_fields has {unknown[0]!r}, but the fields are {list(source.sampler.fields)}.")
 
         def row(number: int) -> list[Any]:
-            episode, found = source.catalog.episodes[number], screen(source, number, names, decode_video)
+            episode = source.catalog.episodes[number]
             known = episode.recording.path, *episode_key(episode, VERSION), rows_digest(source.index.rows[number])
-            return [*known, found.firsts, found.lengths, found.starts]
+            return [*known, *scan_episode(source, number, names, decode_video)]
 
         count = len(source.catalog.episodes)
-        threads = ThreadPoolExecutor(max(cores(), _REMOTE_THREADS if source.remote else 1))
-        try:
-            rows = list(
-                tqdm(threads.map(row, range(count)), "Checking samples", count, unit="episode", delay=3, disable=None)
-            )
-        finally:
-            threads.shutdown(cancel_futures=True)
+        scanned = read_ahead(row, range(count), max(cores(), _REMOTE_THREADS if source.remote else 1), math.inf)
+        rows = list(tqdm(scanned, "Checking samples", count, unit="episode", delay=3, disable=None))
         episodes = pa.table([[row[column] for row in rows] for column in range(len(_SCHEMA))], schema=_SCHEMA)
         return SampleManifest(episodes, {name: _identity(source, name) for name in names})
 
@@ -139,7 +132,7 @@ class SampleManifest:
             )
         return SampleManifest(episodes, header["fields"], header["version"])
 
-    def _applied_to(self, source: SampleReader) -> SampleReader:
+    def _applied_to(self, source: DatasetSource) -> DatasetSource:
         for name, identity in self._fields.items():
             if name not in source.sampler.fields or _identity(source, name) != identity:
                 state = "has other options now" if name in source.sampler.fields else "the dataset does not have"
@@ -155,10 +148,10 @@ class SampleManifest:
         keys = stored_keys(self._episodes, 1)
         last = {key: row for row, key in enumerate(keys)}
         shared = [row if row is None else last[keys[row]] for row in rows]
-        formerly = () if shared == rows else (self._selecting(source, shared),)
-        return replace(self._selecting(source, rows), formerly=formerly)
+        other_numberings = () if shared == rows else (self._selecting(source, shared),)
+        return replace(self._selecting(source, rows), other_numberings=other_numberings)
 
-    def _selecting(self, source: SampleReader, manifest_rows: list[int | None]) -> SampleReader:
+    def _selecting(self, source: DatasetSource, manifest_rows: list[int | None]) -> DatasetSource:
         kept, starts, table = [], [], self._episodes
         listed = [number for number, row in enumerate(manifest_rows) if row is not None]
         episodes, ticks = [source.catalog.episodes[n] for n in listed], [source.index.rows[n] for n in listed]
@@ -169,15 +162,15 @@ class SampleManifest:
                     f"built, as with another rate_hz, index, window or time_range. {_AGAIN}",
                     path=episode.recording.path,
                 )
-            firsts, lengths, places = (table[name][row].values.to_numpy() for name in _SCHEMA.names[-3:])
-            kept.append(Kept.of(firsts, lengths))
-            starts.append(places)
+            firsts, lengths, block_starts = (table[name][row].values.to_numpy() for name in _SCHEMA.names[-3:])
+            kept.append(KeptRows.of(firsts, lengths))
+            starts.append(block_starts)
         index = SampleIndex(ticks, kept)
         numbers = np.concatenate([np.empty(0, np.int64), *map(np.add, starts, index.bounds)])
-        return replace(source, catalog=replace(source.catalog, episodes=episodes), index=index, starts=numbers)
+        return replace(source, catalog=replace(source.catalog, episodes=episodes), index=index, block_starts=numbers)
 
 
-def _identity(source: SampleReader, name: str) -> Any:
+def _identity(source: DatasetSource, name: str) -> Any:
     """All that decides whether a field has a value at a time, as it comes back from JSON."""
     options = {key: value for key, value in source.sampler.fields[name].identity.items() if key != "resize"}
     return json.loads(json.dumps(options | {"ticks": source.sampler.timetable.axes}))

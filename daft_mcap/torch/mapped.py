@@ -11,15 +11,16 @@ from torch.utils.data import Dataset
 
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits
+from daft_mcap.runtime import overlapped
 from daft_mcap.samples.fields import Field
 from daft_mcap.samples.opening import MAX_GAP_S, MAX_SKEW_S, sampling
 from daft_mcap.scan.arguments import TimeRange, scan_options
-from daft_mcap.scan.opening import overlapped
 from daft_mcap.scan.reading import MAX_ROW_BYTES
 from daft_mcap.timeline.windows import WindowSpec
-from daft_mcap.torch.dataset import SampleDataset, Transform, settle_worker
+from daft_mcap.torch.blocks import read_block
+from daft_mcap.torch.dataset import SampleDataset, Transform, freeze_worker_heap
 from daft_mcap.torch.manifest import SampleManifest
-from daft_mcap.torch.stand_ins import StandIns
+from daft_mcap.torch.missing import Replacements
 
 if TYPE_CHECKING:
     from daft.io import IOConfig
@@ -34,7 +35,7 @@ class McapMapDataset(SampleDataset, Dataset[Any]):
     columns. Pictures have their channels first.
 
     Only the ticks at which the recordings' indexes show every field are numbered. Where one turns out to lack a field
-    all the same, the next whole sample stands in, with its own `time`, and counts in `repeated_samples`.
+    all the same, the next whole sample replaces it, with its own `time`, and counts in `repeated_samples`.
 
     It also takes `index`, `window`, `clock`, `include_times`, `max_gap_s`, `max_skew_s`, `merge_splits`, `time_range`,
     `on_error`, `limits`, `max_row_bytes` and `io_config`, as `read_samples` does.
@@ -43,7 +44,7 @@ class McapMapDataset(SampleDataset, Dataset[Any]):
         paths: A file, folder, glob or URL, or a list of them; or a table of episodes.
         fields: The name of each value, and what it holds.
         rate_hz: Samples are at the multiples of `1 / rate_hz` from the epoch.
-        transform: Gets each sample, and returns what the dataset gives in its place.
+        transform: Gets each sample, and returns what the dataset gives instead.
         sample_manifest: Only its samples are numbered. A field that it does not require may be None.
     """
 
@@ -71,7 +72,7 @@ class McapMapDataset(SampleDataset, Dataset[Any]):
         arguments = sampling(fields, rate_hz, index, window, clock, max_gap_s, max_skew_s)
         options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, None, limits)
         self._open(paths, arguments, options, include_times, transform, sample_manifest, max_row_bytes)
-        self._remote, self._stand_ins = self._source.remote, StandIns(self._passes)
+        self._remote, self._replacements = self._source.remote, Replacements(self._shared)
 
     def __len__(self) -> int:
         return len(self._source.index)
@@ -81,7 +82,7 @@ class McapMapDataset(SampleDataset, Dataset[Any]):
 
     def __getitems__(self, indices: Iterable[int]) -> list[Any]:
         """A batch, in the order asked for. Samples that lie close together are read and decoded in one pass."""
-        settle_worker()
+        freeze_worker_heap()
         source, count = self._source, len(self)
         wanted = [operator.index(one) for one in indices]
         if outside := [one for one in wanted if not -count <= one < count]:
@@ -94,11 +95,7 @@ class McapMapDataset(SampleDataset, Dataset[Any]):
             for episode, samples in zip(episodes.tolist(), np.split(numbers[order], firsts[1:]), strict=False)
             for part in source.clusters(source.index.times(episode, samples))
         ]
-        painters = source.painters()
-        blocks = overlapped(lambda cluster: source.read(*cluster), clusters, self._remote)
-        samples = [sample for block in blocks for sample in block.drain(painters)]
-        batch = [
-            self._stand_ins.whole(source, number, samples[place], painters)
-            for number, place in zip(numbers.tolist(), np.argsort(order).tolist(), strict=True)
-        ]
-        return batch if self._transform is None else list(map(self._transform, batch))
+        blocks = overlapped(lambda cluster: read_block(source, *cluster), clusters, self._remote)
+        samples = [numbered for block in blocks for numbered in block]
+        batch = [self._replacements.whole(source, *samples[at]) for at in np.argsort(order).tolist()]
+        return list(map(self._finish, batch))

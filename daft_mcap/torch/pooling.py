@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 from uuid import uuid4
 from weakref import WeakValueDictionary
 
@@ -13,13 +13,12 @@ import torch
 from torch.utils.data import default_collate, get_worker_info
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
-from daft_mcap.limits import check_count
+from daft_mcap.argument_checks import check_count
 from daft_mcap.runtime.buffers import borrowed
 from daft_mcap.torch.yuv import Yuv420Frame, stacked
 
 _SMALL_BYTES = 128 << 10
 _HEADER_BYTES = 64
-_collators: WeakValueDictionary[str, PooledCollator] = WeakValueDictionary()
 
 
 @dataclass
@@ -74,7 +73,7 @@ class _Lent(_Outgoing):
 
 def _received(name: tuple[str, int, int], memory: torch.Tensor, dtype: torch.dtype, shape: torch.Size) -> torch.Tensor:
     # While a slot stays mapped here, PyTorch hands back the same mapping, whose pages need no faulting in.
-    if memory.is_shared() and (collator := _collators.get(name[0])) is not None:
+    if memory.is_shared() and (collator := PooledCollator._instances.get(name[0])) is not None:
         collator._mapped[name] = memory
     header, process = memory.numpy()[:1], os.getpid()
 
@@ -103,11 +102,14 @@ class PooledCollator:
         max_pool_bytes: The shared memory that each worker keeps. Past it, batches take fresh memory.
     """
 
+    _instances: ClassVar[WeakValueDictionary[str, PooledCollator]] = WeakValueDictionary()
+    """By name, so that a batch finds its collator in the training process."""
+
     def __init__(self, max_pool_bytes: int = 512 << 20) -> None:
         self._most, self._name = check_count("max_pool_bytes", max_pool_bytes, 0), uuid4().hex
         self._slots: list[_Slot] = []
         self._mapped: dict[tuple[str, int, int], torch.Tensor] = {}
-        _collators[self._name] = self
+        self._instances[self._name] = self
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_slots": [], "_mapped": {}}

@@ -1,16 +1,37 @@
-"""Turns the values of fields other than cameras into tensors."""
+"""Turns the values of fields into tensors."""
 
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
 
+from daft_mcap.samples.fields import BoundField, ValueType
+from daft_mcap.torch.yuv import Yuv420Frame
+from daft_mcap.video.reader import Yuv420Pictures
+
 _PLAIN = {int: "int64", float: "float64", bool: "bool"}
+
+
+def converter(name: str, bound: BoundField, axes: int) -> Callable[[Any], Any]:
+    """For one row's value, whose mask has so many axes."""
+    if bound.field.value_type is ValueType.OBJECTS:
+        return partial(CustomValues.of(name, bound.object_type), axes=axes)
+    return _decoded if bound.field.value_type is ValueType.PICTURES else tensor
+
+
+def _decoded(value: np.ndarray | Yuv420Pictures) -> torch.Tensor | Yuv420Frame:
+    """No other sample has these pixels to change, so they need no copy."""
+    if isinstance(value, np.ndarray):
+        return torch.from_numpy(value)
+    planes = tuple(map(torch.from_numpy, value.planes))
+    return Yuv420Frame(planes, value.colours, torch.from_numpy(value.shown), value.size)
 
 
 def tensor(values: Any) -> torch.Tensor:

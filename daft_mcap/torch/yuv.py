@@ -10,6 +10,8 @@ import torch
 from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
+from daft_mcap.video.convert import chroma_size
+
 # The weights of red and blue in luma, by `MatrixCoefficients` of ITU-T H.273. FFmpeg takes all others as BT.601.
 _WEIGHTS = {1: (0.2126, 0.0722), 4: (0.30, 0.11), 7: (0.212, 0.087), 9: (0.2627, 0.0593), 10: (0.2627, 0.0593)}
 _BT601 = 0.299, 0.114
@@ -17,10 +19,6 @@ _PIXELS_AT_ONCE = {"cpu": 1 << 19, "other": 1 << 26}
 
 Colours = tuple[int, bool]
 """The matrix, as H.273 numbers it, and whether the range is full."""
-
-
-def chroma_size(size: tuple[int, int]) -> tuple[int, int]:
-    return (size[0] + 1) // 2, (size[1] + 1) // 2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,11 +105,11 @@ def stacked(frames: Sequence[Yuv420Frame], join: Callable[[list[torch.Tensor]], 
     distinct: dict[int, tuple[int, torch.Tensor, Colours]] = {}
     shown = []
     for frame in frames:
-        places = [
+        indexes = [
             distinct.setdefault(picture.data_ptr(), (len(distinct), picture, colours))[0]
             for picture, colours in zip(frame._pictures, frame._colours, strict=True)
         ]
-        shown.append(torch.tensor(places)[frame._shown])
+        shown.append(torch.tensor(indexes)[frame._shown])
     _, pictures, colours_of = zip(*distinct.values(), strict=True)
     return Yuv420Frame(join(list(pictures)), colours_of, torch.stack(shown), frames[0]._size)
 

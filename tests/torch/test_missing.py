@@ -80,7 +80,7 @@ def test_no_whole_sample_is_left_out_of_the_numbering(tmp_path_factory, seed, ma
 
 
 @pytest.mark.parametrize("context", [None, "fork", "spawn"])
-def test_the_next_whole_sample_stands_in_for_a_damaged_one_and_is_counted(tmp_path, context):
+def test_the_next_whole_sample_replaces_a_damaged_one_and_is_counted(tmp_path, context):
     write_episode(tmp_path / "a.mcap", 30, lost=[13, 27])
     write_episode(tmp_path / "b.mcap", 70, packets=refused_at(64, 70))
     dataset = McapMapDataset(tmp_path, FIELDS, 30)

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:'set_vital' is deprecated", "ign
 SHUFFLES = [BlockShuffle(), NoShuffle(), SampleShuffle()]
 
 
-def drawn(batches):
+def keys_in(batches):
     return [one for batch in batches for one in batch_keys(batch)]
 
 
@@ -45,13 +45,13 @@ def test_ranks_give_as_many_samples_and_none_twice_with_no_manifest(fleet, shuff
     folder, every = fleet
     datasets = [rank_of(folder, rank, ranks, shuffle=shuffle) for rank in range(ranks)]
     with measure() as work:
-        shares = [[as_worker(dataset, worker, workers) for worker in range(workers)] for dataset in datasets]
-    samples = [sample for rank in shares for share in rank for sample in share]
-    assert len({tuple(map(len, rank)) for rank in shares}) == 1
+        shards = [[as_worker(dataset, worker, workers) for worker in range(workers)] for dataset in datasets]
+    samples = [sample for rank in shards for shard in rank for sample in shard]
+    assert len({tuple(map(len, rank)) for rank in shards}) == 1
     assert len(set(keys(samples))) == len(samples) == len(every) // ranks * ranks == len(datasets[0]) * ranks
     assert all(shown(sample["image"]) == tick_of(sample) for sample in samples)
     # Only a run of consecutive samples that begins inside a GOP has a lead-in to decode.
-    runs = [set(keys(share)) for rank in shares for share in rank]
+    runs = [set(keys(shard)) for rank in shards for shard in rank]
     lead_ins = sum(n % 10 for run in runs for name, n in run if (name, n - 1) not in run)
     assert work["frames"] == len(samples) and work["packets"] == len(samples) + lead_ins
 
@@ -72,7 +72,7 @@ def test_a_rank_that_skips_takes_a_leftover_then_repeats_and_counts_that(damaged
     batches = [list(loader) for loader in loaders]
     assert [[len(batch["time"]) for batch in rank] for rank in batches] == [[5, 5, 5, 5, 4]] * 3
     assert [len(loader) for loader in loaders] == [5] * 3
-    seen = Counter(one for rank in batches for one in drawn(rank))
+    seen = Counter(one for rank in batches for one in keys_in(rank))
     skipped, repeated = (
         sum(getattr(one, name) for one in datasets) for name in ("skipped_samples", "repeated_samples")
     )
@@ -118,9 +118,9 @@ def test_a_worker_that_had_not_begun_follows_its_rank_to_another_number_of_ranks
         return StatefulDataLoader(rank_of(fleet[0], rank, ranks, NUMBERS, sample_manifest=manifest), 8, num_workers=2)
 
     before = [loader(rank, 2) for rank in range(2)]
-    seen = [one for rank in before for one in drawn(islice(rank, 1))]
+    seen = [one for rank in before for one in keys_in(islice(rank, 1))]
     (second := loader(0, 1)).load_state_dict(before[0].state_dict())
-    seen += drawn(second)
+    seen += keys_in(second)
     assert len(set(seen)) == len(seen) == len(fleet[1]) - 1
 
 
@@ -136,7 +136,7 @@ def test_each_pass_has_a_new_order_without_set_epoch(fleet, context, persistent)
             torch.manual_seed(0)
             if epoch is not None:
                 dataset.set_epoch(epoch)
-            yield drawn(loader)
+            yield keys_in(loader)
 
     path = f"{fleet[0]}/ep3.mcap"
     passes = list(orders(rank_of(path, 1, 2, NUMBERS), context, [None, None]))
@@ -149,13 +149,15 @@ def test_a_pass_that_is_abandoned_or_has_other_workers_counts_as_one(fleet):
     next(iter(DataLoader(dataset, 8, num_workers=1)))
     for epoch, workers in enumerate([2, 0, 1], 1):
         fixed.set_epoch(epoch)
-        assert drawn(DataLoader(dataset, 8, num_workers=workers)) == drawn(DataLoader(fixed, 8, num_workers=workers))
+        assert keys_in(DataLoader(dataset, 8, num_workers=workers)) == keys_in(
+            DataLoader(fixed, 8, num_workers=workers)
+        )
 
 
 def test_two_loaders_at_once_each_give_every_sample_once(fleet):
     dataset = McapIterableDataset(f"{fleet[0]}/ep3.mcap", NUMBERS, 30)
     for batches in [iter(DataLoader(dataset, 8, num_workers=2)) for _ in range(2)]:
-        assert sorted(drawn(batches)) == fleet[1][-61:]
+        assert sorted(keys_in(batches)) == fleet[1][-61:]
 
 
 def test_copies_and_forked_ranks_count_their_own_passes(fleet):
@@ -177,10 +179,10 @@ def test_after_a_resumed_epoch_comes_the_next(fleet, stateful):
         return (StatefulDataLoader if stateful else DataLoader)(dataset, 8, num_workers=2 if stateful else 1)
 
     whole, resumed = loader(), loader()
-    epochs = [drawn(whole) for _ in range(3)]
+    epochs = [keys_in(whole) for _ in range(3)]
     begun = loader() if stateful else DataLoader(loader().dataset, 8)
-    drawn(begun)
-    seen = drawn(islice(begun, 3))
+    keys_in(begun)
+    seen = keys_in(islice(begun, 3))
     saver, taker = (begun, resumed) if stateful else (begun.dataset, resumed.dataset)
     taker.load_state_dict(saver.state_dict())
-    assert [seen + drawn(resumed), drawn(resumed)] == epochs[1:]
+    assert [seen + keys_in(resumed), keys_in(resumed)] == epochs[1:]

@@ -1,7 +1,4 @@
-"""An epoch's order, as a line of positions with a sample at each. Pure arithmetic.
-
-Checkpoints hold positions, so within a version of their format nothing here may change.
-"""
+"""An epoch's order, as a line of positions with a sample at each."""
 
 from __future__ import annotations
 
@@ -10,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-_ROUNDS = 8
+_FEISTEL_ROUNDS = 8
 _MASK = (1 << 64) - 1
 
 
@@ -24,7 +21,7 @@ def _noise(count: int, key: object) -> np.ndarray:
 
 
 def block_bounds(episodes: np.ndarray, size: int) -> np.ndarray:
-    """Cuts each episode every `size` samples. Bounds are the number of each part's first sample, and then the total."""
+    """Splits each episode every `size` samples. Bounds are each part's first sample, and then the total."""
     counts = -(-np.diff(episodes) // size)
     within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
     return np.r_[np.repeat(episodes[:-1], counts) + within * size, episodes[-1]]
@@ -57,13 +54,13 @@ class BlockOrder:
         return BlockOrder(bounds[:-1], np.diff(bounds), key)
 
     def block(self, position: int) -> tuple[int, int]:
-        place = int(np.searchsorted(self._positions, position, "right")) - 1
-        begin, end = self._positions[place : place + 2].tolist()
-        return int(self._firsts[place]) + position - begin, end - position
+        index = int(np.searchsorted(self._positions, position, "right")) - 1
+        begin, end = self._positions[index : index + 2].tolist()
+        return int(self._firsts[index]) + position - begin, end - position
 
     def nearest_bound(self, position: int) -> int:
-        place = int(np.searchsorted(self._positions, position, "right")) - 1
-        return min(self._positions[place : place + 2].tolist(), key=lambda bound: abs(bound - position))
+        index = int(np.searchsorted(self._positions, position, "right")) - 1
+        return min(self._positions[index : index + 2].tolist(), key=lambda bound: abs(bound - position))
 
 
 class SampleOrder:
@@ -71,7 +68,7 @@ class SampleOrder:
 
     def __init__(self, count: int, key: tuple[int, ...]) -> None:
         self._count, self._half = count, max((count.bit_length() + 1) // 2, 3)
-        self._keys = _noise(_ROUNDS, ("samples", *key)).tolist()
+        self._keys = _noise(_FEISTEL_ROUNDS, ("samples", *key)).tolist()
 
     def block(self, position: int) -> tuple[int, int]:
         while True:

@@ -69,8 +69,8 @@ class TopicIndex:
             return False
         starts, lasts = self._spans(ids, numbers)
         gaps = starts[1:] - lasts[:-1]
-        heard = int(lasts[-1] - starts[0] - gaps[gaps > limit_ns].sum())
-        return bool(heard - count * np.diff(early).mean() > max(limit_ns, _MISSING_SHARE * heard))
+        active = int(lasts[-1] - starts[0] - gaps[gaps > limit_ns].sum())
+        return bool(active - count * np.diff(early).mean() > max(limit_ns, _MISSING_SHARE * active))
 
     def _chunks(self, ids: frozenset[int]) -> np.ndarray:
         numbers = self._recording.chunks_with(ids, 0, FOREVER)

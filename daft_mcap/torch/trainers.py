@@ -1,4 +1,4 @@
-"""Finds out who is reading a dataset.
+"""Finds out which loader and which trainer are reading a dataset.
 
 A loader tells its dataset nothing, and Accelerate and Lightning wrap it without a word. They are on the call stack,
 though, whenever they measure the dataset, iterate it, fork its workers or pickle it for them.
@@ -19,7 +19,7 @@ _LIGHTNING_LOOPS = {"fit_loop": True, "training_epoch_loop": True, "evaluation_l
 
 
 @dataclass(frozen=True)
-class Consumer:
+class Trainer:
     batch_size: int = 1
     accelerate: tuple[int, int] | None = None
     """The process and their number, where Accelerate splits what the dataset gives."""
@@ -31,7 +31,7 @@ class Consumer:
     """It validates after the last of those, and so not at all where training gives fewer."""
 
 
-def find_consumer() -> Consumer | None:
+def find_trainer() -> Trainer | None:
     """None where no loader is calling."""
     batch_size, wrappers, lightning, validates = None, set(), False, None
     frame = inspect.currentframe()
@@ -48,9 +48,9 @@ def find_consumer() -> Consumer | None:
         frame = frame.f_back
     if not wrappers & {"DataLoaderDispatcher", "DataLoaderShard", "IterableDatasetShard"}:
         return (
-            None if batch_size is None else Consumer(batch_size, trusts_length=lightning, needs_length=bool(validates))
+            None if batch_size is None else Trainer(batch_size, trusts_length=lightning, needs_length=bool(validates))
         )
     from accelerate import PartialState
 
     state = PartialState()
-    return Consumer(batch_size or 1, (state.process_index, state.num_processes), "DataLoaderDispatcher" in wrappers)
+    return Trainer(batch_size or 1, (state.process_index, state.num_processes), "DataLoaderDispatcher" in wrappers)

@@ -6,15 +6,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from daft_mcap.samples.fields import Field
-from daft_mcap.samples.fields.concat import ConcatField
 from daft_mcap.samples.opening import open_sampler
 from daft_mcap.scan.episodes import split_episodes
 from daft_mcap.torch.index import SampleIndex
-from daft_mcap.torch.source import SampleReader, with_episodes
+from daft_mcap.torch.source import DatasetSource, with_episodes
 
 
-def numberings(source: SampleReader) -> Iterator[SampleReader]:
+def numberings(source: DatasetSource) -> Iterator[DatasetSource]:
     """Every tick is a sample. A bag's splits were a recording each, unless its metadata was among the paths."""
     episodes, options = source.catalog.episodes, source.catalog.options
     yield replace(source, index=SampleIndex(source.index.rows))
@@ -29,17 +27,11 @@ def numberings(source: SampleReader) -> Iterator[SampleReader]:
             yield with_episodes(source, in_order)
 
 
-def with_held_values(source: SampleReader) -> SampleReader:
+def with_held_values(source: DatasetSource) -> DatasetSource:
     """Numbers never went stale by default, so a manifest may vouch for one that now has."""
-    arguments, cameras = source.arguments, source.cameras
-    fields = {name: _never_stale(arguments.fields[name]) for name in source.required if name not in cameras}
+    arguments, names = source.arguments, [name for name in source.required if name not in source.sampler.cameras]
+    fields = {name: arguments.fields[name].with_timing(max_staleness_s=math.inf) for name in names}
     held = source.sampler
     if fields:
         held = open_sampler(replace(arguments, fields={**arguments.fields, **fields}), source.catalog)
     return replace(source, held=replace(held, fields={name: held.fields[name] for name in fields}))
-
-
-def _never_stale(field: Field) -> Field:
-    if isinstance(field, ConcatField):
-        return ConcatField(field, max_staleness_s=math.inf)
-    return replace(field, max_staleness_s=math.inf)

@@ -36,23 +36,20 @@ class PassState:
     """Passes that more workers may still join, newest first."""
 
 
-class Passes:
+class SharedState:
     """Kept in a file for each training process, since workers start apart, and may be killed at any moment.
 
     Ranks that inherit one dataset go on from its state, each by itself. So does a copy.
     """
 
     def __init__(self, state: PassState | None = None) -> None:
-        self._folder, self._last_seen, self._begun = (
-            Path(tempfile.mkdtemp(prefix="daft-mcap-passes-")),
-            state or PassState(),
-            0,
-        )
+        self._folder = Path(tempfile.mkdtemp(prefix="daft-mcap-passes-"))
+        self._last_seen, self._begun = state or PassState(), 0
         Finalize(self, shutil.rmtree, (self._folder, True), exitpriority=0)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         state = self.read()
-        return (Passes, (state,)) if get_spawning_popen() is None else super().__reduce_ex__(protocol)
+        return (SharedState, (state,)) if get_spawning_popen() is None else super().__reduce_ex__(protocol)
 
     def read(self) -> PassState:
         with self.edit() as state:

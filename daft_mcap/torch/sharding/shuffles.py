@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 
-from daft_mcap.limits import check_count
+from daft_mcap.argument_checks import check_count
 
 
 @dataclass(frozen=True)
 class BlockShuffle:
-    """Keeps many blocks of consecutive samples open, and draws from them in a new random order each round.
+    """Keeps many blocks of consecutive samples open, and takes one from each, in a new random order each time.
 
     A block lies in one episode and starts at a keyframe. An open one holds its encoded packets and a decoder, so
     batches are well mixed and each packet is still decoded once.
@@ -17,9 +17,9 @@ class BlockShuffle:
     Args:
         block_size: Samples in a block, before its ends move back to keyframes. By default about 4 s or two GOPs, and
             less in a small dataset.
-        buffer_size: Samples open for drawing in each worker. By default those of 64 blocks, or of as many as fit in
+        buffer_size: Samples in the open blocks of each worker. By default those of 64 blocks, or of as many as fit in
             about 400 MiB.
-        min_fill: Samples open before the first is drawn. By default those of 32 blocks, or as few as 8 with many or
+        min_fill: Samples open before the first is given. By default those of 32 blocks, or as few as 8 with many or
             large cameras.
     """
 
@@ -40,7 +40,7 @@ class BlockShuffle:
 
 @dataclass(frozen=True)
 class SampleShuffle:
-    """Every sample in a random place. Each is decoded from its keyframe, so it is slow on video with long GOPs."""
+    """Every sample at a random position. Each is decoded from its keyframe, so it is slow on video with long GOPs."""
 
 
 @dataclass(frozen=True)

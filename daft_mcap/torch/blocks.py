@@ -1,0 +1,84 @@
+"""Reads runs of samples, which are decoded one at a time as they are taken."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from daft_mcap.container import Reader
+from daft_mcap.errors import McapError
+from daft_mcap.scan.episodes import Episode
+from daft_mcap.torch.source import DatasetSource, Sample
+from daft_mcap.torch.values import tensor
+
+
+@dataclass
+class Block:
+    """An iterator of samples with their numbers."""
+
+    size: int
+    left: int
+    _samples: Iterator[tuple[int, Sample]]
+
+    def __iter__(self) -> Block:
+        return self
+
+    def __next__(self) -> tuple[int, Sample]:
+        numbered = next(self._samples)
+        self.left -= 1
+        return numbered
+
+
+def read_block(source: DatasetSource, episode: int, numbers: np.ndarray, reader: Reader | None = None) -> Block:
+    """Ascending samples of one episode. No picture is decoded yet."""
+    owner, clusters = source.catalog.episodes[episode], []
+    times, reader = source.index.times(episode, numbers), reader or Reader(owner.recording)
+    for part in source.clusters(times):
+        if part.start:
+            reader.keep_only(int(times[part.start]), owner.end_ns)
+        clusters.append(_read_cluster(source, owner, times[part], reader))
+    return Block(len(numbers), len(numbers), zip(numbers.tolist(), chain.from_iterable(clusters), strict=True))
+
+
+def _read_cluster(source: DatasetSource, episode: Episode, times: np.ndarray, reader: Reader) -> Iterator[Sample]:
+    """The messages are read at the call, which may be on a thread that reads ahead."""
+    path, table, ticks = episode.recording.path, source.catalog.columns, source.sampler.timetable
+    columns = {} if table is None else table.slice(episode.row, 1).to_pylist()[0]
+    found = source.sampler.resolve(episode, times, reader)
+    source.check_size({name: one.decoded_bytes for name, one in found.items() if one.decoded_bytes}, path)
+    rows, held = {name: entries.training_rows() for name, entries in found.items()}, {}
+    rows |= {name: map(one.row_reader().take, range(len(one))) for name, one in source.sampler.frames(found).items()}
+    if source.held is not None and (stale := [name for name in source.held.fields if not found[name].present.all()]):
+        held = source.held.resolve(episode, times, reader, stale)
+        episode.recording.settings.warner.warn(
+            "The sample manifest",
+            "stale",
+            f"it has samples of {path} at which the field {stale[0]!r} has no value now, as where its topic "
+            "has died. They hold its last value, with a false mask. Build the manifest again to leave them out.",
+        )
+
+    def sample_at(row: int, time: int) -> Sample:
+        sample: Sample = {"path": path, "time": time}
+        if ticks.window is not None:
+            sample |= {"window_start": time, "window_end": time + ticks.length_ns}
+        for name, values in rows.items():
+            value, mask, entry_times = next(values)
+            if value is None and name in held:
+                value, entry_times = held[name].value(row), held[name].times[row]
+            if value is not None:
+                value = source.converters[name](value)
+            elif source.on_manifest and name in source.required and source.held is None:
+                raise McapError(
+                    f"the field {name!r} no longer decodes at time {time}, though the sample manifest "
+                    "requires it there. Restore the recording, or build the manifest again.",
+                    path=path,
+                )
+            sample[name], sample[f"mask:{name}"] = value, tensor(mask)
+            if source.include_times:
+                sample[f"time:{name}"] = None if value is None else tensor(entry_times)
+        return sample | columns
+
+    return (sample_at(row, time) for row, time in enumerate(times.tolist()))
