@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import importlib
 import os
-import threading
 import warnings
+from collections import OrderedDict
 from dataclasses import dataclass, field
 from types import ModuleType
 from uuid import uuid4
@@ -44,8 +44,8 @@ class MissingExtraError(McapError, ImportError):
 
 
 _REMEMBERED = 65_536
-_given: dict[tuple[str, str, str], None] = {}
-_lock = threading.Lock()
+# A forked child inherits this, so as not to warn again. It has no lock, which the fork could leave held.
+_given: OrderedDict[tuple[str, str, str], object] = OrderedDict()
 
 
 @dataclass(frozen=True)
@@ -56,14 +56,11 @@ class Warner:
 
     def first(self, path: str, cause: str) -> bool:
         """True only the first time it is asked: for a message that is costly to word."""
-        key = (self.call, path, cause)
-        with _lock:
-            if key in _given:
-                return False
-            if len(_given) >= _REMEMBERED:
-                del _given[next(iter(_given))]
-            _given[key] = None
-        return True
+        mark = object()
+        first = _given.setdefault((self.call, path, cause), mark) is mark
+        if len(_given) > _REMEMBERED:
+            _given.popitem(last=False)
+        return first
 
     def warn(self, path: str, cause: str, message: str) -> None:
         if self.first(path, cause):

@@ -1,4 +1,4 @@
-"""Turns Daft's `IOConfig` into the storage layer's own options, for the front doors."""
+"""Turns Daft's `IOConfig` into the storage layer's own options, without importing Daft."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def storage_options(io_config: IOConfig | None) -> StorageOptions:
     gcs, hub = io_config.gcs, io_config.hf
     return StorageOptions(
         s3=_s3(io_config.s3),
-        gcs=GcsOptions(gcs.credentials, gcs.token, gcs.anonymous, _patience(gcs, daft.io.GCSConfig())),
+        gcs=GcsOptions(gcs.credentials, gcs.token, gcs.anonymous, _retry_policy(gcs, daft.io.GCSConfig())),
         azure=_azure(io_config.azure),
         http=_http(io_config.http),
         hub=HubOptions(hub.token, hub.anonymous),
@@ -58,7 +58,7 @@ def _http(config: HTTPConfig) -> HttpOptions:
     printed = dict(re.findall(r"^(.+) = (.+)$", str(config), re.M))
     numbers = {name: int(printed[label]) for label, name in _HTTP_LABELS.items() if label in printed}
     token = _bearer_token(config, numbers) if "Bearer token" in printed else None
-    return HttpOptions(token, _patience(SimpleNamespace(**numbers), None))
+    return HttpOptions(token, _retry_policy(SimpleNamespace(**numbers), None))
 
 
 def _bearer_token(config: HTTPConfig, numbers: dict[str, int]) -> str:
@@ -87,8 +87,6 @@ class _Provider:
 
 
 def _s3(config: S3Config) -> S3Options:
-    from daft.pickle import dumps
-
     provider = config.credentials_provider
     return S3Options(
         endpoint=_endpoint(config.endpoint_url, config.use_ssl),
@@ -96,13 +94,13 @@ def _s3(config: S3Config) -> S3Options:
         key_id=config.key_id,
         secret=config.access_key,
         token=config.session_token,
-        provider=None if provider is None else _Provider(dumps(provider)),
+        provider=None if provider is None else _Provider(sys.modules["daft"].pickle.dumps(provider)),
         profile=config.profile_name,
         anonymous=config.anonymous,
         requester_pays=bool(config.requester_pays),
         virtual_hosts=bool(config.force_virtual_addressing),
         verify_tls=config.verify_ssl,
-        retry_policy=_patience(config, type(config)()),
+        retry_policy=_retry_policy(config, type(config)()),
     )
 
 
@@ -127,7 +125,7 @@ def _endpoint(url: str | None, tls: bool) -> str | None:
     return (url if "://" in url else f"{'https' if tls else 'http'}://{url}").rstrip("/")
 
 
-def _patience(config: object, default: object) -> RetryPolicy:
+def _retry_policy(config: object, default: object) -> RetryPolicy:
     """What the user has changed. Daft's own defaults would stall a decoder for a second at each fault."""
     changed: dict[str, Any] = {
         ours: getattr(config, theirs) / 1000 if theirs.endswith("_ms") else getattr(config, theirs)

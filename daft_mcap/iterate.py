@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits
-from daft_mcap.runtime.process import cores
+from daft_mcap.runtime import cores, read_ahead
 from daft_mcap.scan.arguments import TimeRange, scan_options
 from daft_mcap.scan.cameras import Cameras, selection_column
 from daft_mcap.scan.execute import read_pieces
@@ -58,27 +56,10 @@ def iter_windows(
 def _rows(reading: ReadCall, columns: list[str]) -> Iterator[dict[str, Any]]:
     source, catalog = reading.source, reading.catalog
     pieces = [piece for task in Plan(catalog.episodes, source).tasks(catalog.options.task_bytes) for piece in task]
-    workers = min(cores(), _MOST_BATCHES_AHEAD)
-    pool = ThreadPoolExecutor(workers)
-    ahead: deque[Future[list[dict[str, Any]]]] = deque()
     batches = read_pieces(source, pieces, columns, catalog.columns)
-    try:
-        while True:
-            try:
-                batch = next(batches, None)
-            except Exception:
-                # The rows before a fault are sound, and come first.
-                while ahead:
-                    yield from ahead.popleft().result()
-                raise
-            if batch is not None:
-                ahead.append(pool.submit(_as_dicts, batch, columns, reading.cameras))
-            if not ahead:
-                return
-            if batch is None or len(ahead) > workers:
-                yield from ahead.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    threads = min(cores(), _MOST_BATCHES_AHEAD)
+    for rows in read_ahead(lambda batch: _as_dicts(batch, columns, reading.cameras), batches, threads):
+        yield from rows
 
 
 def _as_dicts(batch: Batch, names: list[str], cameras: Cameras | None) -> list[dict[str, Any]]:

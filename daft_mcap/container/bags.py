@@ -18,7 +18,7 @@ _BAG_KEY = "rosbag2_bagfile_information"
 _MOST_METADATA_BYTES = 64 << 20
 _IS_MCAP = re.compile(rf"{MCAP}$", re.IGNORECASE)
 _QOS_KEY = "offered_qos_profiles"
-_SEAM_NS = 10**9
+_SPLIT_GAP_NS = 10**9
 
 
 def is_mcap(name: str) -> bool:
@@ -58,7 +58,7 @@ def listed_splits(text: bytes, metadata: File, members: Mapping[str, File], sett
     return sorted(splits, key=split_number)
 
 
-class _Silence(Warner):
+class _SilentWarner(Warner):
     def emit(self, path: str, message: str, cause: str = "") -> None:
         pass
 
@@ -69,7 +69,7 @@ def recorded_as_one(run: Sequence[Split], settings: Settings) -> bool:
     People name separate episodes in the same way. So rosbag2 must have written the first, and the second must begin
     as the first ends.
     """
-    settings = replace(settings, skip_errors=True, warner=_Silence())
+    settings = replace(settings, skip_errors=True, warner=_SilentWarner())
     try:
         first = read_index(unpacked(run[0].file, settings.limits), settings)
         if not first.chunks or not all(_QOS_KEY in dict(channel.metadata) for channel in first.channels.values()):
@@ -82,4 +82,4 @@ def recorded_as_one(run: Sequence[Split], settings: Settings) -> bool:
     start, last = min(chunk.start for chunk in first.chunks), max(chunk.last for chunk in first.chunks)
     following = min((chunk.start for chunk in second.chunks), default=start)
     interval = (last - start) // max(sum((first.counts or {}).values()) - 1, 1) if first.counts else 0
-    return -min(_SEAM_NS, (last - start) // 2) <= following - last <= _SEAM_NS + interval
+    return -min(_SPLIT_GAP_NS, (last - start) // 2) <= following - last <= _SPLIT_GAP_NS + interval

@@ -45,8 +45,8 @@ def open_chunk(data: Buffer, where: str, limits: Limits) -> tuple[memoryview, me
 
 
 def _heads_at(content: memoryview, starts: np.ndarray) -> np.ndarray:
-    places = max(0, len(content) - _HEAD.itemsize + 1)
-    return np.ndarray((places,), (np.void, _HEAD.itemsize), content, strides=(1,))[starts].view(_HEAD)
+    count = max(0, len(content) - _HEAD.itemsize + 1)
+    return np.ndarray((count,), (np.void, _HEAD.itemsize), content, strides=(1,))[starts].view(_HEAD)
 
 
 def index_entries(indexes: memoryview) -> list[tuple[int, np.ndarray]]:

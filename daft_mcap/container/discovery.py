@@ -11,7 +11,7 @@ from itertools import takewhile
 from typing import Any
 
 from daft_mcap.container.bags import METADATA, forms_of, is_mcap, listed_splits, read_metadata, recorded_as_one
-from daft_mcap.container.foreign import SQLITE
+from daft_mcap.container.not_mcap import SQLITE
 from daft_mcap.container.settings import Settings
 from daft_mcap.container.splits import Split, open_range, range_path, runs_of, series_of, split_path
 from daft_mcap.errors import McapError
@@ -117,11 +117,11 @@ def gather(
     A bag is one recording by whichever paths its splits were chosen. `merge` also joins any files named as splits.
     """
     folders: dict[str, _FolderFiles] = {}
-    places: dict[str, int] = {}
+    indexes: dict[str, int] = {}
     mentions: Counter[str] = Counter()
-    for place, selection in enumerate(selections):
+    for index, selection in enumerate(selections):
         for file in selection.settled.files if selection.settled else selection.files:
-            places.setdefault(file.path, place)
+            indexes.setdefault(file.path, index)
             mentions[file.real_path] += 1
         for chosen, files in ((True, selection.files), (False, selection.beside or ())):
             for file in files:
@@ -143,12 +143,12 @@ def gather(
     for folder, locations in by_folder:
         found += locations
         if folder.chosen:
-            places.setdefault(folder.path, min(places[file.path] for file in folder.chosen.values()))
+            indexes.setdefault(folder.path, min(indexes[file.path] for file in folder.chosen.values()))
     found = _once_each(found)
 
     def order(location: Location) -> tuple[int, str]:
-        known = [places[file.path] for file in location.files if file.path in places]
-        return min(known) if known else places[location.path], location.path
+        known = [indexes[file.path] for file in location.files if file.path in indexes]
+        return min(known) if known else indexes[location.path], location.path
 
     repeats = sum(max(1, *(mentions[file.real_path] for file in location.files)) - 1 for location in found)
     return sorted(found, key=order), repeats

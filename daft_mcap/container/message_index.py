@@ -28,8 +28,8 @@ def indexed_times(
 ) -> dict[int, dict[int, np.ndarray]]:
     """By chunk and then by channel, for those of some chunks that have sound indexes. No chunk is fetched."""
     chunks, found = recording.chunks, {}
-    for place in np.unique(chunks["part"][list(numbers)]).tolist():
-        part, first = recording.parts[place], int(np.searchsorted(chunks["part"], place))
+    for part_number in np.unique(chunks["part"][list(numbers)]).tolist():
+        part, first = recording.parts[part_number], int(np.searchsorted(chunks["part"], part_number))
         own = (number for number in numbers if first <= number < first + len(part.index_lengths))
         lengths = {number: length for number in own if (length := int(part.index_lengths[number - first]))}
         ranges = [(int(chunks["offset"][n] + chunks["length"][n]) - length, length) for n, length in lengths.items()]

@@ -41,7 +41,7 @@ def binary_array(offsets: np.ndarray, data: bytes | memoryview | np.ndarray) -> 
 
 @dataclass(frozen=True, slots=True)
 class Messages:
-    """Index with a slice, a mask or an array of places. Holding these holds their chunks in memory."""
+    """Index with a slice, a mask or an array of indexes. Holding these holds their chunks in memory."""
 
     rows: np.ndarray
     chunks: Mapping[int, memoryview]
@@ -114,18 +114,18 @@ class Messages:
 
     def views(self) -> list[memoryview]:
         """Each payload, without a copy."""
-        places = zip(self.rows["chunk"].tolist(), self.rows["offset"].tolist(), self.length.tolist(), strict=True)
-        return [self.chunks[chunk][offset : offset + length] for chunk, offset, length in places]
+        spans = zip(self.rows["chunk"].tolist(), self.rows["offset"].tolist(), self.length.tolist(), strict=True)
+        return [self.chunks[chunk][offset : offset + length] for chunk, offset, length in spans]
 
     def payloads(self) -> pa.LargeBinaryArray:
         """The payloads, copied into one array."""
         if len(self) <= 32 * len(self.chunks) or self.length.mean() > _LARGE_PAYLOAD:
             return binary_array(offsets_of(self.length), b"".join(self.views()))
-        # The last bit tells an empty payload from the one that begins at the same place.
+        # The last bit tells an empty payload from the one that begins at the same offset.
         addresses = self.rows["chunk"] * _CHUNK_STRIDE + 2 * self.rows["offset"] + (self.length > 0)
         if not (addresses[1:] > addresses[:-1]).all():
-            _, first, places = np.unique(addresses, return_index=True, return_inverse=True)
-            return self[first].payloads().take(places)
+            _, first, indexes = np.unique(addresses, return_index=True, return_inverse=True)
+            return self[first].payloads().take(indexes)
         parts = []
         for rows in np.split(self.rows, np.flatnonzero(np.diff(self.rows["chunk"])) + 1):
             # Seen as an array whose values are payloads and the gaps between them, a chunk is gathered in one call.

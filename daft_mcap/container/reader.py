@@ -14,9 +14,9 @@ from daft_mcap.container.recording import Recording
 from daft_mcap.container.splits import split_number
 from daft_mcap.runtime import cache
 
-# With more than this across one moment, time order and file order have little to do with each other.
-_TANGLED = 16
-_TANGLED_BYTES = 16 << 20
+# With more than this across one instant, time order and file order have little to do with each other.
+_OVERLAPPING_CHUNKS = 16
+_OVERLAPPING_BYTES = 16 << 20
 
 
 class Reader:
@@ -67,7 +67,10 @@ class Reader:
         numbers = recording.chunks_with(channel_ids, recording.start_ns, recording.end_ns)
         positions = chunks["position"][numbers]
         numbers = numbers[(positions <= last) & (positions + chunks["size"][numbers] > first)]
-        if chunks["size"][[number for number in numbers.tolist() if number not in self._chunks]].sum() > _TANGLED_BYTES:
+        if (
+            chunks["size"][[number for number in numbers.tolist() if number not in self._chunks]].sum()
+            > _OVERLAPPING_BYTES
+        ):
             return Messages.join([])
         messages = Messages.join(self.load(numbers))
         return messages.where((messages.position >= first) & (messages.position <= last) & messages.mask(channel_ids))
@@ -85,10 +88,10 @@ class Reader:
     def _between_splits(self) -> list[tuple[int, int]]:
         """Where a split is cut short, or the next one's number does not follow."""
         chunks, holes = self.recording.chunks, []
-        for place, (part, following) in enumerate(pairwise(self.recording.parts)):
+        for number, (part, following) in enumerate(pairwise(self.recording.parts)):
             skips_one = 0 <= split_number(part.index.file) < split_number(following.index.file) - 1
             if skips_one or part.index.ends_early or part.index.cut_at is not None:
-                earlier = chunks["part"] <= place
+                earlier = chunks["part"] <= number
                 if earlier.any() and not earlier.all():
                     first = int(chunks["last"][earlier].max()) + 1
                     holes.append((first, max(int(chunks["start"][~earlier].min()) - 1, first)))
@@ -109,13 +112,17 @@ class Reader:
         numbers, start_ns, end_ns = np.sort(numbers), max(start_ns, 0), min(end_ns, self.recording.end_ns)
         chunks = self.recording.chunks[numbers]
         reaches_out = (chunks["start"] < start_ns) | (chunks["last"] >= end_ns)
-        if reaches_out.sum() <= _TANGLED or chunks["size"][reaches_out].sum() <= _TANGLED_BYTES:
+        if reaches_out.sum() <= _OVERLAPPING_CHUNKS or chunks["size"][reaches_out].sum() <= _OVERLAPPING_BYTES:
             return _within(Messages.join(self.load(numbers)), channel_ids, start_ns, end_ns).in_time_order()
-        parts = self.load(numbers[~reaches_out]) + self._sift(numbers[reaches_out], channel_ids, start_ns, end_ns)
+        parts = self.load(numbers[~reaches_out]) + self._scan_overlapping(
+            numbers[reaches_out], channel_ids, start_ns, end_ns
+        )
         messages = _within(Messages.join(parts), channel_ids, start_ns, end_ns)
         return messages[np.lexsort((messages.position, messages.log_time))]
 
-    def _sift(self, numbers: np.ndarray, channel_ids: Collection[int], start_ns: int, end_ns: int) -> list[Messages]:
+    def _scan_overlapping(
+        self, numbers: np.ndarray, channel_ids: Collection[int], start_ns: int, end_ns: int
+    ) -> list[Messages]:
         """Passes through chunks that overlap too much to be held, and notes when each really has messages."""
         key, parts = self.recording.key, []
         wanted = [

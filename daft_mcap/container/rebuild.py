@@ -11,8 +11,8 @@ import numpy as np
 
 from daft_mcap.container import records
 from daft_mcap.container.chunks import message_rows, open_chunk
-from daft_mcap.container.foreign import describe_foreign
 from daft_mcap.container.index import ChunkEntry, FileIndex, Span
+from daft_mcap.container.not_mcap import describe_not_mcap
 from daft_mcap.container.records import (
     MAGIC,
     MESSAGE_HEAD,
@@ -32,7 +32,7 @@ _LOOSE_RUN_BYTES = 1 << 20
 _HEAD_BYTES = 256
 
 
-class _Window:
+class _ReadBuffer:
     """Serves small reads from one larger read."""
 
     def __init__(self, file: File) -> None:
@@ -47,7 +47,7 @@ class _Window:
 
 class _FileScan:
     def __init__(self, file: File, settings: Settings) -> None:
-        self.file, self.settings, self.window = file, settings, _Window(file)
+        self.file, self.settings, self.buffer = file, settings, _ReadBuffer(file)
         self.definitions = Definitions()
         self.chunks: list[ChunkEntry] = []
         self.counts: Counter[int] = Counter()
@@ -65,7 +65,7 @@ class _FileScan:
     def add(self, opcode: int, offset: int, length: int) -> None:
         body = offset + PREFIX.size
         if opcode == records.MESSAGE_INDEX and self._chunk:
-            fields = RecordFields(self.window.read(body, min(length, 6)))
+            fields = RecordFields(self.buffer.read(body, min(length, 6)))
             channel_id = fields.u16()
             self._indexed[channel_id] += fields.u32() // 16
             return
@@ -81,7 +81,7 @@ class _FileScan:
         elif opcode in (records.SCHEMA, records.CHANNEL):
             where = f"{self.file.path}: the size in bytes of the record at offset {offset}"
             enforce(self.settings.limits, "max_record_bytes", length, where)
-            self.definitions.add(opcode, self.window.read(body, length))
+            self.definitions.add(opcode, self.buffer.read(body, length))
         elif opcode == records.CHUNK:
             self.close_run()
             self._chunk = offset, ChunkHead.parse(self._head(body, length))
@@ -90,7 +90,7 @@ class _FileScan:
             self.spans[opcode].append((offset, PREFIX.size + length))
 
     def _head(self, body: int, length: int) -> memoryview:
-        head = self.window.read(body, min(length, _HEAD_BYTES))
+        head = self.buffer.read(body, min(length, _HEAD_BYTES))
         self.heads.update(head)
         return head
 
@@ -148,7 +148,7 @@ class _FileScan:
     def _open(self, offset: int, length: int) -> memoryview:
         where = f"{self.file.path}: the chunk at offset {offset}"
         enforce(self.settings.limits, "max_chunk_bytes", length, f"{where}: its size in bytes")
-        content, _ = open_chunk(self.window.read(offset, length), where, self.settings.limits)
+        content, _ = open_chunk(self.buffer.read(offset, length), where, self.settings.limits)
         for opcode, start, end in records.walk(content):
             if opcode in (records.SCHEMA, records.CHANNEL):
                 self.definitions.add(opcode, content[start:end])
@@ -158,12 +158,12 @@ class _FileScan:
 def rebuild_index(file: File, settings: Settings, closed: bool) -> FileIndex:
     """`closed` says that the file has its footer, so a broken record is damage and not the place where it was cut."""
     state = _FileScan(file, settings)
-    if state.window.read(0, len(MAGIC)) != MAGIC:
-        raise McapError(f"{describe_foreign(bytes(state.window.read(0, 256)))}", path=file.path)
+    if state.buffer.read(0, len(MAGIC)) != MAGIC:
+        raise McapError(f"{describe_not_mcap(bytes(state.buffer.read(0, 256)))}", path=file.path)
     offset, broken = len(MAGIC), None
     try:
         while True:
-            opcode, length = RecordFields(state.window.read(offset, PREFIX.size)).unpack(PREFIX)
+            opcode, length = RecordFields(state.buffer.read(offset, PREFIX.size)).unpack(PREFIX)
             if opcode == records.FOOTER and closed and offset + PREFIX.size + length + len(MAGIC) == file.size:
                 break
             if not opcode or offset + PREFIX.size + length > file.size:

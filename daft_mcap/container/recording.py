@@ -19,7 +19,6 @@ from daft_mcap.container.summary import read_index
 from daft_mcap.container.unpacked import unpacked
 from daft_mcap.errors import McapError
 from daft_mcap.runtime import cache
-from daft_mcap.storage import is_url
 
 CHUNK = np.dtype(
     [
@@ -73,8 +72,8 @@ class Recording:
 
     @property
     def remote(self) -> bool:
-        """Whether reading it crosses a network. The path tells, so a recording that has travelled stays unopened."""
-        return is_url(self.path)
+        """Whether reading it crosses a network."""
+        return self.parts[0].index.file.remote
 
     @property
     def key(self) -> tuple[str, bytes, str]:
@@ -118,6 +117,10 @@ class _Unopened(Recording):
 
     def __init__(self, location: Location, key: tuple[str, bytes, str], settings: Settings) -> None:
         vars(self).update(_recipe=(location, key, settings), path=location.path, fingerprint=key[1], settings=settings)
+
+    @property
+    def remote(self) -> bool:
+        return bool(self._recipe[0].files[0].remote)
 
     def __getattr__(self, name: str) -> Any:
         if name not in Recording.__dataclass_fields__:

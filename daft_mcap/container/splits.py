@@ -73,8 +73,8 @@ def series_of(files: Iterable[File], by_suffix: bool = True) -> list[list[Split]
             continue
         # Lyrical's prefix leaves out the bag's time, so the splits of many bags can share it.
         splits.sort(key=lambda split: (split.stamp, split.number))
-        for place, split in enumerate(splits):
-            if not place or split.number <= splits[place - 1].number:
+        for index, split in enumerate(splits):
+            if not index or split.number <= splits[index - 1].number:
                 series.append([])
             series[-1].append(split)
     return series
@@ -84,8 +84,8 @@ def runs_of(files: Iterable[File], by_suffix: bool = True) -> list[list[Split]]:
     """Each series, cut wherever a counter is missing."""
     runs: list[list[Split]] = []
     for series in series_of(files, by_suffix):
-        for place, split in enumerate(series):
-            if not place or split.number != series[place - 1].number + 1:
+        for index, split in enumerate(series):
+            if not index or split.number != series[index - 1].number + 1:
                 runs.append([])
             runs[-1].append(split)
     return runs

@@ -25,7 +25,7 @@ TAIL_BYTES = (32 << 10) + END_BYTES
 _LONGEST_TAIL_BYTES = (1 << 20) + END_BYTES
 _FOOTER = struct.Struct("<BQQQI8s")
 _CRC_AND_MAGIC = 12
-_CHUNK_PLACE = struct.Struct("<QQQQ")
+_CHUNK_LOCATION = struct.Struct("<QQQQ")
 _SPAN = struct.Struct("<QQ")
 _TOTALS = struct.Struct("<QHIIIIQQ")
 _INDEX_RECORD_BYTES, _INDEX_ENTRY_BYTES = 15, 16
@@ -98,7 +98,7 @@ def _parse(file: File, digest: bytes, data_end: int, summary: memoryview) -> Fil
     for opcode, begin, end in records.walk(summary):
         fields = RecordFields(summary[begin:end])
         if opcode == records.CHUNK_INDEX:
-            start, last, offset, length = fields.unpack(_CHUNK_PLACE)
+            start, last, offset, length = fields.unpack(_CHUNK_LOCATION)
             channel_ids, index_length = tuple(fields.by_channel()), fields.u64()
             fields.sized()
             size = fields.unpack(_SPAN)[1]

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from daft_mcap.dataframe.manifest import load_manifest
 from daft_mcap.errors import McapError
-from daft_mcap.scan.episodes import _path_list as path_list
+from daft_mcap.scan.episodes import path_list
 from daft_mcap.storage import StorageOptions, open_file
 
 if TYPE_CHECKING:

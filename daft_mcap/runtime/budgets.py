@@ -82,5 +82,10 @@ def budget(name: str) -> int:
         "caption_models": 2,
         "caption_state": 64,  # What each server accepts, and how many captions in a row have failed.
         "landmarkers": 1024,  # Never more than the threads that have used one at the same time.
-        "unpacked_files": 8 << 30,  # Bytes on disk.
+        "bucket_clients": 64,
+        "bucket_regions": 4096,
+        "web_hosts": 256,
+        "redirects": 4096,
+        "unpacked_files": 8 << 30,  # Bytes on disk, as are the next.
+        "downloads": 4 << 30,
     }[name]

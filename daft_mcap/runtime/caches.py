@@ -51,6 +51,11 @@ class Cache:
                     self.put(key, value := make(), weigh(value))
         return value
 
+    def discard(self, key: Hashable, value: object) -> bool:
+        """Drops the key only while it has this value: of many threads that find one stale, the first renews it."""
+        with self._lock:
+            return self._entries.get(key, (_ABSENT,))[0] is value and bool(self._entries.pop(key))
+
     def clear(self) -> None:
         with self._lock:
             self._entries.clear()

@@ -32,7 +32,7 @@ class Episode:
     """A recording, or the part of one that a table's row names.
 
     `start_time` and `end_time` are the row's own. `start_ns` and `end_ns` are what is read: those, narrowed to
-    `time_range` and to the recording's messages. `row` is the place in `Catalog.columns`. `joined` is that of the
+    `time_range` and to the recording's messages. `row` is the index in `Catalog.columns`. `joined` is that of the
     recording's `Location`. `split` is the path of a bag's file, where the row named one and the times are that file's.
     """
 
@@ -122,7 +122,7 @@ def open_catalog(paths: Paths, options: ScanOptions, *, keep_going: bool = False
         wanted, repeats = wanted_by_rows(names, starts, ends, columns, options, keep_going)
     else:
         columns = None
-        wanted, repeats = wanted_by_paths(_path_list(paths), options, keep_going)
+        wanted, repeats = wanted_by_paths(path_list(paths), options, keep_going)
 
     opened = _open(wanted, options, keep_going)
     shared = {one.location.path: opened[one.location.path] for one in wanted if one.split}
@@ -168,7 +168,7 @@ def split_episodes(episode: Episode, options: ScanOptions) -> list[Episode]:
     return [_episode(one, *span, episode.row, options) for one in open_all(locations, options.settings) if one]
 
 
-def _path_list(paths: Any) -> list[str]:
+def path_list(paths: Any) -> list[str]:
     expected = "paths must be a path, a list of paths, or a Daft or Arrow table with a `path` column"
     if isinstance(paths, str | os.PathLike):
         paths = [paths]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,13 +12,11 @@ import pyarrow as pa
 from daft_mcap.container import Location, Recording, Selection, gather, named_by_row, select
 from daft_mcap.container.splits import split_path
 from daft_mcap.errors import McapError
+from daft_mcap.runtime import overlapped
 from daft_mcap.scan.arguments import ScanOptions
 from daft_mcap.scan.episode_table import Times
-from daft_mcap.scan.opening import overlapped
 from daft_mcap.storage import File, UnreadableFile
 from daft_mcap.timeline.units import SECOND
-
-_each = partial(overlapped, remote=False)
 
 
 class RequestedSpan(NamedTuple):
@@ -41,7 +38,9 @@ def wanted_by_paths(
 ) -> tuple[list[RequestedSpan], int]:
     """Also counts the repeats. A path that cannot be located gives a location that raises when it is opened."""
     selections = _select_all(names, options, keep_going)
-    locations, repeats = gather([selections[name] for name in names], options.settings, options.merge_splits, _each)
+    locations, repeats = gather(
+        [selections[name] for name in names], options.settings, options.merge_splits, overlapped
+    )
     return [RequestedSpan(location) for location in locations], repeats
 
 
@@ -57,13 +56,13 @@ def wanted_by_rows(
     def alike(row: int, other: int) -> bool:
         return columns is None or columns[row : row + 1] == columns[other : other + 1]
 
-    found = dict(zip(selections, _each(locate, list(selections.values())), strict=True))
+    found = dict(zip(selections, overlapped(locate, list(selections.values())), strict=True))
     whole_files = {
         row: selections[name]
         for row, name in enumerate(names)
         if starts[row] is ends[row] is None and selections[name].files and selections[name].beside is None
     }
-    gathered = gather(list(whole_files.values()), settings, each=_each)[0]
+    gathered = gather(list(whole_files.values()), settings, each=overlapped)[0]
     bags = {file.path: location for location in gathered for file in location.files if location.joined}
     failed = {one.path: one for one in gathered if isinstance(one.files[0], UnreadableFile)}
     rows_of_bag: dict[str, list[int]] = defaultdict(list)
@@ -105,7 +104,7 @@ def _select_all(names: Sequence[str], options: ScanOptions, keep_going: bool) ->
             return Selection(name, settled=Location.failed(error.path or f"path {distinct.index(name) + 1}", error))
 
     distinct = list(dict.fromkeys(names))
-    return dict(zip(distinct, _each(attempt, distinct), strict=True))
+    return dict(zip(distinct, overlapped(attempt, distinct), strict=True))
 
 
 def split_spans(recording: Recording) -> list[tuple[str, tuple[int | None, int | None]]]:

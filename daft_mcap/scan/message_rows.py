@@ -61,10 +61,10 @@ def message_column(name: str, messages: Messages, recording: Recording) -> pa.Ar
     if name == "data":
         return messages.payloads()
     if name == "topic":
-        places = np.zeros(max(recording.channels, default=0) + 1, np.int32)
-        places[list(recording.channels)] = np.arange(len(recording.channels))
+        indexes = np.zeros(max(recording.channels, default=0) + 1, np.int32)
+        indexes[list(recording.channels)] = np.arange(len(recording.channels))
         topics = pa.array([channel.topic for channel in recording.channels.values()], pa.large_string())
-        return topics.take(places[messages.channel_id])
+        return topics.take(indexes[messages.channel_id])
     return pa.array(np.ascontiguousarray(messages.rows[name]))
 
 

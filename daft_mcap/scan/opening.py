@@ -9,7 +9,7 @@ from daft_mcap.container import Location, Recording, Settings, open_recording
 from daft_mcap.container.settings import with_way_out
 from daft_mcap.errors import McapError
 from daft_mcap.runtime import overlapped
-from daft_mcap.scan.cluster import open_on_cluster
+from daft_mcap.scan.opening_on_ray import open_on_cluster
 
 
 def open_all(locations: Sequence[Location], settings: Settings) -> list[Recording | None]:

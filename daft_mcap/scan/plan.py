@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from daft_mcap.runtime.process import cores
+from daft_mcap.runtime import cores, split_by_weight
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.scan.rows import MAX_TASK_BYTES, Piece, RowSource
 from daft_mcap.timeline.clusters import CLUSTER_GAP_NS
@@ -46,20 +46,16 @@ class Plan:
         """In file order, then time. Long episodes are split, and short ones share a task."""
         largest = (task_bytes or min(at_most, self._source.default_task_bytes)) / self._source.growth
         even_share = max(self.size / (cores() * _TASKS_PER_CORE), _MIN_TASK_BYTES)
-        remote = any(episode.recording.parts[0].index.file.remote for episode, _ in self._needed)
+        remote = any(episode.recording.remote for episode, _ in self._needed)
         usual = largest if task_bytes else min(largest, even_share, largest if remote else _LOCAL_TASK_BYTES)
         # Rows that are close together share a lead-in. The caller's filter drops those between them.
         times = union(times, min(self._source.min_span_ns, CLUSTER_GAP_NS))
-        tasks: list[Task] = []
-        room = 0.0
-        for episode, numbers in self._needed:
-            for piece in self._pieces(episode, episode.recording.chunks[numbers], usual, largest, times):
-                if piece.size > room or len(tasks[-1]) == _PIECES_PER_TASK:
-                    tasks.append([])
-                    room = usual
-                tasks[-1].append(piece)
-                room -= piece.size
-        return tasks
+        pieces = [
+            piece
+            for episode, numbers in self._needed
+            for piece in self._pieces(episode, episode.recording.chunks[numbers], usual, largest, times)
+        ]
+        return [pieces[part] for part in split_by_weight((piece.size for piece in pieces), usual, _PIECES_PER_TASK)]
 
     def _pieces(self, episode: Episode, chunks: np.ndarray, usual: float, largest: float, times: Spans) -> list[Piece]:
         sizes, budget = chunks["size"], usual

@@ -79,10 +79,10 @@ def _samples(
         for number in _chunks(episode, channel).tolist():
             chunks.setdefault((episode.recording, number), set()).add(channel.id)
     listed, count, size = list(chunks), 0, 0
-    for opened, place in enumerate(range(len(listed)) if wanted is None else _scattered(len(listed))):
+    for opened, index in enumerate(range(len(listed)) if wanted is None else _scattered(len(listed))):
         if wanted and count and opened >= _SAMPLED_CHUNKS and max(count, size // _SAMPLED_BYTES_PER_MESSAGE) >= wanted:
             return
-        recording, number = listed[place]
+        recording, number = listed[index]
         size += int(recording.chunks["size"][number])
         for whole in Reader(recording).load(np.array([number])):
             messages = whole.on(chunks[recording, number])

@@ -53,7 +53,7 @@ class TypedRows(PerMessage):
         groups: dict[Channel, list[int]] = {}
         for channel_id in self.channel_ids(recording):
             groups.setdefault(schema_of(recording.channels[channel_id]), []).append(channel_id)
-        places, batches = [], []
+        indexes, batches = [], []
         for ids in groups.values():
             chosen = messages.mask(ids)
             decoder = self._types.decoder(recording.channels[ids[0]], recording)
@@ -63,9 +63,9 @@ class TypedRows(PerMessage):
                 )
             except McapError as error:
                 raise in_file(recording, error) from None
-            places.append(np.flatnonzero(chosen)[kept])
+            indexes.append(np.flatnonzero(chosen)[kept])
             batches.append(conform(batch, schema))
-        rows = np.concatenate(places)
+        rows = np.concatenate(indexes)
         if len(batches) > 1 and len(schema):
             batches = [pa.concat_batches(batches).take(np.argsort(rows))]
         return messages if len(rows) == len(messages) else messages[np.sort(rows)], batches[0].columns

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from daft_mcap.storage.faults import RequestFailure
 from daft_mcap.storage.options import S3Keys, S3Options
+from daft_mcap.storage.retries import RequestFailure
 
 _PROFILE_KEYS_LAST = timedelta(minutes=9)
 """botocore renews keys that have under 10 minutes left, so those that it gives out last this long."""

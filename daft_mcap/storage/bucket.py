@@ -4,40 +4,28 @@ from __future__ import annotations
 
 import re
 import tempfile
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from daft_mcap.errors import McapError
-from daft_mcap.runtime.process import per_process
+from daft_mcap.runtime import cache
 from daft_mcap.storage.base import Buffer, FileChangedError, MissingFileError
-from daft_mcap.storage.faults import RequestFailure, persist
+from daft_mcap.storage.fork_relay import fork_safe
 from daft_mcap.storage.options import AzureOptions, GcsOptions, S3Options
-from daft_mcap.storage.relay import fork_safe
-from daft_mcap.storage.remote import Listing, Stamp, Store, join
+from daft_mcap.storage.remote import FileVersion, Listing, Store, join
+from daft_mcap.storage.retries import RequestFailure, with_retries
 from daft_mcap.temporary import TEMPORARY_PREFIX
 
 if TYPE_CHECKING:
-    from daft_mcap.storage.clouds import Connection
+    from daft_mcap.storage.bucket_clients import Connection
 
 T = TypeVar("T")
 
 _PART_BYTES = 16 << 20
 _MOST_PARTS = 10_000
 _PAGE = 1000
-_CONNECTIONS_KEPT = 64
-
-
-class _Connections:
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.open: dict[tuple[Bucket, bool], Connection] = {}
-        self.regions: dict[Bucket, str] = {}
-
-
-_connections = per_process(_Connections)
 
 
 @dataclass(frozen=True)
@@ -52,17 +40,17 @@ class Bucket(Store):
         return join(self.root, key)
 
     @fork_safe
-    def fetch(self, key: str, span: slice, known: Stamp | None = None) -> tuple[bytes, Stamp]:
-        def get(span: slice) -> tuple[bytes, Stamp]:
+    def fetch(self, key: str, span: slice, known: FileVersion | None = None) -> tuple[bytes, FileVersion]:
+        def get(span: slice) -> tuple[bytes, FileVersion]:
             wanted = {"suffix": -span.start} if span.start and span.stop is None else (span.start, span.stop)
             options = {} if span.start is None else {"range": wanted}
 
-            def request(client: Any) -> tuple[bytes, Stamp]:
+            def request(client: Any) -> tuple[bytes, FileVersion]:
                 result = client.get(key, options=options)
-                stamp, data = _stamp(result.meta), result.bytes().to_bytes()
-                if len(data) != len(range(stamp.size)[span]):
+                version, data = _version(result.meta), result.bytes().to_bytes()
+                if len(data) != len(range(version.size)[span]):
                     raise RequestFailure("the answer was cut short")
-                return data, stamp
+                return data, version
 
             return self._request(key, request)
 
@@ -73,11 +61,11 @@ class Bucket(Store):
                 return get(span)
             except (FileChangedError, _NoRangeError):
                 pass  # Stores have no one answer for the last bytes of an empty file.
-        stamp = self._request(key, lambda client: _stamp(client.head(key)))
-        data, seen = get(slice(max(0, stamp.size + span.start), stamp.size)) if stamp.size else (b"", stamp)
-        if seen != stamp:
+        version = self._request(key, lambda client: _version(client.head(key)))
+        data, seen = get(slice(max(0, version.size + span.start), version.size)) if version.size else (b"", version)
+        if seen != version:
             raise FileChangedError.of(self.path(key))
-        return data, stamp
+        return data, version
 
     @fork_safe
     def list(self, folder: str, *, deep: bool) -> Listing:
@@ -87,7 +75,7 @@ class Bucket(Store):
                 pass
         else:
             level = self._request(folder, lambda client: client.list_with_delimiter(folder or None), paged=True)
-            listing.files.update((meta["path"], _stamp(meta)) for meta in level["objects"])
+            listing.files.update((meta["path"], _version(meta)) for meta in level["objects"])
             listing.folders.extend(level["common_prefixes"])
         # Consoles mark a folder with an empty object, which obstore lists without its closing slash.
         for marker in {folder, *listing.folders, *(key.rpartition("/")[0] for key in listing.files)}:
@@ -177,37 +165,32 @@ class Bucket(Store):
                 raise RequestFailure(f"{fault.cause}; no credentials were found", fault.status)
             raise fault
 
-        return persist(self.path(key), self.options.retry_policy, attempt)
+        return with_retries(self.path(key), self.options.retry_policy, attempt)
 
     def _connect(self, paged: bool) -> Connection:
         from obstore.exceptions import BaseError
 
-        from daft_mcap.storage.clouds import connect
+        from daft_mcap.storage.bucket_clients import connect
 
-        connections = _connections()
-        with connections.lock:
-            if (connection := connections.open.get((self, paged))) is None:
-                options = self.options
-                if isinstance(options, S3Options):
-                    options = replace(options, region=connections.regions.get(self, options.region))
-                try:
-                    connection = connect(self.name, options, retries=options.retry_policy.tries - 1 if paged else 0)
-                except (BaseError, OSError, ValueError) as error:
-                    missing = "Account must be specified" in str(error)
-                    cause = "no storage account is named" if missing else "the credentials or settings are malformed"
-                    raise RequestFailure(cause, final=True) from None
-                if len(connections.open) >= _CONNECTIONS_KEPT:
-                    del connections.open[next(iter(connections.open))]
-                connections.open[self, paged] = connection
-            return connection
+        def make() -> Connection:
+            options = self.options
+            if isinstance(options, S3Options):
+                options = replace(options, region=cache("bucket_regions").get(self, options.region))
+            try:
+                return connect(self.name, options, retries=options.retry_policy.tries - 1 if paged else 0)
+            except (BaseError, OSError, ValueError) as error:
+                missing = "Account must be specified" in str(error)
+                cause = "no storage account is named" if missing else "the credentials or settings are malformed"
+                raise RequestFailure(cause, final=True) from None
+
+        return cache("bucket_clients").load((self, paged), make)
 
     def _disconnect(self, failed: Connection) -> None:
-        """Many requests fail together. Only the first drops the connection, so that they share the next."""
-        connections, keys = _connections(), [(self, False), (self, True)]
-        with connections.lock:
-            if any(connections.open.get(key) is failed for key in keys):
-                for key in keys:
-                    connections.open.pop(key, None)
+        """Many requests fail together. Only the first drops the connections, so that they share the next."""
+        clients = cache("bucket_clients")
+        for paged in (False, True):
+            if clients.discard((self, paged), failed):
+                clients.discard((self, not paged), clients.get((self, not paged)))
 
     def _find_region(self, connection: Connection) -> bool:
         """Asks S3 where the bucket is. True where the request is worth making again."""
@@ -218,7 +201,7 @@ class Bucket(Store):
         with web.request("HEAD", connection.url, {}, self.options.retry_policy) as response:
             region = response.headers.get("x-amz-bucket-region")
         if region:
-            _connections().regions[self] = region
+            cache("bucket_regions").put(self, region)
             self._disconnect(connection)
         return bool(region)
 
@@ -227,18 +210,18 @@ class _NoRangeError(McapError):
     """The store answered a request for a range with the whole object."""
 
 
-def _stamp(meta: Any) -> Stamp:
-    return Stamp.of(meta["size"], meta["e_tag"] or str(int(meta["last_modified"].timestamp())))
+def _version(meta: Any) -> FileVersion:
+    return FileVersion.of(meta["size"], meta["e_tag"] or str(int(meta["last_modified"].timestamp())))
 
 
-def _list_on(client: Any, folder: str, files: dict[str, Stamp]) -> bool:
+def _list_on(client: Any, folder: str, files: dict[str, FileVersion]) -> bool:
     """Adds the keys after the last in `files`. False where it broke off after adding some: tries then start anew."""
     from obstore.exceptions import GenericError
 
     before = len(files)
     try:
         for page in client.list(folder or None, offset=next(reversed(files), None), chunk_size=_PAGE):
-            files.update((meta["path"], _stamp(meta)) for meta in page)
+            files.update((meta["path"], _version(meta)) for meta in page)
     except GenericError:
         if len(files) == before:
             raise

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
 from daft_mcap.storage.base import LocationError
-from daft_mcap.storage.faults import RequestFailure, persist
 from daft_mcap.storage.options import HubOptions, RetryPolicy
-from daft_mcap.storage.remote import Listing, Stamp, Store, join
+from daft_mcap.storage.remote import FileVersion, Listing, Store, join
+from daft_mcap.storage.retries import RequestFailure, with_retries
 
 _URL = re.compile(r"datasets/([\w.-]+/[\w.-]+)(?:@(refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(.*))?", re.S)
 
@@ -34,7 +34,7 @@ class HubDataset(Store):
     def path(self, key: str) -> str:
         return join(f"hf://datasets/{self.repository}{f'@{self.revision}' if self.revision else ''}", key)
 
-    def fetch(self, key: str, span: slice, known: Stamp | None = None) -> tuple[bytes, Stamp]:
+    def fetch(self, key: str, span: slice, known: FileVersion | None = None) -> tuple[bytes, FileVersion]:
         from huggingface_hub import hf_hub_url
         from huggingface_hub.utils import build_hf_headers
 
@@ -48,7 +48,7 @@ class HubDataset(Store):
         return web.fetch(web.Resource(self.path(key), url, headers, self.retry_policy), span, known)
 
     def list(self, folder: str, *, deep: bool) -> Listing:
-        return persist(self.path(folder), self.retry_policy, lambda: self._list_once(folder, deep))
+        return with_retries(self.path(folder), self.retry_policy, lambda: self._list_once(folder, deep))
 
     def _list_once(self, folder: str, deep: bool) -> Listing:
         from huggingface_hub import HfApi, RepoFile, errors
@@ -60,7 +60,9 @@ class HubDataset(Store):
                 self.repository, folder or None, recursive=deep, revision=self._ref, repo_type="dataset"
             ):
                 if isinstance(entry, RepoFile):
-                    listing.files[entry.path] = Stamp(entry.size, entry.lfs.sha256 if entry.lfs else entry.blob_id)
+                    listing.files[entry.path] = FileVersion(
+                        entry.size, entry.lfs.sha256 if entry.lfs else entry.blob_id
+                    )
                 elif not deep:
                     listing.folders.append(entry.path)
         except errors.EntryNotFoundError:
@@ -86,7 +88,7 @@ class HubDataset(Store):
 
 
 def is_resolve_url(url: str) -> bool:
-    """Whether the Hub, or the mirror in `HF_ENDPOINT`, answers this URL with the place of a file."""
+    """Whether the Hub, or the mirror in `HF_ENDPOINT`, answers this URL with the link to a file."""
     parts = urlsplit(url)
     return "/resolve/" in parts.path and parts.netloc in ("huggingface.co", "hf.co", urlsplit(_endpoint() or "").netloc)
 

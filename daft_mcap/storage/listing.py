@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from daft_mcap.storage.base import File, GlobMatches, MissingFileError
+from daft_mcap.storage.globs import expand
 from daft_mcap.storage.local import LocalFile, entries_in, list_local
 from daft_mcap.storage.locations import FILE_NAME, local_path, open_file, parse_remote
 from daft_mcap.storage.options import StorageOptions
-from daft_mcap.storage.patterns import expand
-from daft_mcap.storage.remote import RemoteFile, Stamp, Store, join
+from daft_mcap.storage.remote import FileVersion, RemoteFile, Store, join
 from daft_mcap.storage.web_store import WebStore
 
 
@@ -46,7 +46,7 @@ def list_matches(location: str, options: StorageOptions) -> GlobMatches | None:
     return GlobMatches(_files(store, listed, fit), _files(store, listed, near))
 
 
-def _files(store: Store, listed: dict[str, Stamp], keys: Iterable[str]) -> list[File]:
+def _files(store: Store, listed: dict[str, FileVersion], keys: Iterable[str]) -> list[File]:
     return [RemoteFile(store, key, listed[key]) for key in sorted(keys)]
 
 

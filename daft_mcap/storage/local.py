@@ -13,7 +13,7 @@ from uuid import uuid4
 
 from daft_mcap.errors import McapError
 from daft_mcap.storage.base import Buffer, File, FileChangedError, Folder, GlobMatches, MissingFileError, UnreadableFile
-from daft_mcap.storage.patterns import FolderEntries, Parts, walk
+from daft_mcap.storage.globs import FolderEntries, Parts, walk
 
 _PARTIAL = ".partial"
 _FILE_NAME = re.compile(
@@ -205,5 +205,5 @@ def list_local(location: str) -> GlobMatches | None:
         return GlobMatches(unreadable, [])
     fit = set(walk(pattern, entries, real_path))
     near = {(folder, name) for folder in {folder for folder, _ in fit} for name in entries(folder).files} - fit
-    files = [file_at(*place) for place in fit] + unreadable
-    return GlobMatches(sorted(files, key=lambda file: file.path), [file_at(*place) for place in near])
+    files = [file_at(*entry) for entry in fit] + unreadable
+    return GlobMatches(sorted(files, key=lambda file: file.path), [file_at(*entry) for entry in near])

@@ -21,9 +21,9 @@ class RangeRequest:
     ranges: list[Range]
 
     def split(self, data: Buffer) -> list[Buffer]:
-        """The bytes of each wanted range, from those of the whole request. Nothing is copied."""
-        view, start = memoryview(data), self.offset
-        return [view[offset - start : offset - start + length] for offset, length in self.ranges]
+        """The bytes of each wanted range, from those of the whole request."""
+        start = self.offset
+        return [data[offset - start : offset - start + length] for offset, length in self.ranges]
 
 
 def join_ranges(
@@ -55,4 +55,4 @@ def read_joined(file: File, ranges: Iterable[Range], gap_bytes: int) -> list[Buf
     """The bytes of each of many small ranges. Those that lie together are one read, on a local file too."""
     requests = list(join_ranges(ranges, gap_bytes))
     fetched = file.read_ranges([(request.offset, request.length) for request in requests])
-    return [part for request, data in zip(requests, fetched, strict=True) for part in request.split(data)]
+    return [part for request, data in zip(requests, fetched, strict=True) for part in request.split(memoryview(data))]

@@ -12,20 +12,20 @@ from daft_mcap.storage.base import Buffer, File, FileChangedError, Folder, Missi
 from daft_mcap.storage.prefetch import fetch_ahead
 
 
-class Stamp(NamedTuple):
+class FileVersion(NamedTuple):
     """Tells one version of a file from another."""
 
     size: int
     tag: str
 
     @classmethod
-    def of(cls, size: int, tag: str) -> Stamp:
+    def of(cls, size: int, tag: str) -> FileVersion:
         """Listings and downloads quote the same ETag in different ways."""
         return cls(size, tag.removeprefix("W/").strip('"'))
 
 
 class Listing(NamedTuple):
-    files: dict[str, Stamp]
+    files: dict[str, FileVersion]
     folders: list[str]
 
 
@@ -37,7 +37,7 @@ class Store(ABC):
         """The key's URL, free of secrets."""
 
     @abstractmethod
-    def fetch(self, key: str, span: slice, known: Stamp | None = None) -> tuple[bytes, Stamp]:
+    def fetch(self, key: str, span: slice, known: FileVersion | None = None) -> tuple[bytes, FileVersion]:
         """`content[span]` and the version it is from. `span` is `[a:b]`, `[-n:]` or `[:]`; `a` is inside the file."""
 
     def list(self, folder: str, *, deep: bool) -> Listing:
@@ -66,22 +66,24 @@ def join(folder: str, name: str) -> str:
 class RemoteFile(File):
     remote = True
 
-    def __init__(self, store: Store, key: str, stamp: Stamp | None = None) -> None:
+    def __init__(self, store: Store, key: str, version: FileVersion | None = None) -> None:
         self.path = store.path(key)
         self._store = store
         self._key = key
-        self._pin = {} if stamp is None else {"stamp": stamp}  # setdefault pins atomically, with no lock to pickle.
+        self._pin = (
+            {} if version is None else {"version": version}
+        )  # setdefault pins atomically, with no lock to pickle.
 
     def __repr__(self) -> str:
         return f"RemoteFile({self.path!r})"
 
     @property
     def size(self) -> int:
-        return self._stamp().size
+        return self._version().size
 
     @property
     def version(self) -> str:
-        return "{}-{}".format(*self._stamp())
+        return "{}-{}".format(*self._version())
 
     def read(self, offset: int, length: int) -> Buffer:
         if length <= 0:
@@ -101,14 +103,14 @@ class RemoteFile(File):
     def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> Generator[Buffer, None, None]:
         return fetch_ahead(self.read, ranges)
 
-    def _stamp(self) -> Stamp:
+    def _version(self) -> FileVersion:
         if not self._pin:
             self._fetch(slice(-1, None))  # Not HEAD, which a URL signed for GET refuses.
-        return self._pin["stamp"]
+        return self._pin["version"]
 
     def _fetch(self, span: slice) -> bytes:
-        data, stamp = self._store.fetch(self._key, span, self._pin.get("stamp"))
-        if self._pin.setdefault("stamp", stamp) != stamp:
+        data, version = self._store.fetch(self._key, span, self._pin.get("version"))
+        if self._pin.setdefault("version", version) != version:
             raise FileChangedError.of(self.path)
         return data
 
@@ -139,8 +141,8 @@ class RemoteFolder(Folder):
         return self._store.put_new(join(self._key, name), data)
 
     def list(self, prefix: str = "") -> Iterator[tuple[str, int]]:
-        for key, stamp in self._store.list(join(self._key, prefix.strip("/")), deep=True).files.items():
-            yield key[len(self._key) :].lstrip("/"), stamp.size
+        for key, version in self._store.list(join(self._key, prefix.strip("/")), deep=True).files.items():
+            yield key[len(self._key) :].lstrip("/"), version.size
 
     def delete(self, names: Iterable[str]) -> None:
         if keys := [join(self._key, name) for name in names]:

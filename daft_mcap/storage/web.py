@@ -7,31 +7,26 @@ import logging
 import re
 import tempfile
 import threading
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import IO, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
-from weakref import WeakValueDictionary
 
 import urllib3
 
 from daft_mcap.errors import Warner
-from daft_mcap.runtime.process import per_process
-from daft_mcap.storage.faults import RequestFailure, persist
+from daft_mcap.runtime import budget, cache
+from daft_mcap.runtime.threads import CONNECTIONS
 from daft_mcap.storage.hub import is_resolve_url
 from daft_mcap.storage.options import RetryPolicy
-from daft_mcap.storage.prefetch import CONNECTIONS
-from daft_mcap.storage.remote import Stamp
+from daft_mcap.storage.remote import FileVersion
+from daft_mcap.storage.retries import RequestFailure, with_retries
 
 _REDIRECTS = 10
-_REMEMBERED_REDIRECTS = 4096
-_COPIES = 64
-_COPIES_BYTES = 4 << 30
+_OPEN_COPIES = 64
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
 
 _requesting = ContextVar("requesting", default=False)
@@ -97,24 +92,6 @@ class _Copy:
         return self.file.read(end - start)
 
 
-class _Client:
-    """A process's connections, and what it has learnt about files."""
-
-    def __init__(self) -> None:
-        self.links: OrderedDict[tuple[str, Stamp | None], _Link] = OrderedDict()
-        self.resolving: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
-        self.copies: OrderedDict[tuple[str, str], _Copy] = OrderedDict()
-        self.lock = threading.Lock()
-        self.warner = Warner()
-        self.pool = lru_cache(maxsize=256)(_pool)
-
-    def remember(self, url: str, stamp: Stamp, link: _Link) -> None:
-        with self.lock:
-            self.links[url, stamp] = link
-            if len(self.links) > _REMEMBERED_REDIRECTS:
-                self.links.popitem(last=False)
-
-
 def _pool(scheme: str, host: str) -> urllib3.PoolManager:
     size = 4 * CONNECTIONS
     proxy = getproxies().get(scheme)
@@ -124,9 +101,6 @@ def _pool(scheme: str, host: str) -> urllib3.PoolManager:
     login = urllib3.util.parse_url(proxy).auth
     headers = urllib3.make_headers(proxy_basic_auth=login and unquote(login))
     return urllib3.ProxyManager(proxy, proxy_headers=headers, maxsize=size)
-
-
-_client = per_process(_Client)
 
 
 @contextmanager
@@ -144,13 +118,12 @@ def request(
     method: str, url: str, headers: Mapping[str, str], retry_policy: RetryPolicy
 ) -> Iterator[urllib3.BaseHTTPResponse]:
     """One exchange, with its body unread. Whatever breaks it, also while the body is read, is a `RequestFailure`."""
-    token = _requesting.set(True)
     response = None
     try:
-        response = (
-            _client()
-            .pool(*urlsplit(url)[:2])
-            .urlopen(
+        origin = urlsplit(url)[:2]
+        pool = cache("web_hosts").load(origin, lambda: _pool(*origin))
+        with unlogged():
+            response = pool.urlopen(
                 method,
                 url,
                 headers={"Accept-Encoding": "identity", "User-Agent": "daft-mcap", **headers},
@@ -159,15 +132,13 @@ def request(
                 redirect=False,
                 preload_content=False,
             )
-        )
-        yield response
+            yield response
     except (urllib3.exceptions.HTTPError, http.client.HTTPException, ValueError) as error:
         raise _fault(error) from None
     finally:
         if response is not None:
             response.close()  # A body that was read to its end has already given its connection back.
             response.release_conn()
-        _requesting.reset(token)
 
 
 def _fault(error: Exception) -> RequestFailure:
@@ -189,59 +160,51 @@ def _fault(error: Exception) -> RequestFailure:
     return RequestFailure("the connection broke")
 
 
-def fetch(resource: Resource, span: slice, known: Stamp | None) -> tuple[bytes, Stamp]:
+def fetch(resource: Resource, span: slice, known: FileVersion | None) -> tuple[bytes, FileVersion]:
     """As `Store.fetch`."""
-    if known is not None and (copy := _client().copies.get((resource.url, known.tag))) is not None:
+    if known is not None and (copy := cache("downloads").get((resource.url, known.tag))) is not None:
         with copy.lock:
             if copy.size == known.size:
                 return copy.read(span), known
     with suppress(_NoSuffixRanges):
-        return persist(resource.path, resource.retry_policy, lambda: _fetch_once(resource, span, known))
-    size = (stamp := fetch(resource, slice(0, 1), known)[1]).size
-    return fetch(resource, slice(max(0, size + span.start), size), stamp) if size else (b"", stamp)
+        return with_retries(resource.path, resource.retry_policy, lambda: _fetch_once(resource, span, known))
+    size = (version := fetch(resource, slice(0, 1), known)[1]).size
+    return fetch(resource, slice(max(0, size + span.start), size), version) if size else (b"", version)
 
 
-def _fetch_once(resource: Resource, span: slice, known: Stamp | None) -> tuple[bytes, Stamp]:
-    client = _client()
-    if (link := client.links.get((resource.url, known))) is not None:
+def _fetch_once(resource: Resource, span: slice, known: FileVersion | None) -> tuple[bytes, FileVersion]:
+    links, key, on_hub = cache("redirects"), (resource.url, known), is_resolve_url(resource.url)
+    if (link := links.get(key)) is not None:
         try:
             return _follow(resource, span, link)[:2]
         except RequestFailure as fault:
-            if fault.passing:
+            if fault.transient:
                 raise
-            with client.lock:  # The target's signature has expired. Another thread may have renewed it.
-                if client.links.get((resource.url, known)) is link:
-                    del client.links[resource.url, known]
-    start = _hub_link(resource, known) if is_resolve_url(resource.url) else _Link(resource.url, None)
-    data, stamp, link = _follow(resource, span, start)
-    if link.url != resource.url or is_resolve_url(resource.url):
-        client.remember(resource.url, stamp, link)
-    return data, stamp
+            links.discard(key, link)  # The target's signature has expired. Another thread may have renewed it.
+    start = _Link(resource.url, None)
+    if on_hub:
+        start = _hub_link(resource) if known is None else links.load(key, lambda: _hub_link(resource))
+    data, version, link = _follow(resource, span, start)
+    if link.url != resource.url or on_hub:
+        links.put((resource.url, version), link)
+    return data, version
 
 
-def _hub_link(resource: Resource, known: Stamp | None) -> _Link:
+def _hub_link(resource: Resource) -> _Link:
     """Where the Hub keeps a file. It signs the link for the range that it is asked for, so it is asked for none."""
-    client = _client()
-    with client.lock:
-        turn = client.resolving.setdefault(resource.url, threading.Lock())
-    with turn:
-        if (link := client.links.get((resource.url, known))) is not None:
-            return link
-        link = _Link(resource.url, None)
-        for _ in range(_REDIRECTS):  # A renamed repository redirects to the resolve URL of its new name.
-            with request("HEAD", link.url, resource.headers_for(link.url), resource.retry_policy) as response:
-                response.drain_conn()
-                if response.status >= 400:
-                    raise _refusal(response)
-                asked, link = link, link.after(response)
-            if link.url == asked.url or not is_resolve_url(link.url):
-                break
-        if known is not None:
-            client.remember(resource.url, known, link)
-        return link
+    link = _Link(resource.url, None)
+    for _ in range(_REDIRECTS):  # A renamed repository redirects to the resolve URL of its new name.
+        with request("HEAD", link.url, resource.headers_for(link.url), resource.retry_policy) as response:
+            response.drain_conn()
+            if response.status >= 400:
+                raise _refusal(response)
+            asked, link = link, link.after(response)
+        if link.url == asked.url or not is_resolve_url(link.url):
+            break
+    return link
 
 
-def _follow(resource: Resource, span: slice, link: _Link) -> tuple[bytes, Stamp, _Link]:
+def _follow(resource: Resource, span: slice, link: _Link) -> tuple[bytes, FileVersion, _Link]:
     for _ in range(_REDIRECTS):
         headers = resource.headers_for(link.url)
         if span.start is not None:
@@ -256,14 +219,14 @@ def _follow(resource: Resource, span: slice, link: _Link) -> tuple[bytes, Stamp,
 
 def _receive(
     resource: Resource, span: slice, response: urllib3.BaseHTTPResponse, tag: str | None
-) -> tuple[bytes, Stamp]:
+) -> tuple[bytes, FileVersion]:
     headers = response.headers
-    tag = Stamp.of(0, tag or headers.get("ETag") or headers.get("Last-Modified") or "").tag
+    tag = FileVersion.of(0, tag or headers.get("ETag") or headers.get("Last-Modified") or "").tag
     suffix = span.start is not None and span.stop is None
     if suffix and response.status in (400, 416, 501):
         raise _NoSuffixRanges
     if response.status == 416 and span.start == 0:
-        return b"", Stamp(0, tag)  # Only an empty file has no first byte.
+        return b"", FileVersion(0, tag)  # Only an empty file has no first byte.
     if response.status not in (200, 206):
         raise _refusal(response)
     if headers.get("Content-Encoding", "identity") != "identity":
@@ -273,7 +236,7 @@ def _receive(
     length = headers.get("Content-Length", "")
     if span.start is None or (length.isdecimal() and len(range(int(length))[span]) == int(length)):
         data = response.read()
-        return data, Stamp(len(data), tag)
+        return data, FileVersion(len(data), tag)
     if suffix and headers.get("Accept-Ranges") == "bytes":
         raise _NoSuffixRanges
     return _receive_copy(resource, span, response, tag)
@@ -286,7 +249,7 @@ def _refusal(response: urllib3.BaseHTTPResponse) -> RequestFailure:
     return RequestFailure(f"HTTP {response.status}", response.status, wait_s=int(asked[1]) if asked else 0)
 
 
-def _receive_range(span: slice, response: urllib3.BaseHTTPResponse, tag: str) -> tuple[bytes, Stamp]:
+def _receive_range(span: slice, response: urllib3.BaseHTTPResponse, tag: str) -> tuple[bytes, FileVersion]:
     stated = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", ""))
     if stated is None:
         raise RequestFailure("the server does not say which bytes it sends", final=True)
@@ -297,21 +260,17 @@ def _receive_range(span: slice, response: urllib3.BaseHTTPResponse, tag: str) ->
     data = response.read()
     if len(data) != end - start:
         raise RequestFailure("the answer was cut short")
-    return data, Stamp(size, tag)
+    return data, FileVersion(size, tag)
 
 
-def _receive_copy(resource: Resource, span: slice, response: urllib3.BaseHTTPResponse, tag: str) -> tuple[bytes, Stamp]:
-    client = _client()
-    with client.lock:
-        copy = client.copies.setdefault((resource.url, tag), _Copy())
-        client.copies.move_to_end((resource.url, tag))
-        while (
-            len(client.copies) > _COPIES or sum(old.size for old in client.copies.values()) - copy.size > _COPIES_BYTES
-        ):
-            client.copies.popitem(last=False)
+def _receive_copy(
+    resource: Resource, span: slice, response: urllib3.BaseHTTPResponse, tag: str
+) -> tuple[bytes, FileVersion]:
+    key, least_weight = (resource.url, tag), budget("downloads") // _OPEN_COPIES
+    copy = cache("downloads").load(key, _Copy, lambda _: least_weight)
     with copy.lock:
         if not (tag and copy.size and response.headers.get("Content-Length", str(copy.size)) == str(copy.size)):
-            client.warner.warn(
+            Warner("web").warn(
                 urlsplit(resource.path).netloc,
                 "range",
                 "the server ignores Range, so each file is downloaded whole into the temporary folder. "
@@ -324,4 +283,6 @@ def _receive_copy(resource: Resource, span: slice, response: urllib3.BaseHTTPRes
                 raise RequestFailure(
                     f"no copy could be kept in the temporary folder: {error.strerror}", final=True
                 ) from None
-        return copy.read(span), Stamp(copy.size, tag)
+            # Any two may stay, however large, or two readers would download theirs by turns.
+            cache("downloads").put(key, copy, min(max(copy.size, least_weight), budget("downloads") // 2))
+        return copy.read(span), FileVersion(copy.size, tag)

@@ -9,7 +9,7 @@ from hashlib import sha256
 from urllib.parse import quote, unquote, urlsplit
 
 from daft_mcap.storage.options import HttpOptions
-from daft_mcap.storage.remote import Stamp, Store
+from daft_mcap.storage.remote import FileVersion, Store
 
 _NAMING = re.compile(r"id|file|filename|name|path|ref|version_?id|generation|snapshot|alt|raw|dl|download", re.I)
 _SIGNING = re.compile(
@@ -54,7 +54,7 @@ class WebStore(Store):
     def path(self, key: str) -> str:
         return self._url(key, _public_query(self.query))
 
-    def fetch(self, key: str, span: slice, known: Stamp | None = None) -> tuple[bytes, Stamp]:
+    def fetch(self, key: str, span: slice, known: FileVersion | None = None) -> tuple[bytes, FileVersion]:
         from daft_mcap.storage import web
 
         headers = {}

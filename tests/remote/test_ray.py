@@ -22,8 +22,12 @@ TASK_BYTES = 1 << 20
 
 @pytest.fixture(scope="module")
 def cluster():
-    with RayCluster() as cluster:
-        yield cluster
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DAFT_MCAP_THREADS", "3")
+        patch.setenv("DAFT_MCAP_MEMORY", "1GiB")
+        cluster = RayCluster().__enter__()
+    yield cluster
+    cluster.__exit__()
 
 
 @pytest.fixture
@@ -118,10 +122,10 @@ def test_very_many_files_are_planned_on_the_cluster(cluster, fleet, tmp_path):
     def plan(paths, spread, **options):
         from unittest import mock
 
-        from daft_mcap.scan import cluster, opening
+        from daft_mcap.scan import opening, opening_on_ray
 
         with (
-            mock.patch.multiple(cluster, SPREAD_FROM=2 if spread else 99, _BATCH=3),
+            mock.patch.multiple(opening_on_ray, SPREAD_FROM=2 if spread else 99, _BATCH=3),
             mock.patch.object(opening, "open_recording", wraps=opening.open_recording) as opened_here,
             warnings.catch_warnings(record=True) as caught,
         ):
@@ -140,3 +144,19 @@ def test_very_many_files_are_planned_on_the_cluster(cluster, fleet, tmp_path):
         assert cluster.run(lambda: plan(paths, spread=True, on_error="skip")) == (found, warned, 1)
         with pytest.raises(RuntimeError, match=r"MissingFileError: .*12\.mcap: not found"):
             cluster.run(lambda: plan(paths, spread=True))
+
+
+def test_the_threads_and_memory_that_the_nodes_were_started_with_reach_the_workers(cluster):
+    def settings():
+        import daft
+
+        from daft_mcap import runtime
+
+        @daft.func
+        def seen(_: int) -> list[int]:
+            return [os.getpid(), runtime.cores(), runtime.memory()]
+
+        return os.getpid(), daft.range(1).select(seen(col("id"))).to_pydict()["id"][0]
+
+    driver, (worker, *found) = cluster.run(settings)
+    assert (worker != driver, found) == (True, [3, 1 << 30])

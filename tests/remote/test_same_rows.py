@@ -49,8 +49,7 @@ def test_clips_are_the_same_on_every_store(kind, fleet, local, monkeypatch):
 def test_the_rows_are_the_same_when_one_request_in_ten_fails(kind, fleet, monkeypatch):
     with serve(kind, fleet, monkeypatch) as store:
         paths, io_config = reach(store)
-        monkeypatch.setattr("daft_mcap.storage.prefetch._FIRST_REQUEST_BYTES", 1)
-        monkeypatch.setattr("daft_mcap.storage.prefetch._REQUEST_BYTES", 1)
+        monkeypatch.setattr("daft_mcap.storage.prefetch._REQUEST_BYTES", [1])
         store.server.fault = one_in(10)
         assert rows(clips(paths, io_config=io_config)) == rows(clips(fleet))
     assert len({request.fault for request in store.server.requests} - {None}) == 6

@@ -87,7 +87,7 @@ def test_a_list_of_files_is_planned_with_two_requests_each_many_at_a_time(server
 
 
 def test_long_summaries_take_one_request_once_their_size_is_known(server, folder, record, monkeypatch):
-    monkeypatch.setattr("daft_mcap.scan.opening._THREADS", 1)
+    monkeypatch.setattr("daft_mcap.runtime.ahead._REQUEST_THREADS", 1)
     paths = copies(record(folder / "fine.mcap", 20, chunk_bytes=4096), "fine", 10)
     clips(paths, io_config=server.io_config())
     assert len(server.requests) == 10 + 1 + 10  # The summaries, the rest of the first, and the fingerprints.

@@ -3,7 +3,7 @@
 import pytest
 
 from daft_mcap.storage import StorageOptions, UnavailableError, open_file
-from daft_mcap.storage.clouds import connect
+from daft_mcap.storage.bucket_clients import connect
 from daft_mcap.storage.options import AzureOptions, S3Keys, S3Options
 from tests.support.web_server import WebServer
 
@@ -71,7 +71,7 @@ def test_io_config_and_then_the_environment_outrank_the_profile(tmp_path, monkey
 
 def test_a_services_section_that_is_missing_is_an_error_and_not_the_public_cloud(tmp_path, monkeypatch):
     (tmp_path / "aws-config").write_text(f"[profile lost]\n{KEYS}services = absent\n")
-    monkeypatch.setattr("daft_mcap.storage.clouds.S3Store", lambda *_, **__: pytest.fail("a client was made"))
+    monkeypatch.setattr("daft_mcap.storage.bucket_clients.S3Store", lambda *_, **__: pytest.fail("a client was made"))
     with pytest.raises(UnavailableError, match="the AWS profile cannot be used: InvalidConfigError"):
         open_file("s3://fleet/a.mcap", StorageOptions(S3Options(profile="lost"))).read(0, 1)
 

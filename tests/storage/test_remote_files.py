@@ -186,7 +186,7 @@ def test_a_server_that_sends_the_wrong_range_is_not_believed(store):
 def test_a_wait_that_the_server_asks_for_is_honoured(store, monkeypatch, headers):
     answers, pauses = iter([(429, headers, b""), (200, {}, b"x")]), []
     store.server.answer = lambda request: next(answers)
-    monkeypatch.setattr("daft_mcap.storage.faults._pause", lambda seconds: not pauses.append(seconds))
+    monkeypatch.setattr("daft_mcap.storage.retries._pause", lambda seconds: not pauses.append(seconds))
     assert opened(store).read(0, 1) == b"x"
     assert [int(pause) for pause in pauses] == [7]
 

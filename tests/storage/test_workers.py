@@ -6,24 +6,11 @@ import signal
 
 import pytest
 
-from daft_mcap.storage import MissingFileError, open_file, relay
+from daft_mcap.storage import MissingFileError, fork_relay, open_file
+from tests.support.forks import in_fork
 
 RANGES = [(offset, 100) for offset in range(0, 300_000, 30_000)]
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-
-
-def in_fork(work):
-    context = multiprocessing.get_context("fork")
-    near, far = context.Pipe()
-    process = context.Process(target=lambda: far.send(work()), daemon=True)
-    process.start()
-    far.close()
-    try:
-        assert near.poll(60), "the worker hangs"
-        return near.recv()
-    finally:
-        process.kill()
-        process.join()
 
 
 def test_a_fork_reads_on_and_so_does_its_parent(store, content):
@@ -43,8 +30,8 @@ def test_a_fork_gets_our_errors_and_outlives_its_relay(store, content):
     def work():
         with pytest.raises(MissingFileError, match="absent"):
             open_file(f"{store.url}/absent", store.options).read(0, 1)
-        os.kill(relay._relay()._process.pid, signal.SIGKILL)
-        relay._relay()._process.wait()
+        os.kill(fork_relay._relay()._process.pid, signal.SIGKILL)
+        fork_relay._relay()._process.wait()
         return file.read(0, 4)
 
     assert in_fork(work) == content[:4]

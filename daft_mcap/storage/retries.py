@@ -20,7 +20,6 @@ T = TypeVar("T")
 
 _LONGEST_BACKOFF_S = 10.0
 _LONGEST_RETRY_AFTER_S = 300.0
-_jitter = random.SystemRandom()  # Leaves the user's seeded generator alone, and differs between forked workers.
 
 abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 """Set around a request made ahead of need. Once the event is set, the request is not tried again."""
@@ -34,11 +33,11 @@ class RequestFailure(Exception):
         self.cause = cause
         self.status = status
         self.wait_s = wait_s
-        self.passing = not final and (status is None or status in (408, 429) or (status >= 500 and status != 501))
+        self.transient = not final and (status is None or status in (408, 429) or (status >= 500 and status != 501))
 
 
-def persist(path: str, retry_policy: RetryPolicy, request: Callable[[], T]) -> T:
-    """The result of `request`, which is repeated with backoff while it raises a passing `RequestFailure`."""
+def with_retries(path: str, retry_policy: RetryPolicy, request: Callable[[], T]) -> T:
+    """The result of `request`, which is repeated with backoff while it raises a transient `RequestFailure`."""
     tries = 0
     while True:
         tries += 1
@@ -46,9 +45,11 @@ def persist(path: str, retry_policy: RetryPolicy, request: Callable[[], T]) -> T
             return request()
         except RequestFailure as fault:
             error = _explained(path, fault, tries)
-            again, asked_s = fault.passing and tries < retry_policy.tries, fault.wait_s
+            again, asked_s = fault.transient and tries < retry_policy.tries, fault.wait_s
         backoff_s = min(retry_policy.first_backoff_s * 2 ** min(tries - 1, 30), _LONGEST_BACKOFF_S)
-        if not again or not _pause(backoff_s * _jitter.uniform(0.5, 1) + min(asked_s, _LONGEST_RETRY_AFTER_S)):
+        # SystemRandom leaves the user's seeded generator alone, and differs between forked workers.
+        backoff_s *= random.SystemRandom().uniform(0.5, 1)
+        if not again or not _pause(backoff_s + min(asked_s, _LONGEST_RETRY_AFTER_S)):
             raise error
 
 
@@ -71,7 +72,7 @@ def _explained(path: str, fault: RequestFailure, tries: int) -> McapError:
         )
     if fault.status == 416:
         return FileChangedError.of(path)
-    if fault.passing:
+    if fault.transient:
         return OutageError(
             f"gave up after {tries} {'try' if tries == 1 else 'tries'} ({fault.cause}). "
             "Check the address and the network, or raise num_tries in io_config.",

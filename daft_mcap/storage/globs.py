@@ -6,12 +6,13 @@ import fnmatch
 import glob
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from daft_mcap.storage.remote import Stamp, Store
+from daft_mcap.runtime import map_on_threads
+from daft_mcap.storage.remote import FileVersion, Store
 
 _FOLDERS_LISTED_APART = 64
+_LISTING_THREADS = 16
 
 Parts = tuple[str, ...]
 
@@ -64,7 +65,7 @@ def walk(
             (waiting.append if name in links else waiting.appendleft)(((*folder, name), step))
 
 
-def expand(store: Store, pattern: str) -> tuple[dict[str, Stamp], set[str]]:
+def expand(store: Store, pattern: str) -> tuple[dict[str, FileVersion], set[str]]:
     """The files that were listed, and the keys of those that fit.
 
     Folders that the first wildcard rules out are not listed, unless many others remain.
@@ -72,16 +73,15 @@ def expand(store: Store, pattern: str) -> tuple[dict[str, Stamp], set[str]]:
     parts = pattern.rstrip("/").split("/")
     fixed = next(index for index, part in enumerate(parts) if glob.has_magic(part))
     base = "/".join(parts[:fixed])
-    files: dict[str, Stamp] = {}
+    files: dict[str, FileVersion] = {}
     folders = [base]
     if parts[fixed] != "**":
         files, found = store.list(base, deep=False)
         by_name = {folder.rpartition("/")[2]: folder for folder in found}
         found = [by_name[name] for name in fitting(parts[fixed], by_name)]
         folders = found if len(found) <= _FOLDERS_LISTED_APART else folders
-    with ThreadPoolExecutor(16) as threads:
-        for listing in threads.map(lambda folder: store.list(folder, deep=True), folders):
-            files |= listing.files
+    for listing in map_on_threads(lambda folder: store.list(folder, deep=True), folders, _LISTING_THREADS):
+        files |= listing.files
 
     tree: dict[Parts, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
     for key in files:

@@ -21,7 +21,7 @@ _KNOWN = (
 )
 
 
-def describe_foreign(head: bytes) -> str:
+def describe_not_mcap(head: bytes) -> str:
     if not head:
         return "it is empty (zero bytes), not an MCAP recording. Copy or record it again."
     if MAGIC.startswith(head):

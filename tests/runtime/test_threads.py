@@ -2,9 +2,7 @@ import threading
 
 import pytest
 
-from daft_mcap.runtime.object_pool import ObjectPool
-from daft_mcap.runtime.process import cores
-from daft_mcap.runtime.threads import run_all
+from daft_mcap.runtime import cores, map_on_threads, run_all, thread_pool
 
 
 def test_each_job_runs_once_and_results_keep_their_order_also_when_jobs_share_out_their_own():
@@ -35,11 +33,22 @@ def test_the_error_is_that_of_the_first_job_that_fails_whichever_fails_sooner():
         run_all(work, range(4))
 
 
-def test_a_spare_goes_to_one_taker_of_its_kind_and_only_a_few_are_kept():
-    spares = ObjectPool()
-    spares.give_back("front", "a")
-    spares.give_back("wrist", "b")
-    assert [spares.take(kind) for kind in ("side", "front", "front", "wrist")] == [None, "a", None, "b"]
-    for kind in range(10_000):
-        spares.give_back(kind, "c")
-    assert (spares.take(0), spares.take(9_999)) == (None, "c")
+def test_pools_nest_in_any_order_without_a_deadlock():
+    def middle(number):
+        return sum(map_on_threads(lambda one: sum(run_all(abs, [one, number])), range(3), 1))
+
+    assert run_all(middle, range(40)) == [3 + 3 * number for number in range(40)]
+
+
+def test_a_closed_generator_drops_queued_jobs_and_does_not_wait_for_a_running_one():
+    release = threading.Event()
+
+    def jobs():
+        with thread_pool(1) as pool:
+            yield pool.submit(release.wait, 60), pool.submit(int)
+
+    running, queued = next(generator := jobs())
+    generator.close()
+    assert queued.cancelled()
+    assert running.cancelled() or not running.done()
+    release.set()

@@ -19,22 +19,11 @@ from functools import wraps
 from multiprocessing.connection import Connection
 from typing import Any, ParamSpec, TypeVar
 
-from daft_mcap.runtime.process import per_process
+from daft_mcap.runtime import after_fork, per_process, start_thread
 from daft_mcap.storage.base import UnavailableError
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-_stranded = False
-
-
-def _after_fork() -> None:
-    global _stranded
-    _stranded = "obstore" in sys.modules
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
 
 
 def fork_safe(function: Callable[P, T]) -> Callable[P, T]:
@@ -42,7 +31,7 @@ def fork_safe(function: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        return _relay().call(call, args, kwargs) if _stranded else function(*args, **kwargs)
+        return relay.call(call, args, kwargs) if (relay := _relay()).needed else function(*args, **kwargs)
 
     return call
 
@@ -51,6 +40,7 @@ class _Relay:
     """The way to the other process. Each call in progress has a connection, and a thread at the far end."""
 
     def __init__(self) -> None:
+        self.needed = False
         self._lock = threading.Lock()
         self._idle: list[Connection] = []
         self._process: subprocess.Popen[bytes] | None = None
@@ -79,7 +69,7 @@ class _Relay:
             if self._idle:
                 return self._idle.pop()
             if self._process is None or self._process.poll() is not None:
-                self._door, far = socket.socketpair()
+                self._control, far = socket.socketpair()
                 with far:
                     # Not multiprocessing, which forbids a daemon to have children and would import __main__ again.
                     code = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
@@ -87,22 +77,27 @@ class _Relay:
                     self._process = subprocess.Popen(command, stdin=far.fileno())
             near, far = socket.socketpair()
             with far:
-                socket.send_fds(self._door, [b"+"], [far.fileno()])
+                socket.send_fds(self._control, [b"+"], [far.fileno()])
             near.setblocking(True)
             return Connection(near.detach())
 
 
-_relay = per_process(_Relay)
+@per_process
+def _relay() -> _Relay:
+    return _Relay()
+
+
+after_fork(lambda: setattr(_relay(), "needed", "obstore" in sys.modules))
 
 
 def serve() -> None:
     """The other process. It is handed connections over its standard input, and ends when that closes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    door = socket.socket(fileno=0)
-    door.setblocking(True)
-    while descriptors := socket.recv_fds(door, 1, 1)[1]:
+    control = socket.socket(fileno=0)
+    control.setblocking(True)
+    while descriptors := socket.recv_fds(control, 1, 1)[1]:
         os.set_blocking(descriptors[0], True)
-        threading.Thread(target=_answer, args=[Connection(descriptors[0])], daemon=True).start()
+        start_thread("relay", _answer, Connection(descriptors[0]))
     os._exit(0)
 
 

@@ -19,7 +19,7 @@ CONTAINER = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount --bind 
 PROGRAM = """
 import json, pathlib, sys, threading
 import daft_mcap as dm
-from daft_mcap.runtime.process import cores
+from daft_mcap.runtime import cores
 
 dm.read(sys.argv[1], video=dm.VideoOptions()).collect()
 native = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
