@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+import cloudpickle
+
 from daft_mcap.errors import McapError
 from daft_mcap.storage.options import (
     AzureOptions,
@@ -94,7 +96,7 @@ def _s3(config: S3Config) -> S3Options:
         key_id=config.key_id,
         secret=config.access_key,
         token=config.session_token,
-        provider=None if provider is None else _Provider(sys.modules["daft"].pickle.dumps(provider)),
+        provider=None if provider is None else _Provider(cloudpickle.dumps(provider)),
         profile=config.profile_name,
         anonymous=config.anonymous,
         requester_pays=bool(config.requester_pays),

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import re
 from dataclasses import dataclass
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from daft_mcap.storage.base import LocationError
 from daft_mcap.storage.options import HubOptions, RetryPolicy
@@ -41,7 +40,7 @@ class HubDataset(Store):
         from daft_mcap.storage import web
 
         try:
-            url = hf_hub_url(self.repository, key, repo_type="dataset", revision=self._ref, endpoint=_endpoint())
+            url = hf_hub_url(self.repository, key, repo_type="dataset", revision=self._ref, endpoint=web.hub_endpoint())
         except ValueError as error:
             raise LocationError(f"{error}", path=self.path(key)) from None
         headers = build_hf_headers(token=self._token, library_name="daft-mcap")
@@ -53,7 +52,9 @@ class HubDataset(Store):
     def _list_once(self, folder: str, deep: bool) -> Listing:
         from huggingface_hub import HfApi, RepoFile, errors
 
-        api = HfApi(endpoint=_endpoint(), token=self._token, library_name="daft-mcap")
+        from daft_mcap.storage import web
+
+        api = HfApi(endpoint=web.hub_endpoint(), token=self._token, library_name="daft-mcap")
         listing = Listing({}, [])
         try:
             for entry in api.list_repo_tree(
@@ -85,14 +86,3 @@ class HubDataset(Store):
     @property
     def _token(self) -> str | bool | None:
         return False if self.options.anonymous else self.options.token
-
-
-def is_resolve_url(url: str) -> bool:
-    """Whether the Hub, or the mirror in `HF_ENDPOINT`, answers this URL with the link to a file."""
-    parts = urlsplit(url)
-    return "/resolve/" in parts.path and parts.netloc in ("huggingface.co", "hf.co", urlsplit(_endpoint() or "").netloc)
-
-
-def _endpoint() -> str | None:
-    """The Hub's client reads this only once, when it is imported."""
-    return os.environ.get("HF_ENDPOINT", "").rstrip("/") or None

@@ -70,9 +70,8 @@ class RemoteFile(File):
         self.path = store.path(key)
         self._store = store
         self._key = key
-        self._pin = (
-            {} if version is None else {"version": version}
-        )  # setdefault pins atomically, with no lock to pickle.
+        # setdefault pins atomically, with no lock to pickle.
+        self._pin = {} if version is None else {"version": version}
 
     def __repr__(self) -> str:
         return f"RemoteFile({self.path!r})"

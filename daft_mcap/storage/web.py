@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import http.client
 import logging
+import os
 import re
 import tempfile
 import threading
@@ -20,7 +21,6 @@ import urllib3
 from daft_mcap.errors import Warner
 from daft_mcap.runtime import budget, cache
 from daft_mcap.runtime.threads import CONNECTIONS
-from daft_mcap.storage.hub import is_resolve_url
 from daft_mcap.storage.options import RetryPolicy
 from daft_mcap.storage.remote import FileVersion
 from daft_mcap.storage.retries import RequestFailure, with_retries
@@ -173,7 +173,7 @@ def fetch(resource: Resource, span: slice, known: FileVersion | None) -> tuple[b
 
 
 def _fetch_once(resource: Resource, span: slice, known: FileVersion | None) -> tuple[bytes, FileVersion]:
-    links, key, on_hub = cache("redirects"), (resource.url, known), is_resolve_url(resource.url)
+    links, key, on_hub = cache("redirects"), (resource.url, known), _is_resolve_url(resource.url)
     if (link := links.get(key)) is not None:
         try:
             return _follow(resource, span, link)[:2]
@@ -190,6 +190,17 @@ def _fetch_once(resource: Resource, span: slice, known: FileVersion | None) -> t
     return data, version
 
 
+def hub_endpoint() -> str | None:
+    """The Hub's client reads this only once, when it is imported."""
+    return os.environ.get("HF_ENDPOINT", "").rstrip("/") or None
+
+
+def _is_resolve_url(url: str) -> bool:
+    """Whether the Hub, or the mirror in `HF_ENDPOINT`, answers this URL with the link to a file."""
+    parts, mirror = urlsplit(url), urlsplit(hub_endpoint() or "").netloc
+    return "/resolve/" in parts.path and parts.netloc in ("huggingface.co", "hf.co", mirror)
+
+
 def _hub_link(resource: Resource) -> _Link:
     """Where the Hub keeps a file. It signs the link for the range that it is asked for, so it is asked for none."""
     link = _Link(resource.url, None)
@@ -199,7 +210,7 @@ def _hub_link(resource: Resource) -> _Link:
             if response.status >= 400:
                 raise _refusal(response)
             asked, link = link, link.after(response)
-        if link.url == asked.url or not is_resolve_url(link.url):
+        if link.url == asked.url or not _is_resolve_url(link.url):
             break
     return link
 
