@@ -4,6 +4,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
+import av
 import daft
 import numpy as np
 from daft import col
@@ -29,8 +30,8 @@ def cameras(draw):
     times = [T0 + int(period * SECOND) // 30 for period in periods]
     lost = draw(st.sets(st.integers(1, FRAMES - 2), max_size=2))
     messages = [(times[n], data, n + 1) for n, (_, data) in enumerate(stream) if n not in lost]
-    cut = draw(st.sampled_from([0, 17, 24]))
-    return codec, stream, [part for part in (messages[:cut], messages[cut:]) if part]
+    split = draw(st.sampled_from([0, 17, 24]))
+    return codec, stream, [part for part in (messages[:split], messages[split:]) if part]
 
 
 def bag(folder, splits):
@@ -57,6 +58,24 @@ def assert_same(found, expected, route):
     assert all(np.array_equal(found[time], expected[time]) for time in found), route
 
 
+def assert_written_as_sampled(path, fields, rate, ticks, samples, out):
+    """A dataset has no masks. It holds the last frame for up to two ticks, and ends the episode at a longer hole."""
+    episodes = dm.write_lerobot(path, fields, out, rate, "task", codec="h264", crf=10).to_pylist()
+    numbers = []
+    for video in sorted(out.rglob("*.mp4")):
+        with av.open(str(video)) as container:
+            numbers += [number_of(frame.to_ndarray(format="rgb24")) for frame in container.decode(video=0)]
+    sampled = {time: number_of(picture) for time, picture in samples.items()}
+    assert set(numbers) == set(sampled.values())
+    expected = []
+    for episode in episodes:
+        times = ticks[ticks.index(episode["start_time"]) :][: episode["length"]]
+        assert times[0] in sampled and "---" not in "".join("-+"[time in sampled] for time in times)
+        for time in times:
+            expected.append(sampled[time] if time in sampled else expected[-1])
+    assert numbers == expected
+
+
 @settings(max_examples=30)
 @given(cameras(), st.sampled_from(["previous", "nearest", "slot"]), st.sampled_from([10, 30]))
 def test_every_route_gives_the_same_frame_or_the_same_mask(camera, match, rate):
@@ -81,6 +100,9 @@ def test_every_route_gives_the_same_frame_or_the_same_mask(camera, match, rate):
         assert_same(from_torch(iterable), samples, "McapIterableDataset")
         mapped = McapMapDataset(path, fields, rate)
         assert_same(from_torch(mapped[number] for number in range(len(mapped))), samples, "McapMapDataset")
+
+        if samples:
+            assert_written_as_sampled(path, fields, rate, rows["time"], samples, Path(folder) / "dataset")
 
         # `read` and `decode_clip` give frames by their own times. At a rate, they are those of the slots.
         video = video if match == "slot" else dm.VideoOptions()

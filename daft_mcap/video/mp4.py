@@ -13,8 +13,9 @@ from daft_mcap.runtime import cache
 from daft_mcap.storage import Buffer, File, read_joined
 from daft_mcap.timeline.clusters import clusters
 from daft_mcap.video.bitstream import Header, Key
+from daft_mcap.video.integrity.mp4_samples import check_samples
 from daft_mcap.video.mp4_index import Mp4Error, Mp4Index, read_index
-from daft_mcap.video.track import Fault, FrameSelection, Picture, Track
+from daft_mcap.video.track import Fault, FrameSelection, Picture, Track, warn_of_damage
 
 _BRIDGED_BYTES = 32 << 10
 """A gap up to this, such as interleaved sound, is cheaper to read than to ask around."""
@@ -70,22 +71,21 @@ class Mp4Video:
         np.add.at(edges, index.entries[wanted] - first, 1)
         np.add.at(edges, wanted + 1 - first, -1)
         needed = first + np.flatnonzero(np.cumsum(edges))
-        payloads = dict(zip(needed.tolist(), read_samples(index, needed), strict=True))
 
-        headers = [{key: Header(key, kind.size) for key in (Key.NO, Key.OPEN)} for kind in index.descriptions]
-        columns = (column[first:end].tolist() for column in (index.media_times, index.entries, index.described_by))
         pictures = [
-            Picture(
-                Packet(time, position=sample),
-                index.descriptions[kind].decoder,
-                headers[kind][Key.OPEN if entry == sample else Key.NO],
-                [payloads.get(sample, b"")],
-                extradata=index.descriptions[kind].extradata,
-                entry=max(entry - first, -1),
-                fault=None if entry >= first else Fault.NO_KEYFRAME,
-            )
-            for sample, (time, entry, kind) in enumerate(zip(*columns, strict=True), first)
+            Picture(Packet(time, position=sample), fault=Fault.NO_KEYFRAME)
+            for sample, time in enumerate(index.media_times[first:end].tolist(), first)
         ]
+        columns = (column.tolist() for column in (needed, index.entries[needed], index.described_by[needed]))
+        for sample, entry, kind, payload in zip(*columns, read_samples(index, needed), strict=True):
+            picture, description = pictures[sample - first], index.descriptions[kind]
+            picture.decoder, picture.extradata, picture.parts = description.decoder, description.extradata, [payload]
+            picture.header = Header(Key.OPEN if entry == sample else Key.NO, description.size)
+            picture.entry, picture.fault = (entry - first, None) if entry >= first else (-1, Fault.NO_KEYFRAME)
+        check_samples(pictures, index.after_gaps[first:end].tolist())
+        asked = (pictures[sample - first] for sample in wanted.tolist())
+        if damaged := next((picture for picture in asked if picture.fault is Fault.DAMAGE), None):
+            warn_of_damage(self, damaged.packet, damaged.detail)
         return Track(self, start_ns, end_ns, pictures)
 
 

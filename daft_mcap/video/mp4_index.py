@@ -29,6 +29,7 @@ _CODECS = {
 }
 """By sample entry: the decoder, and the box that sets it up."""
 _MPEG4_VISUAL = 0x20
+_GAP_PERIODS = 1.75
 
 
 class Mp4Error(McapError):
@@ -55,6 +56,8 @@ class Mp4Index:
     """In nanoseconds, before the edit list."""
     entries: np.ndarray
     """The sample at which decoding must begin; -1 where there is none."""
+    after_gaps: np.ndarray
+    """Whether a sample is decoded so long after the one before that another may have lain between."""
     shown: np.ndarray
     """The samples that a player shows, in that order."""
     shown_times: np.ndarray
@@ -148,17 +151,18 @@ def _parse(file: File, moov: memoryview, limits: Limits) -> Mp4Index:
     descriptions = [_describe(file, kind, entry, limits) for kind, entry in _children(tables[b"stsd"][8:])]
 
     if b"mvex" in _inside(moov):
-        offsets, sizes, ticks, keys = _demux(file)
+        offsets, sizes, decode_ticks, ticks, keys = _demux(file)
         described_by, edits = np.zeros(len(sizes), np.int64), []
     else:
-        offsets, sizes, described_by = _places(tables, file.size)
-        ticks = np.cumsum(durations := _runs(tables[b"stts"], len(sizes))) - durations
-        ticks += _runs(tables[b"ctts"], len(sizes)) if b"ctts" in tables else 0
+        offsets, sizes, described_by = _locations(tables, file.size)
+        decode_ticks = np.cumsum(durations := _runs(tables[b"stts"], len(sizes))) - durations
+        ticks = decode_ticks + (_runs(tables[b"ctts"], len(sizes)) if b"ctts" in tables else 0)
         keys = _table(tables[b"stss"])[:, 0] - 1 if b"stss" in tables else np.arange(len(sizes))
         edits = _edits(track, _timescale(_inside(moov)[b"mvhd"]), timescale)
     if not len(sizes) or described_by.min() < 0 or described_by.max() >= len(descriptions):
         raise ValueError("the samples are not described")
     shown, shown_ticks = _play(ticks, edits)
+    steps = np.diff(decode_ticks, prepend=decode_ticks[0])
     return Mp4Index(
         file,
         descriptions,
@@ -167,6 +171,7 @@ def _parse(file: File, moov: memoryview, limits: Limits) -> Mp4Index:
         sizes,
         _nanoseconds(ticks, timescale),
         _entries(np.unique(keys), ticks),
+        steps > _GAP_PERIODS * np.median(steps[1:] if len(steps) > 1 else steps),
         shown,
         _nanoseconds(shown_ticks, timescale),
     )
@@ -203,7 +208,7 @@ def _decoder_config(esds: bytes) -> tuple[int, bytes]:
     return config[0], body(config[13:]) if config[13:] else b""
 
 
-def _places(tables: dict[bytes, memoryview], file_size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _locations(tables: dict[bytes, memoryview], file_size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each sample's offset, size and description."""
     same_size, count = struct.unpack_from(">II", tables[b"stsz"], 4)
     if same_size * count > file_size:
@@ -218,12 +223,12 @@ def _places(tables: dict[bytes, memoryview], file_size: int) -> tuple[np.ndarray
     return chunks[chunk] + before - before[(chunk_ends - per_chunk[rule])[chunk]], sizes, description[rule][chunk] - 1
 
 
-def _demux(file: File) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+def _demux(file: File) -> tuple[np.ndarray, ...]:
     """A fragmented file spreads its index through itself, so FFmpeg reads it whole."""
     with av.open(io.BytesIO(file.read(0, file.size)), "r", format="mp4") as container:
-        rows = [(one.pos, one.size, one.pts, one.is_keyframe) for one in container.demux(video=0) if one.size]
-    offsets, sizes, ticks, is_key = np.array(rows, np.int64).reshape(-1, 4).T
-    return offsets, sizes, ticks, np.flatnonzero(is_key)
+        rows = [(one.pos, one.size, one.dts, one.pts, one.is_keyframe) for one in container.demux(video=0) if one.size]
+    offsets, sizes, decode_ticks, ticks, is_key = np.array(rows, np.int64).reshape(-1, 5).T
+    return offsets, sizes, decode_ticks, ticks, np.flatnonzero(is_key)
 
 
 def _edits(track: memoryview, movie_scale: int, timescale: int) -> list[tuple[int, int]]:

@@ -6,7 +6,7 @@ import av
 import numpy as np
 import pytest
 
-from daft_mcap import Limits, McapError
+from daft_mcap import Limits, McapError, McapWarning
 from daft_mcap.errors import Warner
 from daft_mcap.storage import StorageOptions, open_file
 from daft_mcap.video.batches import read_images
@@ -27,8 +27,8 @@ def saved(tmp_path, data):
     return tmp_path / "video.mp4"
 
 
-def shown(video, places):
-    return read_images(video.selections(video.index.shown[places], None), Framing())[1]
+def shown(video, indexes):
+    return read_images(video.selections(video.index.shown[indexes], None), Framing())[1]
 
 
 def assert_plays_like_ffmpeg(path):
@@ -36,8 +36,8 @@ def assert_plays_like_ffmpeg(path):
     assert video.index.shown_times / 1e9 == pytest.approx(list(plain), abs=1e-6)
     frames, count = list(plain.values()), len(plain)
     scattered = np.random.default_rng(0).permutation(count)[:7]
-    for places in (np.arange(count), scattered, *np.arange(min(count, 20))[:, None]):
-        assert np.array_equal(shown(video, places), [frames[place] for place in places])
+    for indexes in (np.arange(count), scattered, *np.arange(min(count, 20))[:, None]):
+        assert np.array_equal(shown(video, indexes), [frames[index] for index in indexes])
     return frames
 
 
@@ -86,7 +86,7 @@ def test_sound_between_the_pictures_is_passed_over(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["bottles_h264_bframes.mp4", "umi_gripper_fisheye_h264_444.mp4"])
-def test_real_footage_equals_a_plain_decode(shared_data, name):
+def test_a_real_video_equals_a_plain_decode(shared_data, name):
     video, wanted = source(shared_data / "footage" / name), [0, 1, 17, 40]
     with av.open(video.path) as container:
         plain = [
@@ -110,10 +110,57 @@ def test_a_cluster_costs_one_seek_and_a_far_target_only_its_own_gop(tmp_path):
     assert sum(request.sent for request in server.requests[1:]) < len(data) / 8
 
 
-def test_a_cut_decodes_in_another_process(tmp_path):
+def test_a_selection_decodes_in_another_process(tmp_path):
     video = source(saved(tmp_path, numbered_mp4(30, 0, "h264 with open GOPs", 8)))
     selections = pickle.loads(pickle.dumps(video.selections(video.index.shown[[29, 7, 15]], None)))
     assert numbers_of(read_images(selections, Framing())[1]) == [29, 7, 15]
+
+
+def remuxed(data, lose, close_up):
+    """Without the packet `lose`, in decode order. With `close_up`, no gap in the times shows it."""
+    with av.open(io.BytesIO(data)) as whole, av.open(file := io.BytesIO(), "w", format="mp4") as container:
+        stream = container.add_stream_from_template(whole.streams.video[0], opaque=True)
+        for number, packet in enumerate(packet for packet in whole.demux(video=0) if packet.size):
+            shift = packet.duration * (close_up and number > lose)
+            packet.stream, packet.pts, packet.dts = stream, packet.pts - shift, packet.dts - shift
+            container.mux([] if number == lose else [packet])
+    return file.getvalue()
+
+
+def assert_right_or_left_out(path, whole, sound):
+    """`sound` frames come out, and no other but those of `whole`, whether they are read together or one by one."""
+    video, count = source(path), len(source(path).index.shown)
+    with pytest.warns(McapWarning, match="damaged"):
+        together = shown(video, np.arange(count))
+    alone = [shown(video, [index])[0] for index in range(count)]
+    for frames in together, alone:
+        frames = [frame for frame in frames if frame is not None]
+        assert set(sound) <= set(numbers_of(frames))
+        assert np.array_equal(frames, [whole[number] for number in numbers_of(frames)])
+    assert [frame is None for frame in together] == [frame is None for frame in alone]
+
+
+@pytest.mark.parametrize("keyframe", [False, True])
+@pytest.mark.parametrize(
+    ("codec", "close_up"), [*((codec, False) for codec in ENCODERS), ("h264", True), ("h265", True), ("av1", True)]
+)
+def test_a_packet_that_was_lost_before_muxing_gives_no_wrong_picture(tmp_path, codec, close_up, keyframe):
+    data = numbered_mp4(30, 0, codec, 8)
+    whole = list(plain_frames(path := saved(tmp_path, data)).values())
+    index = source(path).index
+    second_key = np.unique(index.entries)[1]
+    # The first picture that is shown after a keyframe is one that others refer to.
+    lose = second_key if keyframe else np.flatnonzero(index.media_times > index.media_times[second_key])[0]
+    assert_right_or_left_out(saved(tmp_path, remuxed(data, lose, close_up)), whole, [*range(5), *range(25, 30)])
+
+
+@pytest.mark.parametrize("codec", ["h264", "h265", "av1"])
+def test_a_sample_whose_framing_is_broken_gives_no_wrong_picture(tmp_path, codec):
+    data = bytearray(numbered_mp4(30, 0, codec, 8))
+    whole = list(plain_frames(path := saved(tmp_path, data)).values())
+    # The length of the first NAL unit or OBU.
+    data[source(path).index.offsets[9] + (1 if codec == "av1" else 3)] ^= 8
+    assert_right_or_left_out(saved(tmp_path, data), whole, [*range(9), *range(16, 30)])
 
 
 @pytest.mark.parametrize(

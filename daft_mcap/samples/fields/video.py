@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from itertools import islice
-from typing import ClassVar, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -117,6 +117,9 @@ class FrameEntries(Entries):
         """For a dataset. It decodes nothing yet, and takes the track over."""
         video, yuv420 = self.video, self.video.field.output_format == "yuv420p"
         return RowReader(self.track, self.frames, self.times, self.size, video.framing, video.dtype, yuv420)
+
+    def training_rows(self) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
+        return map(self.row_reader().take, range(len(self)))
 
     def pictures(self) -> Iterator[PlacedPicture | None]:
         """Each entry's, for an encoder."""
