@@ -53,8 +53,8 @@ def hide_paths(rows: pa.Table) -> pa.Table:
         else (movable_digest if _VERSION_1.search(row_id) else path_digest)(path)
         for row_id, path in zip(rows["row_id"].to_pylist(), rows["path"].to_pylist(), strict=True)
     ]
-    place = rows.column_names.index("path")
-    return rows.set_column(place, rows.field(place), pa.array(hidden, rows["path"].type))
+    index = rows.column_names.index("path")
+    return rows.set_column(index, rows.field(index), pa.array(hidden, rows["path"].type))
 
 
 def hide_quoted_paths(expression: str) -> str:
@@ -71,4 +71,4 @@ def closeness(stored: str, path: str) -> int:
 
 def producer(stored: str, paths: Sequence[str]) -> int:
     """Which of some recordings with one version 1 id made it. `stored` is a path, or its `movable_digest`."""
-    return max(range(len(paths)), key=lambda place: closeness(stored, paths[place]))
+    return max(range(len(paths)), key=lambda index: closeness(stored, paths[index]))

@@ -64,12 +64,12 @@ def _one(text: str | None, kind: pa.DataType) -> pa.Array:
     return pa.nulls(1, kind) if text is None else pa.array([text], kind)
 
 
-def enlargement(cut: FrameSelection | None, framing: Framing) -> tuple[float, float]:
+def enlargement(selection: FrameSelection | None, framing: Framing) -> tuple[float, float]:
     """How many times `resize` multiplies the height and the width of a clip's first picture."""
-    if cut is None or not framing.resize or cut.frames.max() < 0:
+    if selection is None or not framing.resize or selection.frames.max() < 0:
         return 1, 1
-    track = reload_track(cut.track) if isinstance(cut.track, bytes) else cut.track
-    if (header := track.picture(int(cut.frames[cut.frames >= 0][0])).header) is None:
+    track = reload_track(selection.track) if isinstance(selection.track, bytes) else selection.track
+    if (header := track.picture(int(selection.frames[selection.frames >= 0][0])).header) is None:
         return 1, 1
     down, across = (new / old for new, old in zip(framing.resize, header.size, strict=True))
     if framing.fit == "stretch":

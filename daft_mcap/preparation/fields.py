@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from daft_mcap.samples.opening import open_sampler, sampling
 from daft_mcap.samples.proposal import find_cameras, find_signals, joint_selects, trajectory_topics
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.scan.episodes import Catalog, Episode
+from daft_mcap.video.camera import camera_kind
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,8 @@ class JobFields:
         return self.sampler.row_ids(episode, np.zeros(1, np.int64), slice(1))[0]
 
 
-def choose_fields(catalog: Catalog, config: Config, earlier: Mapping[str, Any]) -> JobFields:
-    """`earlier` is the `found` of the run that began the folder."""
+def choose_fields(catalog: Catalog, config: Config, earlier: Mapping[str, Any], begun: Collection[str]) -> JobFields:
+    """`earlier` is the `found` of the run that began the folder, and `begun` has its recordings' fingerprints."""
     recordings, cameras, signals = catalog.recordings, config.cameras, config.signals
     found: dict[str, Any] = {}
     if cameras is None:
@@ -55,7 +56,9 @@ def choose_fields(catalog: Catalog, config: Config, earlier: Mapping[str, Any]) 
     found["match"] = {name: _match(name, camera, recordings, config, earlier) for name, camera in cameras.items()}
     cameras = {name: replace(camera, match=found["match"][name]) for name, camera in cameras.items()}
 
-    sampler, joints = _bind(catalog, config, {**cameras, **signals}), earlier.get("names", {})
+    fields, joints = {**cameras, **signals}, earlier.get("names", {})
+    sampler = _bind_to_new(catalog, config, fields, joints, begun) if "match" in earlier else None
+    sampler = sampler or _bind(catalog, config, fields)
     # The first recording decides the joints, and the input may now begin with another.
     fixed = [name for name in joints if _names(sampler, name) != joints[name]]
     if "match" not in earlier:
@@ -63,7 +66,7 @@ def choose_fields(catalog: Catalog, config: Config, earlier: Mapping[str, Any]) 
         fixed += [name for name in joints if sampler.fields[name].joints]
     if fixed:
         pinned = {name: signals[name].with_joints(joints[name]) for name in fixed if joints[name]}
-        sampler = _bind(catalog, config, {**cameras, **signals, **pinned})
+        sampler = _bind(catalog, config, fields | pinned)
     found["names"] = {name: _names(sampler, name) for name in signals}
     for name, names in joints.items():
         if found["names"][name] != names:
@@ -107,6 +110,30 @@ def _match(
 
 def _bind(catalog: Catalog, config: Config, fields: Mapping[str, VideoField | Signal]) -> Sampler:
     return open_sampler(sampling(fields, config.mp4.fps, None, config.window, config.clock, config.max_gap_s), catalog)
+
+
+def _bind_to_new(
+    catalog: Catalog,
+    config: Config,
+    fields: Mapping[str, VideoField | Signal],
+    joints: Mapping[str, list[str]],
+    begun: Collection[str],
+) -> Sampler | None:
+    """Probes a recording that must be fetched anyway, not a finished one. None unless that gives the folder's fields.
+
+    The folder tells that only of joints that are matched by name, in the order of the first recording.
+    """
+    episodes = sorted(catalog.episodes, key=lambda one: one.recording.fingerprint.hex()[:16] in begun)
+    if episodes[0] is catalog.episodes[0] or any(option.endswith(".names") for option in config.options):
+        return None
+    try:
+        sampler = _bind(replace(catalog, episodes=episodes), config, fields)
+    except (McapError, ValueError):
+        return None
+    by_name = all(part.joints for name in joints for part in sampler.fields[name].parts)
+    same_joints = by_name and all(_names(sampler, name) == names for name, names in joints.items())
+    same_kinds = all(one.kind == camera_kind(catalog.recordings, one.topic) for one in sampler.cameras.values())
+    return sampler if same_joints and same_kinds else None
 
 
 def _names(sampler: Sampler, signal: str) -> list[str]:

@@ -25,7 +25,7 @@ _PRESUMED_GAP_NS = 120 * 10**9
 
 
 @dataclass(frozen=True, slots=True)
-class Listed:
+class ListedEpisode:
     episode: Episode
     task: str | None
 
@@ -35,7 +35,7 @@ class JobPlan:
     fields: JobFields
     catalog: Catalog
     """The distinct episodes. Its `repeats` include the copies."""
-    episodes: Mapping[str, Listed]
+    episodes: Mapping[str, ListedEpisode]
     """By `episode_key`."""
     left: Remainder
 
@@ -69,16 +69,17 @@ def _is_about(error: McapError, episode: Episode) -> bool:
 
 
 def _plan(catalog: Catalog, config: Config, output: Output) -> JobPlan:
-    fields = choose_fields(catalog, config, output.earlier.found if output.earlier else {})
+    begun = {origin.episode.fingerprint for origin in output.history.stored}
+    fields = choose_fields(catalog, config, output.earlier.found if output.earlier else {}, begun)
     table = catalog.columns
     tasks = table["task"].to_pylist() if table is not None and "task" in table.column_names else None
     listed = catalog.episodes
     examples = [(fields.example_id(episode), episode.recording.path) for episode in listed]
     settled = output.recognize(examples, config.scan.settings.storage)
-    episodes: dict[str, Listed] = {}
+    episodes: dict[str, ListedEpisode] = {}
     for episode, (row_id, _) in zip(listed, examples, strict=True):
         # A copy of a recording has the same key. The first stays, so no run can pick the other.
-        episodes.setdefault(episode_key(row_id), Listed(episode, tasks[episode.row] if tasks else None))
+        episodes.setdefault(episode_key(row_id), ListedEpisode(episode, tasks[episode.row] if tasks else None))
     distinct = [one.episode for one in episodes.values()]
     catalog = replace(catalog, episodes=distinct, repeats=catalog.repeats + len(listed) - len(distinct))
     left = _clips_left(fields.sampler, catalog, settled.has if len(settled) else None, exact=False)
@@ -95,7 +96,7 @@ def clips_missing(plan: JobPlan, output: Output) -> Remainder:
     def is_there(row_ids: list[str]) -> np.ndarray:
         found = output.settled.has(row_ids)
         absent = np.flatnonzero(~found)
-        found[absent] = output.settled.has(row_ids[place] + INCOMPLETE for place in absent.tolist())
+        found[absent] = output.settled.has(row_ids[index] + INCOMPLETE for index in absent.tolist())
         return found
 
     return _clips_left(plan.fields.sampler, plan.catalog, is_there, exact=True) if plan.left.pending else plan.left

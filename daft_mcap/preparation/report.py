@@ -15,7 +15,7 @@ import jinja2
 
 from daft_mcap.errors import McapError, format_bytes
 from daft_mcap.preparation.outcome import Outcome
-from daft_mcap.preparation.summary import Place
+from daft_mcap.preparation.summary import SampleLocation
 from daft_mcap.storage import Folder
 
 REPORT = "report.html"
@@ -44,10 +44,10 @@ def write_report(folder: Folder, outcome: Outcome, public_paths: Mapping[str, st
         [one.sound_clip for one in episodes if one.sound_clip], _MOST_CLIPS - min(len(bad), _MOST_CLIPS // 3)
     )
     clips, room = [], _MOST_CLIP_BYTES
-    for place in [*good, *_spread(bad, _MOST_CLIPS - len(good))]:
-        if place.length <= room:
-            clips.append(_read_clip(folder, place))
-            room -= place.length
+    for location in [*good, *_spread(bad, _MOST_CLIPS - len(good))]:
+        if location.length <= room:
+            clips.append(_read_clip(folder, location))
+            room -= location.length
 
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"count": "{:,}".format, "bytes": format_bytes, "name": lambda p: p.rpartition("/")[2]}
@@ -62,10 +62,10 @@ def _spread(items: list[Item], count: int) -> list[Item]:
     return items if len(items) <= count else [items[index * len(items) // count] for index in range(count)]
 
 
-def _read_clip(folder: Folder, place: Place) -> _ReportedClip:
-    file, members = folder.file(place.shard), {}
+def _read_clip(folder: Folder, location: SampleLocation) -> _ReportedClip:
+    file, members = folder.file(location.shard), {}
     try:
-        with tarfile.open(fileobj=io.BytesIO(file.read(place.offset, place.length)), mode="r:") as tar:
+        with tarfile.open(fileobj=io.BytesIO(file.read(location.offset, location.length)), mode="r:") as tar:
             for member in tar:
                 if content := tar.extractfile(member):
                     members[member.name.partition(".")[2]] = content.read()
@@ -74,4 +74,4 @@ def _read_clip(folder: Folder, place: Place) -> _ReportedClip:
         raise McapError("the shard was changed. Delete it, and a rerun makes it again.", path=file.path) from error
     videos = {name[:-4]: base64.b64encode(data).decode() for name, data in members.items() if name.endswith(".mp4")}
     # A sample of format 1 has an absolute path.
-    return _ReportedClip({**facts, "path": place.path}, videos)
+    return _ReportedClip({**facts, "path": location.path}, videos)

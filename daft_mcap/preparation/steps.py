@@ -19,7 +19,7 @@ from daft_mcap.annotate.quality.signal import checked_signal
 from daft_mcap.annotate.quality.video import VideoQuality, check_video
 from daft_mcap.dataframe.recording_scan import scan
 from daft_mcap.dataframe.tensors import array_views
-from daft_mcap.export.formats.webdataset import Shards
+from daft_mcap.export.formats.webdataset import WebDatasetFormat
 from daft_mcap.export.formats.webdataset_members import check_members
 from daft_mcap.export.mp4 import encode_clip
 from daft_mcap.export.resume.writer import Rules
@@ -28,18 +28,18 @@ from daft_mcap.preparation.config import Config
 from daft_mcap.preparation.fields import JobFields
 from daft_mcap.preparation.summary import Note
 from daft_mcap.runtime import cores, run_all
-from daft_mcap.samples.fields.video import decode_entries
 from daft_mcap.scan.cameras import selection_column
 from daft_mcap.scan.episode_table import WINDOW_COLUMNS
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.reading import MAX_ROW_BYTES
 
-_FILMS, _KEEP, _NOTE, _JSON, _PATH = "job:films", "job:keep", "job:note", "job:json", "job:path"
+_ENCODED, _KEEP, _NOTE, _JSON, _PATH = "job:encoded", "job:keep", "job:note", "job:json", "job:path"
 _EXTRAS = "manifest:extras"
 _BATCH_SHARES = 16
 """The cores together hold the frames of about this many usual batches."""
 
-_Shot = tuple[np.ndarray | None, np.ndarray, np.ndarray | None, tuple[float, float]]
+_DecodedClip = tuple[np.ndarray | None, np.ndarray, np.ndarray | None, tuple[float, float]]
+"""The frames, their mask, those that could be real, and the `enlargement`."""
 
 
 def with_extras(episodes: pa.Table) -> pa.Table:
@@ -53,7 +53,7 @@ def with_extras(episodes: pa.Table) -> pa.Table:
 
 def compose(
     fields: JobFields, catalog: Catalog, config: Config, public_paths: Mapping[str, str]
-) -> tuple[DataFrame, Shards, Rules]:
+) -> tuple[DataFrame, WebDatasetFormat, Rules]:
     """From the clips that are left to what the writer takes."""
     paths = [public_paths[episode.recording.path] for episode in catalog.episodes]
     catalog = catalog.with_column(_PATH, pa.array(paths, pa.large_string()))
@@ -67,9 +67,9 @@ def compose(
 
     made: dict[str, Expression] = {}
     if fields.cameras:
-        clips = clips.with_column(_FILMS, _filmed(fields, config))
+        clips = clips.with_column(_ENCODED, _encoded(fields, config))
     for name in fields.cameras:
-        made |= {f"{part}:{name}": col(_FILMS)[name][part] for part in ("mp4", "mask", "quality")}
+        made |= {f"{part}:{name}": col(_ENCODED)[name][part] for part in ("mp4", "mask", "quality")}
     for name in fields.signals:
         made[f"values:{name}"] = col(name)
         made[f"quality:{name}"] = checked_signal(
@@ -79,7 +79,7 @@ def compose(
     if config.hands:
         tracked = config.hands.cameras or fields.cameras
         made |= {f"hands:{name}": track_hands(made[f"mp4:{name}"], **config.hands.arguments) for name in tracked}
-    clips = clips.with_columns(made).exclude(_FILMS, *fields.signals)
+    clips = clips.with_columns(made).exclude(_ENCODED, *fields.signals)
 
     facts = {
         "cameras": _constant(list(fields.cameras)),
@@ -107,15 +107,14 @@ def compose(
     members |= {f"{name}.mp4": f"mp4:{name}" for name in fields.cameras}
     members |= {f"{name}.npy": f"values:{name}" for name in fields.signals}
     members |= {"mask.npy": [f"mask:{name}" for name in fields.cameras]} if fields.cameras else {}
-    shards = Shards(check_members(members, clips.schema()), config.samples_per_shard)
+    shards = WebDatasetFormat(check_members(members, clips.schema()), config.samples_per_shard)
     retry = error.not_null() | col(FAULT).not_null()
     return clips, shards, Rules(keep=col(_KEEP), retry=retry, note=col(_NOTE), tries=None)
 
 
-def _filmed(fields: JobFields, config: Config) -> Expression:
+def _encoded(fields: JobFields, config: Config) -> Expression:
     """Decode, `encode_mp4` and `video_quality` as one UDF, so that no queue between steps holds frames."""
-    videos = fields.sampler.cameras
-    cameras = {name: (video.framing, video.dtype) for name, video in videos.items()}
+    cameras = fields.sampler.cameras
     (ticks,) = fields.sampler.axes(fields.cameras[0])
     options, thresholds = config.mp4, config.video_thresholds
     one = pa.struct(
@@ -123,22 +122,22 @@ def _filmed(fields: JobFields, config: Config) -> Expression:
     )
     kind = pa.struct(dict.fromkeys(cameras, one))
 
-    def film(shot: _Shot) -> dict[str, Any]:
-        clip, mask, expected, enlarged = shot
+    def encode(decoded: _DecodedClip) -> dict[str, Any]:
+        clip, mask, expected, enlarged = decoded
         quality = check_video(clip, mask, thresholds, expected, enlarged)
         return {"mp4": encode_clip(clip, options), "mask": mask, "quality": asdict(quality)}
 
     @daft.func.batch(return_dtype=DataType.from_arrow_type(kind), use_process=False)
-    def film_clips(*columns: Series) -> pa.Array:
-        shots: list[_Shot] = []
-        for column, expected, (framing, dtype) in zip(columns[::2], columns[1::2], cameras.values(), strict=True):
-            pictures = decode_entries(cuts := column.to_pylist(), ticks, framing, dtype)
-            enlarged = [enlargement(cut, framing) for cut in cuts]
-            shots += zip(pictures.clips, pictures.mask, array_views(expected), enlarged, strict=True)
-        films, rows = run_all(film, shots), len(columns[0])
-        return pa.array([dict(zip(cameras, films[row::rows], strict=True)) for row in range(rows)], kind)
+    def encode_clips(*columns: Series) -> pa.Array:
+        clips: list[_DecodedClip] = []
+        for column, expected, camera in zip(columns[::2], columns[1::2], cameras.values(), strict=True):
+            pictures = camera.decode(selections := column.to_pylist(), ticks)
+            enlarged = [enlargement(selection, camera.framing) for selection in selections]
+            clips += zip(pictures.clips, pictures.mask, array_views(expected), enlarged, strict=True)
+        encoded, rows = run_all(encode, clips), len(columns[0])
+        return pa.array([dict(zip(cameras, encoded[row::rows], strict=True)) for row in range(rows)], kind)
 
-    return film_clips(*(col(column(name)) for name in cameras for column in (selection_column, expected_column)))
+    return encode_clips(*(col(column(name)) for name in cameras for column in (selection_column, expected_column)))
 
 
 def _gathered(kind: str, names: Collection[str]) -> Expression:

@@ -41,7 +41,7 @@ class Note:
 
 
 @dataclass(frozen=True)
-class Place:
+class SampleLocation:
     """Where a sample lies, and its episode's path."""
 
     shard: str
@@ -61,19 +61,19 @@ class EpisodeSummary:
     dropped: int = 0
     flawed: int = 0
     problems: Counter[str] = field(default_factory=Counter)
-    sound_clip: Place | None = None
-    flawed_clip: Place | None = None
+    sound_clip: SampleLocation | None = None
+    flawed_clip: SampleLocation | None = None
 
-    def count(self, note: Note, place: Place | None) -> None:
-        """A clip with no place was dropped."""
+    def count(self, note: Note, location: SampleLocation | None) -> None:
+        """A clip with no location was dropped."""
         self.clips += 1
-        self.dropped += place is None
+        self.dropped += location is None
         if note.problems:
             self.flawed += 1
             self.problems.update(note.problems)
-            self.flawed_clip = self.flawed_clip or place
+            self.flawed_clip = self.flawed_clip or location
         else:
-            self.sound_clip = self.sound_clip or place
+            self.sound_clip = self.sound_clip or location
 
 
 @dataclass
@@ -126,7 +126,9 @@ def summarize(output: Output, plan: JobPlan, public_paths: Mapping[str, str]) ->
                 continue
             note = Note.parse(notes[number])
             episode = episode_of(origin, note.task)
-            episode.count(note, Place(shard, offsets[number], lengths[number], episode.path) if shard else None)
+            episode.count(
+                note, SampleLocation(shard, offsets[number], lengths[number], episode.path) if shard else None
+            )
             summary.incomplete += row.incomplete and shard is not None
             if note.error:
                 summary.errors[note.error] += 1

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.cameras import ros_image, topic_of
 from tests.support.pictures import numbered, numbers_of, still
-from tests.support.prepare_jobs import SMALL, Job, frames_of, joints, npy
+from tests.support.prepare_jobs import JOINTS, SMALL, Job, frames_of, joints, npy
 from tests.support.recordings import SECOND, T0, camera, video_topic, write
 from tests.support.robot_topics import header, ros, ros_topic
 from tests.support.shards import read_samples
@@ -85,7 +85,7 @@ def test_neither_an_enlarged_picture_nor_the_end_of_a_recording_is_a_problem_but
     }
 
 
-def test_a_16_bit_infrared_camera_is_filmed_in_8_bits(job):
+def test_a_16_bit_infrared_camera_is_encoded_in_8_bits(job):
     ramp = np.tile(np.linspace(0, 4000, 96).astype("<u2"), (64, 1))
     pictures = topic_of("cdr", [ros_image("cdr", ramp.tobytes(), "mono16", 64, 96, 192)] * 31)
     write(job.folder / "a.mcap", replace(pictures, name="/ir/image_raw"))
@@ -100,3 +100,15 @@ def test_a_manifest_of_windows_gives_those_spans(job):
     job.rows = [{"path": "a.mcap", "window_start": T0 + 2 * SECOND, "window_end": T0 + 3 * SECOND}]
     job.run()
     assert [facts["window_start"] for facts in job.facts()] == [T0 + 2 * SECOND]
+
+
+@pytest.mark.filterwarnings("ignore:.*joints in another order")
+@pytest.mark.parametrize("names", [JOINTS, JOINTS[::-1]], ids=["same order", "other order"])
+def test_a_resumed_job_gives_the_samples_of_one_run_whichever_recording_it_probes(job, names):
+    job.rows = []
+    job.add("a", seconds=1)
+    job.run()
+    job.add("b", seconds=1, names=names)
+    job.run()
+    job.run(out=job.folder / "whole")
+    assert read_samples(job.out) == read_samples(job.folder / "whole")

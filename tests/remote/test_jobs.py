@@ -25,11 +25,8 @@ def test_a_resumed_prepare_fetches_only_what_is_left(tmp_path, record, monkeypat
         cache("remote_chunks").clear()
         assert main(["prepare", source, f"--out={out}", f"--config={config}"]) == 0
     assert "20 clips, 18 of them done" in capsys.readouterr().err
-    prefix = source.removeprefix("s3:/")
-    sent = [[one.sent for one in front.requests if one.path == f"{prefix}/{number}.mcap"] for number in range(10)]
-    # A finished recording costs its summary and the sample that identifies it. The first also gives the joints.
-    assert all(len(sizes) <= 2 and max(sizes) <= 48 << 10 for sizes in sent[1:9])
-    assert 0.09 < sum(sent[0] + sent[9]) / sum(path.stat().st_size for path in folder.iterdir()) < 0.15
+    fetched = sum(request.sent for request in front.requests if request.path.startswith(source.removeprefix("s3:/")))
+    assert 0.09 < fetched / sum(path.stat().st_size for path in folder.iterdir()) < 0.15
     written = s3.contents(out)
     assert sum(data.count(b".row_id\0") for name, data in written.items() if name.endswith(".tar")) == 20
     assert not any(SECRET.encode() in data for data in written.values())

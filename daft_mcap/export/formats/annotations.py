@@ -67,7 +67,7 @@ def write_annotations(
     check_rows(df)
     if objects := [column.name for column in df.schema() if column.dtype.is_python()]:
         raise TypeError(f"Column {objects[0]!r} holds Python objects, which Parquet cannot. Cast it or leave it out.")
-    file_format = Parts(tuple(df.column_names), check_count("rows_per_file", rows_per_file))
+    file_format = ParquetFormat(tuple(df.column_names), check_count("rows_per_file", rows_per_file))
     types = {f"column {column.name!r}": _type_name(column.type) for column in df.schema().to_pyarrow_schema()}
     options = {**types, "columns": file_format.columns, "rows_per_file": file_format.rows_per_file, "version": version}
     return write_resumably(df, out, io_config, file_format, Rules(keep, retry), "write_annotations", options)
@@ -117,7 +117,7 @@ def _type_name(dtype: pa.DataType) -> str:
 
 
 @dataclass(frozen=True)
-class Parts:
+class ParquetFormat:
     columns: tuple[str, ...]
     rows_per_file: int
     end_to_end: ClassVar[bool] = False
@@ -133,10 +133,10 @@ class Parts:
 
     def pack(self, pieces: Iterable[StagedRows]) -> list[Buffer]:
         tables: list[pa.Table] = []
-        places: list[int] = []
+        indexes: list[int] = []
         for piece in pieces:
             tables.append(parse_table(piece.block, "A staged batch").take(piece.items))
-            places += piece.places
+            indexes += piece.indexes
         sink = pa.BufferOutputStream()
-        pq.write_table(pa.concat_tables(tables).take(np.argsort(places)).combine_chunks(), sink, compression="zstd")
+        pq.write_table(pa.concat_tables(tables).take(np.argsort(indexes)).combine_chunks(), sink, compression="zstd")
         return [sink.getvalue().to_pybytes()]

@@ -59,14 +59,16 @@ def write_webdataset(
         McapError: Another job is writing to `out`, or it holds work done with other options.
     """
     check_rows(df)
-    file_format = Shards(check_members(members, df.schema()), check_count("samples_per_shard", samples_per_shard))
+    file_format = WebDatasetFormat(
+        check_members(members, df.schema()), check_count("samples_per_shard", samples_per_shard)
+    )
     options = {f"members[{member.name!r}]": member.source for member in file_format.members}
     settings = {**options, "samples_per_shard": file_format.rows_per_file, "version": version}
     return write_resumably(df, out, io_config, file_format, Rules(keep, retry), "write_webdataset", settings)
 
 
 @dataclass(frozen=True)
-class Shards:
+class WebDatasetFormat:
     """A sample is staged as its own stretch of a tar file, so packing only joins bytes."""
 
     members: tuple[Member, ...]

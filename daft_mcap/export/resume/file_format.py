@@ -13,11 +13,11 @@ from daft_mcap.storage import Buffer
 
 @dataclass(frozen=True)
 class StagedRows:
-    """Some rows of a staged block: `items` counts within the block, and `places` within the file being packed."""
+    """Some rows of a staged block: `items` counts within the block, and `indexes` within the file being packed."""
 
     block: Buffer
     items: Sequence[int]
-    places: Sequence[int]
+    indexes: Sequence[int]
 
 
 class FileFormat(Protocol):
@@ -37,4 +37,4 @@ class FileFormat(Protocol):
         """The rows, in order, as blocks of bytes, each with its count of rows."""
 
     def pack(self, pieces: Iterable[StagedRows]) -> Iterable[Buffer]:
-        """The bytes of one file. The pieces come in the order of their first places."""
+        """The bytes of one file. The pieces come in the order of their first indexes."""

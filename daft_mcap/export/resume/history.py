@@ -36,13 +36,13 @@ class History:
     def examples_of(self, df: daft.DataFrame) -> list[tuple[str, str | None]]:
         """Runs `df` for its ids, but only where stored rows may have others now.
 
-        The filter goes below the UDFs, so even one that decides which rows there are sees few. It passes some places
+        The filter goes below the UDFs, so even one that decides which rows there are sees few. It passes some positions
         that are stored, since those rows are known to get through.
         """
         changing = [extent for origin, extent in self.stored.items() if self.successors.may_change(origin)]
         if not changing:
             return []
-        places = {place for extent in changing for place in (extent.first, extent.last)}
+        positions = {position for extent in changing for position in (extent.first, extent.last)}
         seen: set[tuple[EpisodeId, str | None]] = set()
 
         @daft.func.batch(return_dtype=daft.DataType.bool(), use_process=False)
@@ -50,7 +50,7 @@ class History:
             passes = np.zeros(len(row_ids), bool)
             for number, (row_id, path) in enumerate(zip(row_ids.to_pylist(), paths.to_pylist(), strict=True)):
                 if row_id and (row := parse_row_id(row_id)):
-                    passes[number] = (row.episode, path) not in seen or row.place in places
+                    passes[number] = (row.episode, path) not in seen or row.position in positions
                     seen.add((row.episode, path))
             return passes
 

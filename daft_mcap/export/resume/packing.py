@@ -50,19 +50,19 @@ def pack(folder: Folder, file_format: FileFormat, entries: pa.Table, names: Sequ
 
 
 def _pieces(folder: Folder, entries: pa.Table) -> Iterator[StagedRows]:
-    places: dict[_Block, list[int]] = defaultdict(list)
-    for place, block in enumerate(
+    indexes: dict[_Block, list[int]] = defaultdict(list)
+    for index, block in enumerate(
         zip(*entries.select(["segment", "offset", "length"]).to_pydict().values(), strict=True)
     ):
-        places[block].append(place)
+        indexes[block].append(index)
     items = entries["item"].to_numpy()
 
     def fetch(blocks: list[_Block]) -> list[StagedRows]:
         data = folder.file(f"{STAGED}/{blocks[0][0]}").read_ranges([block[1:] for block in blocks])
         return [
-            StagedRows(b, items[places[block]].tolist(), places[block]) for block, b in zip(blocks, data, strict=True)
+            StagedRows(b, items[indexes[block]].tolist(), indexes[block]) for block, b in zip(blocks, data, strict=True)
         ]
 
-    runs = (list(blocks) for _, blocks in groupby(places, key=lambda block: block[0]))
+    runs = (list(blocks) for _, blocks in groupby(indexes, key=lambda block: block[0]))
     for pieces in fetch_each(folder, fetch, runs):
         yield from pieces

@@ -13,7 +13,7 @@ from daft_mcap.timeline.units import FOREVER
 _SUFFIX = r"~([0-9a-f]{16})([0-9a-f]{8})(?:-from(-?\d+))?(?:-to(-?\d+))?(?:-cut(\d+))?(-damaged)?"
 _EPISODE = re.compile(rf"(.*)@([0-9a-f]{{16}})(?:{_SUFFIX})?", re.DOTALL)
 _ROW = re.compile(
-    rf"(?P<name>.*)#(?P<place>\[-?\d+,-?\d+\)|\d+)(?P<hash>@[0-9a-f]{{16}})(?P<repeat>\.\d+)?"
+    rf"(?P<name>.*)#(?P<position>\[-?\d+,-?\d+\)|\d+)(?P<hash>@[0-9a-f]{{16}})(?P<repeat>\.\d+)?"
     rf"(?P<suffix>{_SUFFIX})?(?P<incomplete>{INCOMPLETE})?(?P<rest>.*)",
     re.DOTALL,
 )
@@ -30,7 +30,7 @@ class EpisodeId:
     lineage: str
     start_time: int
     end_time: int
-    cut_at: int | None
+    truncated_at: int | None
     damaged: bool
 
     @staticmethod
@@ -39,30 +39,30 @@ class EpisodeId:
         match = _EPISODE.fullmatch(text)
         if match is None:
             raise ValueError(f"{text!r} does not name an episode")
-        name, digest, fingerprint, lineage, start, end, cut, damaged = match.groups("")
+        name, digest, fingerprint, lineage, start, end, size, damaged = match.groups("")
         bounds = int(start or -FOREVER), int(end or FOREVER)
-        return EpisodeId(text, name, digest, fingerprint, lineage, *bounds, int(cut) if cut else None, bool(damaged))
+        return EpisodeId(text, name, digest, fingerprint, lineage, *bounds, int(size) if size else None, bool(damaged))
 
 
 class RowId(NamedTuple):
     """`rest` is what a user has appended, as to the rows of an exploded clip."""
 
     episode: EpisodeId
-    place: str
+    position: str
     repeat: str
     incomplete: bool
     rest: str
 
     @property
     def span(self) -> tuple[int, int] | None:
-        """None for a message, whose place is a position."""
-        start, comma, end = self.place[1:-1].partition(",")
+        """None for a message, whose position is a number."""
+        start, comma, end = self.position[1:-1].partition(",")
         return (int(start), int(end)) if comma else None
 
     def complete_in(self, episode: EpisodeId) -> str:
         """The id that the same row has in another version of its episode, where nothing of it is lost."""
         suffix = episode.text[len(episode.name) + 1 + len(episode.hash) :]
-        return f"{episode.name}#{self.place}@{episode.hash}{self.repeat}{suffix}{self.rest}"
+        return f"{episode.name}#{self.position}@{episode.hash}{self.repeat}{suffix}{self.rest}"
 
 
 def parse_row_id(row_id: str) -> RowId | None:
@@ -70,7 +70,7 @@ def parse_row_id(row_id: str) -> RowId | None:
     if (match := _ROW.fullmatch(row_id)) is None:
         return None
     episode = EpisodeId.parse(match["name"] + match["hash"] + (match["suffix"] or ""))
-    return RowId(episode, match["place"], match["repeat"] or "", bool(match["incomplete"]), match["rest"])
+    return RowId(episode, match["position"], match["repeat"] or "", bool(match["incomplete"]), match["rest"])
 
 
 def episode_key(row_id: str) -> str:

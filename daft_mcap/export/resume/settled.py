@@ -37,12 +37,12 @@ class Settled:
     def has(self, row_ids: Iterable[str | None]) -> np.ndarray:
         ids = list(row_ids)
         found = self._keys.has(ids)
-        for place in np.flatnonzero(~found).tolist():
-            row_id = ids[place] or ""
+        for index in np.flatnonzero(~found).tolist():
+            row_id = ids[index] or ""
             if (self._splits or INCOMPLETE in row_id) and (row := parse_row_id(row_id)):
                 splits = self._splits.get(row.episode.text)
                 in_split = splits and row.span and splits.has(row.span[0])
-                found[place] = bool(in_split) or self._keys.has([row.complete_in(row.episode)])[0]
+                found[index] = bool(in_split) or self._keys.has([row.complete_in(row.episode)])[0]
         return found
 
 

@@ -25,7 +25,7 @@ class RowOrigin(NamedTuple):
 
 @dataclass(slots=True)
 class Extent:
-    """`first` and `last` are the places of two of the rows. `start_ns` and `end_ns` span all that have times."""
+    """`first` and `last` are the positions of two of the rows. `start_ns` and `end_ns` span all that have times."""
 
     first: str
     last: str
@@ -47,8 +47,8 @@ def each_row(rows: pa.Table) -> Iterator[tuple[int, RowOrigin, RowId]]:
 def extents(rows: pa.Table) -> dict[RowOrigin, Extent]:
     found: dict[RowOrigin, Extent] = {}
     for _, origin, row in each_row(rows):
-        extent = found.get(origin) or found.setdefault(origin, Extent(row.place, row.place))
-        extent.last = row.place
+        extent = found.get(origin) or found.setdefault(origin, Extent(row.position, row.position))
+        extent.last = row.position
         extent.incomplete |= row.incomplete
         if span := row.span:
             extent.start_ns, extent.end_ns = min(extent.start_ns, span[0]), max(extent.end_ns, span[1], span[0] + 1)

@@ -26,7 +26,7 @@ from daft_mcap.timeline.units import FOREVER
 
 _RECORD = f"{STATE}/successors.json"
 UNKNOWN = "?"
-"""The fingerprint of rows that any of several twins could have made."""
+"""The fingerprint of rows that any of several recordings with one id could have made."""
 _STAMP = re.compile(r"_\d{4}_\d\d_\d\d-\d\d_\d\d_\d\d$")
 _ONE_FILE = re.compile(r"[^{]*\.mcap(\.zstd?)?", re.IGNORECASE)
 
@@ -62,11 +62,11 @@ class Successors:
         """Whether a later input could give this episode other ids."""
         episode = self.current(origin)
         lacking = self._stored[origin].incomplete and origin not in self.of
-        return not episode.fingerprint or episode.cut_at is not None or episode.damaged or lacking
+        return not episode.fingerprint or episode.truncated_at is not None or episode.damaged or lacking
 
     def find(self, candidates: Iterable[Candidate], plain_paths: Iterable[str], storage: StorageOptions) -> None:
         """`plain_paths` are those that format 1 stored."""
-        given = _Input(candidates, storage)
+        given = _Candidates(candidates, storage)
         paths = {path_digest(path): path for path in plain_paths}
         changing = {self.current(origin) for origin in self._stored if self.may_change(origin)}
         begun = {self.current(origin) for origin in self._stored}
@@ -84,20 +84,20 @@ class Successors:
                 self.of[origin] = successor
                 self.fingerprints.pop(origin, None)
 
-    def _of_version_1(self, origin: RowOrigin, given: _Input, path: str | None) -> EpisodeId | None:
-        """Of the twins that share a version 1 id, the one that made the rows."""
-        twins = given.twins(origin.episode)
+    def _of_version_1(self, origin: RowOrigin, given: _Candidates, path: str | None) -> EpisodeId | None:
+        """Of the recordings that share a version 1 id, the one that made the rows."""
+        alike = given.with_old_id(origin.episode)
         if origin not in self.fingerprints:
-            if there := [one for one in twins if _same_path(origin.source, one.path)]:
+            if there := [one for one in alike if _same_path(origin.source, one.path)]:
                 return there[0].episode
             if path and (fingerprint := _fingerprint_at(path)):
                 self.fingerprints[origin] = fingerprint
         if origin in self.fingerprints:
-            return next((one.episode for one in twins if one.episode.fingerprint == self.fingerprints[origin]), None)
+            return next((one.episode for one in alike if one.episode.fingerprint == self.fingerprints[origin]), None)
         nearest = _nearest(
-            [(closeness(origin.source, one.path) if origin.source and one.path else 0, one.episode) for one in twins]
+            [(closeness(origin.source, one.path) if origin.source and one.path else 0, one.episode) for one in alike]
         )
-        if twins and not nearest:
+        if alike and not nearest:
             self.fingerprints[origin] = UNKNOWN
         return nearest
 
@@ -111,7 +111,7 @@ class Successors:
             self._saved = data
 
 
-class _Input:
+class _Candidates:
     def __init__(self, candidates: Iterable[Candidate], storage: StorageOptions) -> None:
         self._storage = storage
         self.episodes: set[EpisodeId] = set()
@@ -130,14 +130,14 @@ class _Input:
                 folder = split_path(path)[0] if "{" in episode.name else path
                 self._bags[_bag_name(episode.name)].append((episode, folder))
 
-    def twins(self, episode: EpisodeId) -> Sequence[Candidate]:
+    def with_old_id(self, episode: EpisodeId) -> Sequence[Candidate]:
         return self._by_hash.get((episode.name, episode.hash), ())
 
     def joined(self, origin: RowOrigin, extent: Extent, unmoved: bool) -> EpisodeId | None:
         """The recording that the origin's file is now a split of, or that has more splits than it had."""
         old, series = origin.episode, _bag_name(origin.episode.name)
         bounded = (old.start_time, old.end_time) != (-FOREVER, FOREVER)
-        if bounded or series == _STAMP.sub("", old.name) or self.twins(old):
+        if bounded or series == _STAMP.sub("", old.name) or self.with_old_id(old):
             return None
         bags = self._bags.get(series, [])
         if not bags and origin.source and not old.fingerprint:
@@ -167,10 +167,10 @@ class _Input:
         return None
 
     def _begins_as(self, path: str | None, old: EpisodeId) -> bool | None:
-        """Whether the file's beginning is the cut file. None where that cannot be told."""
-        if path is not None and old.cut_at is not None and path.lower().endswith(".mcap") and "{" not in old.name:
+        """Whether the file's beginning is the truncated file. None where that cannot be told."""
+        if path is not None and old.truncated_at is not None and path.lower().endswith(".mcap") and "{" not in old.name:
             with suppress(McapError):
-                beginning = _Beginning(open_file(path, self._storage), old.cut_at)
+                beginning = _FilePrefix(open_file(path, self._storage), old.truncated_at)
                 return _fingerprint(Location(path, (beginning,))) == old.fingerprint
         return None
 
@@ -214,7 +214,7 @@ class _SilentWarner(Warner):
         pass
 
 
-class _Beginning(File):
+class _FilePrefix(File):
     """A file as it was when it was shorter."""
 
     remote = True

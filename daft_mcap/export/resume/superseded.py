@@ -31,12 +31,12 @@ def superseded_rows(
     """
     by_episode = earlier.filter(pa.array([note == _EPISODE for note in earlier["note"].to_pylist()], pa.bool_()))
     was_replaced = {origin for _, origin, _ in each_row(by_episode)}
-    present, rivals = {origin.episode for origin in given}, _Rivals(given, {} if one_query else stored)
+    present, episodes = {origin.episode for origin in given}, _GivenEpisodes(given, {} if one_query else stored)
     replaced = {
         origin
         for origin, extent in stored.items()
         if successors.current(origin) not in present
-        and (origin in was_replaced or rivals.replace(origin, extent, successors))
+        and (origin in was_replaced or episodes.replace(origin, extent, successors))
     }
     remade = {successors.current(origin) for origin, extent in stored.items() if extent.incomplete}
     remade |= set(successors.of.values())
@@ -60,7 +60,7 @@ def superseded_rows(
     return found.append_column("length", pa.repeat(0, len(found))).sort_by("row_id")
 
 
-class _Rivals:
+class _GivenEpisodes:
     """The episodes of a run, by what they may share with a stored one."""
 
     def __init__(self, given: Collection[RowOrigin], stored: Mapping[RowOrigin, Extent]) -> None:
@@ -80,8 +80,8 @@ class _Rivals:
             if fingerprint == UNKNOWN and (old.name, old.hash) in self._sharing:
                 return True
             same_file = self._sharing.get((old.name, fingerprint), []) if fingerprint else []
-            rivals = (new for new in same_path + same_file if not self._is_other_query(new, extent))
-            return any(_overlaps(new, extent.start_ns, extent.end_ns) for new in rivals)
+            newer = (new for new in same_path + same_file if not self._is_other_query(new, extent))
+            return any(_overlaps(new, extent.start_ns, extent.end_ns) for new in newer)
         trimmed = [
             new
             for new in self._sharing.get((old.name, old.fingerprint), ())
