@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import re
 
 
@@ -26,7 +25,6 @@ def _episodes(text: str) -> list[int]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    os.environ.setdefault("DAFT_PROGRESS_BAR", "0")
     from daft_mcap.cli.cluster import join_cluster
     from daft_mcap.io_config import storage_options
     from daft_mcap.jobs.totals import Totals

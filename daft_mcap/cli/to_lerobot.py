@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import sys
 from dataclasses import fields
 
@@ -36,7 +35,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    os.environ.setdefault("DAFT_PROGRESS_BAR", "0")
     from daft_mcap.cli.cluster import join_cluster
     from daft_mcap.io_config import storage_options
     from daft_mcap.jobs.config_file import ConfigFile

@@ -107,7 +107,7 @@ def parse_info(path: str, data: bytes) -> DatasetInfo:
 def _feature(entry: dict[str, Any]) -> Feature:
     shape, names = tuple(map(int, entry.get("shape") or ())), entry.get("names")
     if isinstance(names, dict):
-        # Either groups of names, as {"motors": [...]}, or each name's place.
+        # Either groups of names, as {"motors": [...]}, or each name's index.
         grouped = all(isinstance(group, list) for group in names.values())
         names = list(names.values()) if grouped else sorted(names, key=names.__getitem__)
     if isinstance(names, list):

@@ -83,18 +83,18 @@ def write_dataset(root, lengths=(6, 8, 4), version="v3.0", per_file=2, cameras=(
     listed = []
     for file, first in enumerate(range(0, len(lengths), per_file)):
         own = range(first, min(first + per_file, len(lengths)))
-        place, begin, end = f"chunk-000/file-{file:03d}", starts[first], starts[own[-1] + 1]
+        stem, begin, end = f"chunk-000/file-{file:03d}", starts[first], starts[own[-1] + 1]
         tables = [episode_rows(episode, starts[episode], lengths[episode], fps) for episode in own]
         for number, camera in enumerate(cameras):
             if stored:
                 tables = [_with_pictures(table, camera, 1000 * number, stored) for table in tables]
                 continue
-            name = f"videos/{camera}/{place}.mp4" if v3 else f"videos/chunk-000/{camera}/episode_{file:06d}.mp4"
+            name = f"videos/{camera}/{stem}.mp4" if v3 else f"videos/chunk-000/{camera}/episode_{file:06d}.mp4"
             if shard:
                 shard(_made(root / name), end - begin)
             else:
                 _made(root / name).write_bytes(numbered_mp4(end - begin, begin + 1000 * number, fps=fps, **video))
-        name = f"data/{place}.parquet" if v3 else f"data/chunk-000/episode_{file:06d}.parquet"
+        name = f"data/{stem}.parquet" if v3 else f"data/chunk-000/episode_{file:06d}.parquet"
         with pq.ParquetWriter(_made(root / name), tables[0].schema) as writer:
             for table in tables:
                 writer.write_table(table)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from daft_mcap.jobs.config_file import ConfigFile
-from daft_mcap.lerobot.encoding import VideoEncoding
 from daft_mcap.lerobot.language import LANGUAGE_TYPES
 from daft_mcap.lerobot.planning.proposal import (
     FieldTables,
@@ -29,6 +28,7 @@ from daft_mcap.samples.fields import Field
 from daft_mcap.samples.fields.custom import CustomField
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.storage import Folder
+from daft_mcap.video.encode import VideoEncoding
 
 _ENCODING = {"codec": "av1", "crf": 30, "gop": 2}
 

@@ -6,7 +6,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
@@ -35,7 +35,7 @@ class DatasetEpisode:
 
     length: int
     data_name: str
-    footage: dict[str, VideoSegment]
+    videos: dict[str, VideoSegment]
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class Dataset:
         """Checks an argument that names cameras, and that their videos have the names that the metadata gives."""
         names, info = self._cameras(argument, asked), self.files.info
         for camera in (name for name in names if name in info.videos):
-            named = {one.footage[camera].name for one in self.episodes.values() if camera in one.footage}
+            named = {one.videos[camera].name for one in self.episodes.values() if camera in one.videos}
             present = self.files.present(info.video_path.replace("{video_key}", camera))
             check_names(self.files.folder.path, camera, named, present or ())
         return names
@@ -206,9 +206,9 @@ def _v2_episodes(files: DatasetFiles) -> dict[int, DatasetEpisode]:
     with _checked(files, name):
         for row in _json_lines(files.folder.get(name) or b""):
             index = int(row["episode_index"])
-            place = {"episode_index": index, "episode_chunk": index // info.chunks_size}
-            footage = {key: VideoSegment(info.name(info.video_path, video_key=key, **place)) for key in info.videos}
-            episodes[index] = DatasetEpisode(int(row.get("length") or 0), info.name(info.data_path, **place), footage)
+            indexes = {"episode_index": index, "episode_chunk": index // info.chunks_size}
+            videos = {key: VideoSegment(info.name(info.video_path, video_key=key, **indexes)) for key in info.videos}
+            episodes[index] = DatasetEpisode(int(row.get("length") or 0), info.name(info.data_path, **indexes), videos)
     return dict(sorted(episodes.items()))
 
 
@@ -221,34 +221,32 @@ def _v3_episodes(files: DatasetFiles) -> dict[int, DatasetEpisode]:
     known: dict[tuple[str | int, ...], str] = {}
 
     def name_of(template: str, chunk: int, file: int, key: str = "") -> str:
-        if (place := (key, chunk, file)) not in known:
-            known[place] = info.name(template, chunk_index=int(chunk), file_index=int(file), video_key=key)
-        return known[place]
+        if (key, chunk, file) not in known:
+            known[key, chunk, file] = info.name(template, chunk_index=int(chunk), file_index=int(file), video_key=key)
+        return known[key, chunk, file]
 
     names = files.numbered(EPISODES_PATH)
     tables = overlapped(lambda name: files.parquet(name).read(wanted), names, files.folder.remote)
     for name, table in zip(names, tables, strict=True):
         with _checked(files, name):
             for row in table.to_pylist():
-                places: dict[str, Sequence[Any]] = {
-                    key: [row.get(part) for part in own] for key, own in columns.items()
-                }
+                claims = {key: [row.get(part) for part in own] for key, own in columns.items()}
                 index, length = int(row["episode_index"]), int(row.get("length") or 0)
                 # Either may be wrong, and only what both claim is held against a video.
-                footage = {
+                videos = {
                     key: VideoSegment(
                         name_of(info.video_path, chunk, file, key),
                         float(start_s),
                         min(length / info.fps, math.inf if end_s is None else end_s - start_s),
                     )
-                    for key, (chunk, file, start_s, end_s) in places.items()
+                    for key, (chunk, file, start_s, end_s) in claims.items()
                     if None not in (chunk, file, start_s)
                 }
                 data_name = name_of(info.data_path, row["data/chunk_index"], row["data/file_index"])
-                if episodes.setdefault(index, episode := DatasetEpisode(length, data_name, footage)) != episode:
+                if episodes.setdefault(index, episode := DatasetEpisode(length, data_name, videos)) != episode:
                     raise ValueError(f"episode {index} is listed twice, in different ways")
     for key in columns:
-        own = {index: episode.footage[key] for index, episode in episodes.items() if key in episode.footage}
-        for index, placed in with_neighbours(own, info.fps).items():
-            episodes[index].footage[key] = placed
+        own = {index: episode.videos[key] for index, episode in episodes.items() if key in episode.videos}
+        for index, segment in with_neighbours(own, info.fps).items():
+            episodes[index].videos[key] = segment
     return dict(sorted(episodes.items()))

@@ -14,13 +14,13 @@ from PIL import Image
 
 from daft_mcap.errors import McapError, Warner, reason_of
 from daft_mcap.lerobot.reading.dataset import DatasetEpisode, DatasetFiles
-from daft_mcap.lerobot.reading.video_segments import VideoSegment, check_shard
+from daft_mcap.lerobot.reading.video_segments import check_shard
 from daft_mcap.limits import Limits, enforce
 from daft_mcap.storage import MissingFileError
-from daft_mcap.timeline.matching import pick
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.video.mp4 import Mp4Video
 from daft_mcap.video.mp4_index import Mp4Error
+from daft_mcap.video.select import select_frames
 from daft_mcap.video.track import FrameSelection
 
 
@@ -50,64 +50,58 @@ def undecodable(path: str, episode: int, camera: str) -> McapError:
     )
 
 
-def shard_of(
-    files: DatasetFiles, episodes: Mapping[int, DatasetEpisode], episode: int, camera: str
-) -> tuple[Mp4Video, VideoSegment]:
-    if episode not in episodes or camera not in episodes[episode].footage:
+def find_samples(
+    files: DatasetFiles, episodes: Mapping[int, DatasetEpisode], episode: int, camera: str, timestamps: np.ndarray
+) -> tuple[Mp4Video, np.ndarray]:
+    """An episode's shard, and the sample that a player shows at each timestamp, to within half a frame period."""
+    if episode not in episodes or camera not in episodes[episode].videos:
         raise McapError(
             f"episode {episode} has rows, but meta/ does not say where its video of the camera "
             f"{camera} is. Leave the episode out with episodes=.",
             path=files.folder.path,
         )
-    footage = episodes[episode].footage[camera]
-    return Mp4Video(files.folder.file(footage.name), camera, _NoWarnings(files.warner.call), files.limits), footage
-
-
-def find_samples(
-    video: Mp4Video, footage: VideoSegment, episode: int, timestamps: np.ndarray, fps: float
-) -> np.ndarray:
-    """The sample that a player shows at each of an episode's timestamps, to within half a frame period."""
-    with needed_by(episode, video.topic):
+    segment, fps = episodes[episode].videos[camera], files.info.fps
+    video = Mp4Video(files.folder.file(segment.name), camera, _NoWarnings(files.warner.call), files.limits)
+    with needed_by(episode, camera):
         index = video.index
-    check_shard(video.path, video.topic, footage, index.shown_times.max(initial=0) / SECOND, fps)
-    wanted_s, half_s = footage.start_s + timestamps.astype(np.float64), 0.5 / fps
+    check_shard(video.path, camera, segment, index.shown_times.max(initial=0) / SECOND, fps)
+    wanted_s, half_s = segment.start_s + timestamps.astype(np.float64), 0.5 / fps
     wanted = np.round(np.clip(np.nan_to_num(wanted_s, nan=-1e9), -1e9, 1e9) * SECOND).astype(np.int64)
-    places = pick("nearest", index.shown_times, wanted, round(half_s * SECOND))
-    shown_s = np.append(index.shown_times, 0)[places] / SECOND
-    wrong = (places < 0) | (shown_s < footage.start_s - half_s) | (shown_s >= footage.end_s - half_s)
+    chosen = select_frames(index.shown_times, None, "nearest", wanted, round(half_s * SECOND))
+    shown_s = np.append(index.shown_times, 0)[chosen] / SECOND
+    wrong = (chosen < 0) | (shown_s < segment.start_s - half_s) | (shown_s >= segment.end_s - half_s)
     if wrong.any():
-        last_s = min(footage.end_s - 2 * half_s, index.shown_times.max(initial=0) / SECOND) - footage.start_s
+        last_s = min(segment.end_s - 2 * half_s, index.shown_times.max(initial=0) / SECOND) - segment.start_s
         raise McapError(
-            f"episode {episode} has no frame of the camera {video.topic} at its timestamp "
+            f"episode {episode} has no frame of the camera {camera} at its timestamp "
             f"{timestamps[wrong][0]:.4f} s; its last is at {last_s:.4f} s. Fetch the dataset again, or leave the "
             "episode out with episodes=.",
             path=video.path,
         )
-    return index.shown[places]
+    return video, index.shown[chosen]
 
 
-def video_cuts(
+def select_rows(
     files: DatasetFiles,
     episodes: Mapping[int, DatasetEpisode],
     camera: str,
     rows: pa.Table,
     resize: tuple[int, int] | None,
 ) -> list[FrameSelection]:
-    """A cut for each row, with its packets fetched. Episodes that share a shard share its clusters."""
+    """A selection for each row, with its packets fetched. Episodes that share a shard share its clusters."""
     indices, timestamps = rows["episode_index"].to_numpy(), rows["timestamp"].to_numpy()
     samples = np.empty(len(indices), np.int64)
-    cuts: dict[int, FrameSelection] = {}
+    selections: dict[int, FrameSelection] = {}
     shards: dict[str, list[tuple[Mp4Video, np.ndarray]]] = defaultdict(list)
     for episode in np.unique(indices).tolist():
         own = np.flatnonzero(indices == episode)
-        video, footage = shard_of(files, episodes, episode, camera)
-        samples[own] = find_samples(video, footage, episode, timestamps[own], files.info.fps)
-        shards[footage.name].append((video, own))
+        video, samples[own] = find_samples(files, episodes, episode, camera, timestamps[own])
+        shards[video.path].append((video, own))
     for members in shards.values():
         own = np.concatenate([own for _, own in members])
         with needed_by(indices[own[-1]], camera):
-            cuts.update(zip(own.tolist(), members[0][0].cuts(samples[own], resize), strict=True))
-    return [cuts[row] for row in range(len(indices))]
+            selections.update(zip(own.tolist(), members[0][0].selections(samples[own], resize), strict=True))
+    return [selections[row] for row in range(len(indices))]
 
 
 def stored_pictures(files: DatasetFiles, column: pa.ChunkedArray) -> pa.Array:

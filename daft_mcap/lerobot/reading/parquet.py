@@ -18,7 +18,7 @@ _BRIDGED_BYTES = 256 << 10
 
 
 class _RangeFile(io.RawIOBase):
-    """Serves reads from the stretches that were fetched ahead, and any other from the file."""
+    """Serves reads from the byte ranges that were fetched ahead, and any other from the file."""
 
     def __init__(self, file: File, held: Sequence[tuple[int, Buffer]]) -> None:
         self._file, self._held, self._at = file, held, 0

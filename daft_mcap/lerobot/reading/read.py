@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-import av
 import daft
 import numpy as np
 from daft import DataFrame, Expression, Series, col
@@ -18,9 +17,9 @@ from daft_mcap.lerobot.reading.dataset import DatasetFiles, open_dataset
 from daft_mcap.lerobot.reading.frames import decode_stored, undecodable
 from daft_mcap.lerobot.reading.scan import FrameScan, encoded_column
 from daft_mcap.limits import Limits
+from daft_mcap.video.batches import read_images
+from daft_mcap.video.convert import Converter
 from daft_mcap.video.options import Framing
-from daft_mcap.video.render import render_images
-from daft_mcap.video.scaler import Scaler
 
 if TYPE_CHECKING:
     from daft.io import IOConfig
@@ -67,28 +66,20 @@ def _images(files: DatasetFiles, camera: str, framing: Framing) -> Expression:
 
     @daft.func.batch(return_dtype=IMAGE)
     def decode_frames(encoded: Series, episodes: Series) -> Series:
-        flat, images = render_images(cuts := encoded.to_pylist(), framing)
+        flat, images = read_images(selections := encoded.to_pylist(), framing)
         if (row := next((row for row, image in enumerate(images) if image is None), None)) is not None:
-            path = root if isinstance(cuts[row].track, bytes) else cuts[row].track.source.path
+            path = root if isinstance(selections[row].track, bytes) else selections[row].track.source.path
             raise undecodable(path, episodes.to_pylist()[row], camera)
         return picture_series(flat, images)
 
     @daft.func.batch(return_dtype=IMAGE)
     def decode_pictures(encoded: Series, episodes: Series) -> Series:
-        scaler, rows = Scaler(), zip(encoded.to_pylist(), episodes.to_pylist(), strict=True)
+        converter, rows = Converter(), zip(encoded.to_pylist(), episodes.to_pylist(), strict=True)
         images = [
-            None if data is None else _framed(decode_stored(data, limits, root, episode, camera), framing, scaler)
+            None if data is None else converter.resized(decode_stored(data, limits, root, episode, camera), framing)
             for data, episode in rows
         ]
         return image_series(*flatten(images, np.uint8))
 
     decode = decode_frames if files.info.features[camera].dtype == "video" else decode_pictures
     return decode(col(encoded_column(camera)), col("episode_index"))
-
-
-def _framed(pixels: np.ndarray, framing: Framing, scaler: Scaler) -> np.ndarray:
-    if framing.resize is None:
-        return pixels
-    out = np.empty((*framing.resize, 3), np.uint8)
-    scaler.draw(av.VideoFrame.from_ndarray(pixels, "rgb24"), framing.place(pixels.shape[:2]), out)
-    return out

@@ -32,36 +32,36 @@ def find_row_groups(dataset: Dataset, chosen: Sequence[int], unlisted: bool) -> 
         listed = [RowGroup(episodes[i].data_name, None, episodes[i].length, {i: episodes[i]}) for i in chosen]
         return listed + (_unlisted_v2(dataset) if unlisted else [])
 
-    parts: dict[str, list[RowGroup]] = {}
+    groups: dict[str, list[RowGroup]] = {}
     absent: set[str] = set()
 
     def look_in(names: Sequence[str]) -> list[int]:
         """Returns the chosen episodes that are still not found."""
-        new = [name for name in dict.fromkeys(names) if name not in parts and name not in absent]
+        new = [name for name in dict.fromkeys(names) if name not in groups and name not in absent]
         for name, there in zip(new, overlapped(files.has_parquet, new, files.folder.remote), strict=True):
             if there:
-                parts[name] = _groups(dataset, name, chosen, unlisted)
+                groups[name] = _groups_in(dataset, name, chosen, unlisted)
             else:
                 absent.add(name)
-        found = {index for own in parts.values() for part in own for index in part.episodes}
+        found = {index for own in groups.values() for one in own for index in one.episodes}
         return [index for index in chosen if index not in found]
 
     lost = look_in([episodes[index].data_name for index in chosen])
     if lost or unlisted:
         names = files.numbered(files.info.data_path)
-        places, claimed = {name: place for place, name in enumerate(names)}, {e.data_name for e in episodes.values()}
-        following = (places.get(episodes[index].data_name, len(names)) + 1 for index in lost)
-        lost = look_in([names[place] for place in following if place < len(names)])
+        order, claimed = {name: at for at, name in enumerate(names)}, {e.data_name for e in episodes.values()}
+        following = (order.get(episodes[index].data_name, len(names)) + 1 for index in lost)
+        lost = look_in([names[at] for at in following if at < len(names)])
         if lost or (unlisted and len(episodes) <= max(episodes)):
             lost = look_in(names)
         elif unlisted:
             last = episodes[max(episodes)].data_name
             look_in([name for name in names if name == last or name not in claimed])
-        parts = {name: parts[name] for name in sorted(parts, key=lambda name: places.get(name, -1))}
-    check_files(dataset, parts)
+        groups = {name: groups[name] for name in sorted(groups, key=lambda name: order.get(name, -1))}
+    check_files(dataset, groups)
     if lost:
         _report(files, lost, [(i, episodes[i].data_name) for i in lost if episodes[i].data_name in absent])
-    return [part for own in parts.values() for part in own]
+    return [one for own in groups.values() for one in own]
 
 
 def _unlisted_v2(dataset: Dataset) -> list[RowGroup]:
@@ -72,31 +72,31 @@ def _unlisted_v2(dataset: Dataset) -> list[RowGroup]:
     last = max(dataset.episodes)
     if files.has_parquet(name := dataset.episodes[last].data_name):
         check_own_episode(files, name, last)
-    parts = [part for name in names for part in _groups(dataset, name, list(dataset.episodes), True)]
-    if repeated := next((part for part in parts if part.episodes), None):
+    groups = [one for name in names for one in _groups_in(dataset, name, list(dataset.episodes), True)]
+    if repeated := next((one for one in groups if one.episodes), None):
         index = min(repeated.episodes)
         raise McapError(
             f"it has rows of episode {index}, whose file is {dataset.episodes[index].data_name}. Delete it, or "
             "renumber its rows and list them in meta/.",
             path=files.path(repeated.name),
         )
-    return parts
+    return groups
 
 
 def _all_listed(dataset: Dataset, least: float, most: float) -> bool:
     return math.isfinite(most - least) and all(index in dataset.episodes for index in range(int(least), int(most) + 1))
 
 
-def _groups(dataset: Dataset, name: str, chosen: Sequence[int], unlisted: bool) -> list[RowGroup]:
-    file, parts = dataset.files.parquet(name), []
+def _groups_in(dataset: Dataset, name: str, chosen: Sequence[int], unlisted: bool) -> list[RowGroup]:
+    file, groups = dataset.files.parquet(name), []
     if "episode_index" not in file.schema.names:
         raise McapError("there is no column episode_index, so this is not a LeRobot data file.", path=file.file.path)
     for group, (least, most) in enumerate(file.bounds("episode_index")):
         inside = chosen[bisect_left(chosen, least) : bisect_right(chosen, most)]
         if inside or (unlisted and not _all_listed(dataset, least, most)):
             about = file.footer.row_group(group)
-            parts.append(RowGroup(name, group, about.num_rows, {i: dataset.episodes[i] for i in inside}))
-    return parts
+            groups.append(RowGroup(name, group, about.num_rows, {i: dataset.episodes[i] for i in inside}))
+    return groups
 
 
 def _report(files: DatasetFiles, lost: list[int], without_file: list[tuple[int, str]]) -> None:

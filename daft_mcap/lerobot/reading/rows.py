@@ -32,20 +32,20 @@ def _plain(kind: pa.DataType) -> pa.DataType:
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Reads parts. `types` has the data files' columns but for cameras, then `task`."""
+class DatasetRows:
+    """Reads row groups. `types` has the data files' columns but for cameras, then `task`."""
 
     files: DatasetFiles
     types: dict[str, pa.DataType]
     tasks: dict[int, str]
 
     @classmethod
-    def of(cls, dataset: Dataset, chosen: list[int] | None) -> Rows:
+    def of(cls, dataset: Dataset, chosen: list[int] | None) -> DatasetRows:
         """Takes the columns from the first file that will be read."""
         files, indices = dataset.files, chosen or list(dataset.episodes)
         name = dataset.episodes[indices[0]].data_name
         if not files.has_parquet(name):
-            name = next((part.name for part in find_row_groups(dataset, indices, False)), name)
+            name = next((row_group.name for row_group in find_row_groups(dataset, indices, False)), name)
         file, cameras = files.parquet(name), {key for key, one in files.info.features.items() if one.is_camera}
         types = {
             field.name: pa.int64()
@@ -62,18 +62,20 @@ class Rows:
             types["timestamp"] = types["timestamp"].value_type
         return cls(files, {**types, "task": types.get("task", pa.large_string())}, dataset.tasks)
 
-    def read(self, part: RowGroup, columns: Collection[str]) -> pa.Table:
-        """`columns` may name cameras that are stored in the rows. Several tasks share one read of a large part."""
-        key = self.files.warner.call, part.name, part.group, frozenset(columns)
-        return cache("parquet_row_groups").load(key, lambda: self._read(part, columns), lambda rows: rows.nbytes + 4096)
+    def read(self, row_group: RowGroup, columns: Collection[str]) -> pa.Table:
+        """`columns` may name cameras that are stored in the rows. Several tasks share one read of a large one."""
+        key = self.files.warner.call, row_group.name, row_group.group, frozenset(columns)
+        return cache("parquet_row_groups").load(
+            key, lambda: self._read(row_group, columns), lambda rows: rows.nbytes + 4096
+        )
 
-    def _read(self, part: RowGroup, columns: Collection[str]) -> pa.Table:
-        file = self.files.parquet(part.name)
+    def _read(self, row_group: RowGroup, columns: Collection[str]) -> pa.Table:
+        file = self.files.parquet(row_group.name)
         if self.files.info.major == 2:
-            for episode in part.episodes:
-                check_own_episode(self.files, part.name, episode)
+            for episode in row_group.episodes:
+                check_own_episode(self.files, row_group.name, episode)
         stored = {*columns, "task_index"} if "task" in columns else columns
-        table = file.read(stored, None if part.group is None else [part.group])
+        table = file.read(stored, None if row_group.group is None else [row_group.group])
         found = {}
         for name in columns:
             if name in table.column_names:
@@ -104,8 +106,8 @@ class Rows:
             ) from error
 
     def _texts(self, indices: pa.Array) -> pa.Array:
-        used, places = np.unique(indices.fill_null(-1).to_numpy(), return_inverse=True)
+        used, inverse = np.unique(indices.fill_null(-1).to_numpy(), return_inverse=True)
         if unknown := [index for index in used.tolist() if index not in self.tasks]:
             message = f"meta/ has no text for task {unknown[0]}, so `task` is null there."
             self.files.warner.warn(self.files.folder.path, "task", message)
-        return pa.array([self.tasks.get(index) for index in used.tolist()], pa.large_string()).take(places)
+        return pa.array([self.tasks.get(index) for index in used.tolist()], pa.large_string()).take(inverse)

@@ -16,12 +16,12 @@ from daft.recordbatch import RecordBatch
 from daft_mcap.dataframe.daft_source import Query, Scan, ScanTask
 from daft_mcap.dataframe.pruning import matching_rows
 from daft_mcap.lerobot.reading.dataset import Dataset
-from daft_mcap.lerobot.reading.frames import stored_pictures, video_cuts
+from daft_mcap.lerobot.reading.frames import select_rows, stored_pictures
 from daft_mcap.lerobot.reading.row_groups import RowGroup, find_row_groups
-from daft_mcap.lerobot.reading.rows import Rows
+from daft_mcap.lerobot.reading.rows import DatasetRows
 from daft_mcap.runtime import overlapped, split_by_weight
 from daft_mcap.scan.batches import batch_rows
-from daft_mcap.video.reels import share_decoding
+from daft_mcap.video.batches import share_decoding
 from daft_mcap.video.track import FrameSelection
 
 _TASK_BYTES = 8 << 20
@@ -29,7 +29,7 @@ _ROW_BYTES = 512
 _PIXELS_PER_BYTE = 16
 """A guess at how well a shard is compressed, since planning opens none."""
 _FEWEST_ROWS = 512
-"""In a piece of a part. Each piece decodes its lead-in again."""
+"""In a piece of a row group. Each piece decodes its lead-in again."""
 _MOST_FILES = 8
 _STORED_BATCH_ROWS = 32
 _UNLISTED_EPISODES = 1024
@@ -41,7 +41,7 @@ def encoded_column(camera: str) -> str:
 
 @dataclass(frozen=True)
 class _RowRange:
-    part: RowGroup
+    group: RowGroup
     start: int = 0
     stop: int | None = None
 
@@ -53,7 +53,7 @@ class FrameScan(Scan):
         self, dataset: Dataset, chosen: list[int] | None, cameras: Sequence[str], resize: tuple[int, int] | None
     ) -> None:
         self._dataset, self._chosen, self._cameras, self._resize = dataset, chosen, cameras, resize
-        self._rows = Rows.of(dataset, chosen)
+        self._rows = DatasetRows.of(dataset, chosen)
         encoded = {
             encoded_column(one): None if one in dataset.files.info.videos else pa.large_binary() for one in cameras
         }
@@ -67,21 +67,21 @@ class FrameScan(Scan):
         cameras = [camera for camera in self._cameras if encoded_column(camera) in query.columns]
         needed = {*query.columns, "episode_index", *["timestamp"] * bool(cameras)}
         columns = [name for name in self._rows.types if name in needed]
-        reader = _FrameReader(self._rows, columns, cameras, self._resize, self._chosen is None)
+        reader = _TaskReader(self._rows, columns, cameras, self._resize, self._chosen is None)
 
         features = self._dataset.files.info.features
         pixels = sum(math.prod(features[camera].shape) // 3 for camera in cameras)
         row_bytes = _ROW_BYTES + pixels // _PIXELS_PER_BYTE
         most_rows = max(_TASK_BYTES // row_bytes, _FEWEST_ROWS)
         pieces = [
-            _RowRange(part, start, start + most_rows if start + most_rows < part.rows else None)
+            _RowRange(group, start, start + most_rows if start + most_rows < group.rows else None)
             if cameras
-            else _RowRange(part)
-            for part in find_row_groups(self._dataset, *self._episodes(query.filters))
-            for start in (range(0, max(part.rows, 1), most_rows) if cameras else [0])
+            else _RowRange(group)
+            for group in find_row_groups(self._dataset, *self._episodes(query.filters))
+            for start in (range(0, max(group.rows, 1), most_rows) if cameras else [0])
         ]
-        lengths = [(piece.stop or piece.part.rows) - piece.start for piece in pieces]
-        tasks = split_by_weight(lengths, most_rows, _MOST_FILES, [piece.part.name for piece in pieces])
+        lengths = [(piece.stop or piece.group.rows) - piece.start for piece in pieces]
+        tasks = split_by_weight(lengths, most_rows, _MOST_FILES, [piece.group.name for piece in pieces])
         is_few = query.limit is not None and query.limit <= 4 * most_rows
         return [ScanTask(query, partial(reader.batches, pieces[own])) for own in ([slice(None)] if is_few else tasks)]
 
@@ -100,8 +100,8 @@ class FrameScan(Scan):
 
 
 @dataclass(frozen=True)
-class _FrameReader:
-    rows: Rows
+class _TaskReader:
+    rows: DatasetRows
     columns: list[str]
     cameras: list[str]
     resize: tuple[int, int] | None
@@ -109,7 +109,7 @@ class _FrameReader:
 
     def batches(self, pieces: list[_RowRange], query: Query) -> Iterator[RecordBatch]:
         def whole(piece: _RowRange) -> list[RecordBatch]:
-            return self._with_frames(piece.part, self._table(piece, query), query)
+            return self._with_frames(piece.group, self._table(piece, query), query)
 
         if (remaining := query.limit) is None:
             for batches in overlapped(whole, pieces, self.rows.files.folder.remote):
@@ -117,30 +117,30 @@ class _FrameReader:
             return
         for piece in pieces:
             table = self._table(piece, query).slice(0, remaining)
-            yield from self._with_frames(piece.part, table, query)
+            yield from self._with_frames(piece.group, table, query)
             if not (remaining := remaining - table.num_rows):
                 return
 
     def _table(self, piece: _RowRange, query: Query) -> pa.Table:
         stored = [camera for camera in self.cameras if camera not in self.rows.files.info.videos]
-        table = self.rows.read(piece.part, [*self.columns, *stored])[piece.start : piece.stop]
+        table = self.rows.read(piece.group, [*self.columns, *stored])[piece.start : piece.stop]
         if not self.every_episode:
-            table = table.filter(pc.is_in(table["episode_index"], pa.array(list(piece.part.episodes), pa.int64())))
+            table = table.filter(pc.is_in(table["episode_index"], pa.array(list(piece.group.episodes), pa.int64())))
         if query.filters is None:
             return table
         return table.take(matching_rows(table.select(self.columns), query.filters, whole=True))
 
-    def _with_frames(self, part: RowGroup, table: pa.Table, query: Query) -> list[RecordBatch]:
+    def _with_frames(self, group: RowGroup, table: pa.Table, query: Query) -> list[RecordBatch]:
         if not table.num_rows:
             return []
         files = self.rows.files
         videos = [camera for camera in self.cameras if camera in files.info.videos]
-        cuts = overlapped(
-            lambda camera: video_cuts(files, part.episodes, camera, table, self.resize), videos, files.folder.remote
+        selections = overlapped(
+            lambda camera: select_rows(files, group.episodes, camera, table, self.resize), videos, files.folder.remote
         )
-        batches = list(_split(table.num_rows, cuts))
+        batches = list(_split(table.num_rows, selections))
         encoded = {
-            encoded_column(camera): share_decoding(cuts[videos.index(camera)], batches)
+            encoded_column(camera): share_decoding(selections[videos.index(camera)], batches)
             if camera in videos
             else stored_pictures(files, table[camera])
             for camera in self.cameras
@@ -152,4 +152,4 @@ class _FrameReader:
 def _split(count: int, cameras: list[list[FrameSelection]]) -> Iterable[slice]:
     if not cameras:
         return (slice(row, min(row + _STORED_BATCH_ROWS, count)) for row in range(0, count, _STORED_BATCH_ROWS))
-    return batch_rows([sum(3 * math.prod(cut.size) for cut in row) for row in zip(*cameras, strict=True)])
+    return batch_rows([sum(3 * math.prod(one.size) for one in row) for row in zip(*cameras, strict=True)])

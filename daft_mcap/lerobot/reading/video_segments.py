@@ -29,12 +29,12 @@ class VideoSegment:
     """Two episodes that claim the same frames of the shard."""
 
 
-def with_neighbours(footage: Mapping[int, VideoSegment], fps: float) -> dict[int, VideoSegment]:
-    """Adds to each episode's footage of one camera what the other episodes in its shard claim."""
+def with_neighbours(segments: Mapping[int, VideoSegment], fps: float) -> dict[int, VideoSegment]:
+    """Adds to each episode's segment of one camera what the other episodes in its shard claim."""
     sharing: dict[str, list[tuple[float, float, int]]] = defaultdict(list)
-    for episode, one in footage.items():
+    for episode, one in segments.items():
         sharing[one.name].append((one.start_s, one.start_s + one.duration_s, episode))
-    placed = {}
+    bounded = {}
     for spans in map(sorted, sharing.values()):
         filled = [span for span in spans if span[1] > span[0]]
         overlaps = (
@@ -47,22 +47,22 @@ def with_neighbours(footage: Mapping[int, VideoSegment], fps: float) -> dict[int
         end_s = later_s = math.inf
         for start_s, _, episode in reversed(spans):
             end_s, later_s = later_s if start_s < later_s else end_s, start_s
-            placed[episode] = replace(footage[episode], end_s=end_s, last=last, overlap=overlap)
-    return placed
+            bounded[episode] = replace(segments[episode], end_s=end_s, last=last, overlap=overlap)
+    return bounded
 
 
-def check_shard(path: str, camera: str, footage: VideoSegment, last_frame_s: float, fps: float) -> None:
+def check_shard(path: str, camera: str, segment: VideoSegment, last_frame_s: float, fps: float) -> None:
     """Raises where the shard cannot hold all that is said to be in it, since none of its episodes is then certain."""
-    if footage.overlap:
-        first, second = footage.overlap
+    if segment.overlap:
+        first, second = segment.overlap
         raise McapError(
             f"meta/ gives episodes {first} and {second} the same frames of the camera {camera}, so some episodes "
             f"point at a video that is not theirs. {_WAY_OUT}",
             path=path,
         )
-    if footage.last and footage.last[1] > last_frame_s + (1 + _SLACK_FRAMES) / fps:
+    if segment.last and segment.last[1] > last_frame_s + (1 + _SLACK_FRAMES) / fps:
         raise McapError(
-            f"meta/ puts episode {footage.last[0]} of the camera {camera} up to {footage.last[1]:.3f} s, but the "
+            f"meta/ puts episode {segment.last[0]} of the camera {camera} up to {segment.last[1]:.3f} s, but the "
             f"video's last frame is at {last_frame_s:.3f} s, so its episodes may point at a video that is not theirs. "
             f"{_WAY_OUT}",
             path=path,

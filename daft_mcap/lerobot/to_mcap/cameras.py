@@ -12,16 +12,17 @@ from foxglove_schemas_protobuf.CompressedImage_pb2 import CompressedImage
 from foxglove_schemas_protobuf.CompressedVideo_pb2 import CompressedVideo
 
 from daft_mcap.errors import McapError
-from daft_mcap.lerobot.encoding import Feeder, VideoEncoding, in_order
 from daft_mcap.lerobot.reading.dataset import DatasetEpisode, DatasetFiles
-from daft_mcap.lerobot.reading.frames import find_samples, needed_by, shard_of, stored_pictures, undecodable
+from daft_mcap.lerobot.reading.frames import find_samples, needed_by, stored_pictures, undecodable
 from daft_mcap.lerobot.to_mcap.topics import FeatureTopic, topic_of
 from daft_mcap.video.bitstream import Broken
 from daft_mcap.video.bitstream.nal import START, split
 from daft_mcap.video.bitstream.stills import still_decoder
+from daft_mcap.video.encode import EncoderInput, VideoEncoding
 from daft_mcap.video.mp4 import Mp4Video, read_samples
 from daft_mcap.video.mp4_index import Mp4Index
 from daft_mcap.video.options import Framing
+from daft_mcap.video.reader import read_pictures
 from daft_mcap.video.track import Track
 
 _FORMATS = {"h264": "h264", "hevc": "h265", "libdav1d": "av1", "vp9": "vp9"}
@@ -31,7 +32,7 @@ _TEMPORAL_DELIMITER = b"\x12\0"
 _FRAMES_AT_ONCE = 512
 
 
-def video_stream(
+def video_topic(
     files: DatasetFiles,
     index: int,
     episode: DatasetEpisode,
@@ -40,8 +41,7 @@ def video_stream(
     crf: int,
     threads: int,
 ) -> FeatureTopic:
-    video, footage = shard_of(files, {index: episode}, index, camera)
-    samples = find_samples(video, footage, index, timestamps, files.info.fps)
+    video, samples = find_samples(files, {index: episode}, index, camera, timestamps)
     copied = _can_copy(video.index, samples)
     name = _FORMATS[video.index.descriptions[video.index.described_by[samples[0]]].decoder] if copied else "h264"
 
@@ -59,7 +59,7 @@ def video_stream(
     return FeatureTopic(topic_of(camera), CompressedVideo, messages(), {"dtype": "video", "copied": copied})
 
 
-def image_stream(files: DatasetFiles, index: int, camera: str, column: pa.ChunkedArray) -> FeatureTopic:
+def image_topic(files: DatasetFiles, index: int, camera: str, column: pa.ChunkedArray) -> FeatureTopic:
     def messages() -> Iterator[tuple[int, CompressedImage]]:
         for row, picture in enumerate(stored_pictures(files, column)):
             if (data := picture.as_py()) is None:
@@ -113,17 +113,15 @@ def _encoded(
     context = av.CodecContext.create(encoding.encoder, "w")
     assert isinstance(context, av.VideoCodecContext)
     framing = Framing(video.index.descriptions[video.index.described_by[samples[0]]].size)
-    encoding.set_up(context, framing.resize or (0, 0), fps, threads)
-    feeder = Feeder(context)
+    feed = EncoderInput(context, encoding, framing.resize or (0, 0), fps, threads)
     for first in range(0, len(samples), _FRAMES_AT_ONCE):
         frames: dict[Track | bytes, list[int]] = {}
-        for cut in video.cuts(samples[first : first + _FRAMES_AT_ONCE], None):
-            frames.setdefault(cut.track, []).append(int(cut.frames))
+        for selection in video.selections(samples[first : first + _FRAMES_AT_ONCE], None):
+            frames.setdefault(selection.track, []).append(int(selection.frames))
         for track, own in frames.items():
             assert isinstance(track, Track)
-            for picture in in_order(track, own, framing):
+            for picture in read_pictures(track, own, framing):
                 if picture is None:
                     raise undecodable(video.path, episode, video.topic)
-                frame = feeder.convert(picture, framing.place((picture.height, picture.width)))
-                yield from map(bytes, context.encode(feeder.next(frame)))
+                yield from map(bytes, context.encode(feed.next(feed.convert(picture))))
     yield from map(bytes, context.encode(None))

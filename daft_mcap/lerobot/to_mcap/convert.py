@@ -29,26 +29,26 @@ from daft_mcap.jobs.record import JobRecord, refuse_changes, write_job
 from daft_mcap.jobs.runner import run_each
 from daft_mcap.jobs.source_digests import path_digest
 from daft_mcap.jobs.totals import Totals
-from daft_mcap.lerobot.encoding import VideoEncoding
 from daft_mcap.lerobot.info import INFO, OWN_COLUMNS, STATS
 from daft_mcap.lerobot.outputs import encoder_threads, upload
 from daft_mcap.lerobot.reading.dataset import Dataset, open_dataset
 from daft_mcap.lerobot.reading.row_groups import RowGroup, find_row_groups
-from daft_mcap.lerobot.reading.rows import Rows
-from daft_mcap.lerobot.to_mcap.cameras import image_stream, video_stream
+from daft_mcap.lerobot.reading.rows import DatasetRows
+from daft_mcap.lerobot.to_mcap.cameras import image_topic, video_topic
 from daft_mcap.lerobot.to_mcap.origin import METADATA, DatasetOrigin, origin_of
 from daft_mcap.lerobot.to_mcap.topics import (
     FeatureTopic,
-    feature_stream,
+    feature_topic,
     log_times_at,
     schema_of,
     serialised,
-    task_stream,
+    task_topic,
     timestamps_at,
 )
 from daft_mcap.limits import Limits
 from daft_mcap.runtime import overlapped
 from daft_mcap.storage import Folder
+from daft_mcap.video.encode import VideoEncoding
 
 if TYPE_CHECKING:
     from daft.io import IOConfig
@@ -105,7 +105,7 @@ def lerobot_to_mcap(
     folder, dataset = open_output(out, io_config), open_dataset(root, storage, limits)
     chosen, keys = dataset.choose(episodes), dataset.cameras("cameras", cameras)
     totals, wanted = Totals(), list(dataset.episodes) if chosen is None else chosen
-    parts, errors = _find_episodes(dataset, wanted, chosen is None, totals)
+    groups, errors = _find_episodes(dataset, wanted, chosen is None, totals)
     info = json.loads(dataset.files.folder.get(INFO) or "{}")
     job = _job(dataset, info, keys, crf)
 
@@ -114,11 +114,11 @@ def lerobot_to_mcap(
             refuse_changes(folder, _as_of_now(earlier, job, dataset), job)
         write_job(folder, job)
         there = {name for name, _ in folder.list()}
-        if pending := [(index, parts[index]) for index in sorted(parts) if _name(index) not in there]:
+        if pending := [(index, groups[index]) for index in sorted(groups) if _name(index) not in there]:
             folder.delete([_MANIFEST])
-            rows = Rows.of(dataset, sorted(parts))
+            rows = DatasetRows.of(dataset, sorted(groups))
             recorder = _Recorder(folder, rows, info, keys, crf, encoder_threads(len(pending)))
-            outcomes = zip(pending, run_each(recorder.write, pending, len(parts) - len(pending)), strict=True)
+            outcomes = zip(pending, run_each(recorder.write, pending, len(groups) - len(pending)), strict=True)
             errors |= {index: error for (index, _), error in outcomes if isinstance(error, McapError)}
 
         written = {name for name, _ in folder.list()}
@@ -141,7 +141,7 @@ def lerobot_to_mcap(
 def _find_episodes(
     dataset: Dataset, wanted: list[int], unlisted: bool, totals: Totals
 ) -> tuple[dict[int, list[RowGroup]], dict[int, McapError]]:
-    """The parts of each episode, or why they cannot be found. Rows of no episode are counted as skipped."""
+    """The row groups of each episode, or why they cannot be found. Rows of no episode are counted as skipped."""
     errors: dict[int, McapError] = {}
     try:
         found = find_row_groups(dataset, wanted, unlisted)
@@ -156,19 +156,19 @@ def _find_episodes(
                 errors |= dict.fromkeys(indices, error)
         if not errors:
             raise
-    parts: dict[int, list[RowGroup]] = defaultdict(list)
-    for part in found:
-        if not part.episodes:
-            message = f"{part.name} has rows of episodes that meta/ does not list. They get no recording."
+    groups: dict[int, list[RowGroup]] = defaultdict(list)
+    for group in found:
+        if not group.episodes:
+            message = f"{group.name} has rows of episodes that meta/ does not list. They get no recording."
             dataset.files.warner.warn(dataset.files.folder.path, "unlisted", message)
-            totals.add("skipped", part.rows, recordings=0)
-        for index, episode in part.episodes.items():
-            parts[index].append(replace(part, episodes={index: episode}))
-    return parts, errors
+            totals.add("skipped", group.rows, recordings=0)
+        for index, episode in group.episodes.items():
+            groups[index].append(replace(group, episodes={index: episode}))
+    return groups, errors
 
 
 def _job(dataset: Dataset, info: dict[str, Any], cameras: list[str], crf: int) -> JobRecord:
-    """`content` tells the dataset from another of the same size that has taken its place."""
+    """`content` tells the dataset from another of the same size that has replaced it."""
     root = dataset.files.folder
     content = json.dumps(sorted(info["features"])).encode() + (root.get(STATS) or b"")
     options = {
@@ -209,17 +209,17 @@ def _summarise(folder: Folder, index: int, settings: Settings) -> dict[str, Any]
 @dataclass(frozen=True)
 class _Recorder:
     folder: Folder
-    rows: Rows
+    rows: DatasetRows
     info: dict[str, Any]
     cameras: list[str]
     crf: int
     threads: int
 
     def write(self, numbered: tuple[int, list[RowGroup]]) -> None:
-        (index, parts), files = numbered, self.rows.files
+        (index, groups), files = numbered, self.rows.files
         features = files.info.features
         stored = [camera for camera in self.cameras if features[camera].dtype == "image"]
-        whole = pa.concat_tables(self.rows.read(part, [*self.rows.types, *stored]) for part in parts)
+        whole = pa.concat_tables(self.rows.read(group, [*self.rows.types, *stored]) for group in groups)
         table = whole.filter(pc.field("episode_index") == index).sort_by("timestamp")
         if not table.num_rows:
             files.warner.warn(files.folder.path, "no rows", f"episode {index} has no rows, and gets no recording.")
@@ -228,12 +228,12 @@ class _Recorder:
         times = self._log_times(index, timestamps)
 
         own = [key for key in self.rows.types if key not in (*OWN_COLUMNS, "task")]
-        streams = {key: feature_stream(key, features.get(key), table[key]) for key in own}
+        topics = {key: feature_topic(key, features.get(key), table[key]) for key in own}
         for camera in self.cameras:
-            streams[camera] = (
-                image_stream(files, index, camera, table[camera])
+            topics[camera] = (
+                image_topic(files, index, camera, table[camera])
                 if camera in stored
-                else video_stream(files, index, parts[0].episodes[index], camera, timestamps, self.crf, self.threads)
+                else video_topic(files, index, groups[0].episodes[index], camera, timestamps, self.crf, self.threads)
             )
         origin = DatasetOrigin(
             index,
@@ -241,15 +241,15 @@ class _Recorder:
             next(filter(None, tasks), None),
             files.info.fps,
             files.info.robot_type,
-            {key: {"topic": one.topic, **one.about} for key, one in streams.items()},
+            {key: {"topic": one.topic, **one.about} for key, one in topics.items()},
             table.select([*own, "timestamp"]).schema,
-            {key: entry for key, entry in self.info["features"].items() if key in streams},
+            {key: entry for key, entry in self.info["features"].items() if key in topics},
             self.info.get("tools"),
         )
         if not np.array_equal(timestamps_at(times, origin.fps), timestamps):
-            streams["timestamp"] = feature_stream("timestamp", None, table["timestamp"])
+            topics["timestamp"] = feature_topic("timestamp", None, table["timestamp"])
         with tempfile.TemporaryFile() as file:
-            _record(file, [task_stream(tasks), *streams.values()], times.tolist(), origin)
+            _record(file, [task_topic(tasks), *topics.values()], times.tolist(), origin)
             upload(self.folder, _name(index), file)
 
     def _log_times(self, index: int, timestamps: np.ndarray) -> np.ndarray:
@@ -262,18 +262,18 @@ class _Recorder:
         return log_times_at(timestamps, self.rows.files.info.fps)
 
 
-def _record(file: IO[bytes], streams: Sequence[FeatureTopic], times: list[int], origin: DatasetOrigin) -> None:
+def _record(file: IO[bytes], topics: Sequence[FeatureTopic], times: list[int], origin: DatasetOrigin) -> None:
     writer = Writer(file)
     writer.start(library=f"daft-mcap {__version__}")
     writer.add_metadata(METADATA, origin.entries())
-    kinds = dict.fromkeys(stream.kind for stream in streams)
+    kinds = dict.fromkeys(topic.kind for topic in topics)
     schemas = {kind: writer.register_schema(kind.DESCRIPTOR.full_name, "protobuf", schema_of(kind)) for kind in kinds}
 
-    def entries(stream: FeatureTopic, channel: int) -> Iterator[tuple[int, int, int, bytes]]:
-        for sequence, (row, message) in enumerate(stream.messages, 1):
+    def entries(topic: FeatureTopic, channel: int) -> Iterator[tuple[int, int, int, bytes]]:
+        for sequence, (row, message) in enumerate(topic.messages, 1):
             yield times[row], channel, sequence, serialised(message, times[row])
 
-    channels = [entries(one, writer.register_channel(one.topic, "protobuf", schemas[one.kind])) for one in streams]
+    channels = [entries(one, writer.register_channel(one.topic, "protobuf", schemas[one.kind])) for one in topics]
     for time, channel, sequence, data in heapq.merge(*channels):
         writer.add_message(channel, time, data, time, sequence)
     writer.finish()

@@ -41,7 +41,7 @@ _VALUE_TYPES = {
 
 @dataclass(frozen=True)
 class FeatureTopic:
-    """A channel. `messages` yields a row's place and its message, which lacks only its `timestamp`."""
+    """A channel. `messages` yields a row's index and its message, which lacks only its `timestamp`."""
 
     topic: str
     kind: Any
@@ -98,7 +98,7 @@ def _shape(values: pa.ChunkedArray) -> tuple[int, ...] | None:
     return tuple(shape)
 
 
-def feature_stream(key: str, feature: Feature | None, values: pa.ChunkedArray) -> FeatureTopic:
+def feature_topic(key: str, feature: Feature | None, values: pa.ChunkedArray) -> FeatureTopic:
     """A null row has no message. A value of several axes is flattened, and one that is no array is text or JSON."""
     leaf, depth = values.type, 0
     while pa.types.is_large_list(leaf):
@@ -107,7 +107,7 @@ def feature_stream(key: str, feature: Feature | None, values: pa.ChunkedArray) -
     names = feature.names if feature and feature.names and len(set(feature.names)) == len(feature.names) else None
     is_float, shape = pa.types.is_floating(leaf), _shape(values) if depth > 1 else ()
 
-    def stream(kind: Any, make: Callable[[Any], Any], dtype: str) -> FeatureTopic:
+    def topic(kind: Any, make: Callable[[Any], Any], dtype: str) -> FeatureTopic:
         about = {"dtype": dtype, "names": names, "select": "joints.position" if kind is JointStates else "values"}
         return FeatureTopic(topic_of(key), kind, ((row, make(value)) for row, value in rows), {**about, "shape": shape})
 
@@ -123,18 +123,18 @@ def feature_stream(key: str, feature: Feature | None, values: pa.ChunkedArray) -
 
     if shape is None or not (is_float or pa.types.is_integer(leaf) or pa.types.is_boolean(leaf)):
         texts = _values_type("Texts")
-        return stream(
+        return topic(
             texts, lambda v: texts(values=[v if isinstance(v, str) else json.dumps(v, default=repr)]), "string"
         )
     dtype = numpy_dtype(leaf)
     if is_float and depth <= 1 and _JOINTS.search(key):
-        return stream(JointStates, joints, dtype.name)
+        return topic(JointStates, joints, dtype.name)
     kind = _values_type({"f": "Floats", "i": "Integers", "u": "Unsigned", "b": "Booleans"}[dtype.kind])
-    return stream(kind, lambda value: kind(values=numbers(value)), dtype.name)
+    return topic(kind, lambda value: kind(values=numbers(value)), dtype.name)
 
 
 def feature_values(recording: Recording, channel: Channel, payloads: Iterable[memoryview]) -> list[list[Any]]:
-    """The flat values of messages that `feature_stream` or `task_stream` made."""
+    """The flat values of messages that `feature_topic` or `task_topic` made."""
     try:
         if channel.schema_name == JointStates.DESCRIPTOR.full_name:
             return [[joint.position for joint in JointStates.FromString(bytes(data)).joints] for data in payloads]
@@ -160,7 +160,7 @@ def timestamps_at(log_times: np.ndarray, fps: float) -> np.ndarray:
     return np.where(on_tick, ticks / fps, log_times / SECOND).astype(np.float32)
 
 
-def task_stream(tasks: list[str | None]) -> FeatureTopic:
+def task_topic(tasks: list[str | None]) -> FeatureTopic:
     """A message wherever the text changes."""
     kind = _values_type("Texts")
     changes = ((row, text) for row, text in enumerate(tasks) if text and (not row or text != tasks[row - 1]))

@@ -20,7 +20,7 @@ Work = tuple[SourceEpisode, int, bool]
 
 
 @dataclass(frozen=True)
-class Converter(ABC):
+class EpisodeConverter(ABC):
     """A way from a recording to a dataset's episodes. Picklable."""
 
     schema: DatasetSchema

@@ -6,13 +6,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from daft_mcap.samples.entries import any_in_row
 from daft_mcap.timeline.cadence import stale_after
 from daft_mcap.timeline.matching import hold
 from daft_mcap.timeline.units import FOREVER, SECOND
 
 MOST_HELD_TICKS = 2
 NO_MESSAGE = -FOREVER
-"""In place of a message's time."""
+"""The time of the message of a tick that has none."""
 
 _SLOWER = 1.1
 """A topic whose period is over so many ticks is slower than the dataset, and repeats by nature."""
@@ -36,7 +37,7 @@ def kept_ticks(numbers: np.ndarray, missing: np.ndarray) -> tuple[np.ndarray, np
 
     `numbers` count the ticks of the grid, so they jump at a silence. `missing` has a column for each feature.
     """
-    follows, complete = np.diff(numbers, prepend=numbers[:1]) == 1, ~missing.any(1)
+    follows, complete = np.diff(numbers, prepend=numbers[:1]) == 1, ~any_in_row(missing)
     opens_long_hole, goes_on = missing.copy(), missing & follows[:, None]
     for step in range(1, MOST_HELD_TICKS + 1):
         opens_long_hole &= np.roll(goes_on, -step, 0)

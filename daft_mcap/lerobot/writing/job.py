@@ -18,7 +18,7 @@ from daft_mcap.jobs.totals import Totals, with_path
 from daft_mcap.lerobot.info import INFO
 from daft_mcap.lerobot.outputs import UnfitError, copy_file, encoder_threads
 from daft_mcap.lerobot.writing import format_1
-from daft_mcap.lerobot.writing.converter import Converter, Work
+from daft_mcap.lerobot.writing.converter import EpisodeConverter, Work
 from daft_mcap.lerobot.writing.finished import SUMMARY, Finished, FinishedSource, info_digest, other_dataset
 from daft_mcap.lerobot.writing.publish import COLUMNS, Publication
 from daft_mcap.lerobot.writing.sources import SourceEpisode, distinct_sources
@@ -39,7 +39,7 @@ class ConversionRequest:
     """
 
     catalog: Catalog
-    converter: Converter
+    converter: EpisodeConverter
     tasks_of: Callable[[Catalog], Sequence[str | McapError | None]]
     robot_type: str | None
     proposed: tuple[str, ...] = ()
@@ -90,7 +90,7 @@ class _ConversionJob:
         if info is not None and not (finished and finished.is_of(self._sources, matched, self._request.robot_type)):
             raise other_dataset(folder)
         # Episodes that have been published keep their order.
-        order = {key: place for place, key in enumerate(matched)}
+        order = {key: index for index, key in enumerate(matched)}
         self._sources.sort(key=lambda source: order.get(source.key, len(order)))
 
         published = matched if info is not None else {}

@@ -136,17 +136,17 @@ class Publication:
     def _add(self, rows: pa.Table, stats: dict[str, Stats], task: str | None, number: int, before: int) -> pa.Table:
         """So many frames lie `before` the episode in its videos."""
         index, length, fps = self._count, rows.num_rows, self._schema.fps
-        texts, places = [task or ""], np.zeros(length, np.int64)
+        texts, codes = [task or ""], np.zeros(length, np.int64)
         if TASK in rows.column_names:
             coded, rows = pc.dictionary_encode(rows[TASK].combine_chunks()), rows.drop_columns(TASK)
             # A manifest has room for only the first text of an episode whose task changes.
             if task in (None, coded.dictionary[0].as_py().strip()):
-                texts, places = coded.dictionary.to_pylist(), coded.indices.to_numpy()
+                texts, codes = coded.dictionary.to_pylist(), coded.indices.to_numpy()
         numbers = {
             "frame_index": np.arange(length),
             "episode_index": np.full(length, index),
             "index": self._frames + np.arange(length),
-            "task_index": np.array([self._tasks.setdefault(text, len(self._tasks)) for text in texts])[places],
+            "task_index": np.array([self._tasks.setdefault(text, len(self._tasks)) for text in texts])[codes],
         }
         stats = stats | {key: vector_stats(values) for key, values in numbers.items()}
 
@@ -177,9 +177,9 @@ class Publication:
 
     def _write_episodes(self) -> None:
         if self._episodes:
-            place = file_indexes(self._episodes[0]["episode_index"] // _EPISODES_PER_FILE)
+            indexes = file_indexes(self._episodes[0]["episode_index"] // _EPISODES_PER_FILE)
             self._put(
-                EPISODES_PATH.format(**place), parquet_bytes(pa.Table.from_struct_array(pa.array(self._episodes)))
+                EPISODES_PATH.format(**indexes), parquet_bytes(pa.Table.from_struct_array(pa.array(self._episodes)))
             )
             self._episodes = []
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -53,7 +53,7 @@ def early_end(recording: Recording, bound: BoundField, tick_ns: float) -> int:
     return end
 
 
-def count_messages(recording: Recording, topics: Iterable[str]) -> int:
+def count_messages(recording: Recording, topics: Collection[str]) -> int:
     counts = message_counts(recording)
     return sum(counts[one] for one in recording.channel_ids(topics))
 

@@ -9,7 +9,7 @@ from itertools import compress, pairwise
 import numpy as np
 import pyarrow as pa
 
-from daft_mcap.lerobot.writing.converter import Converter
+from daft_mcap.lerobot.writing.converter import EpisodeConverter
 from daft_mcap.lerobot.writing.features import TASK, TEXT, FeatureColumn
 from daft_mcap.lerobot.writing.holes import kept_ticks
 from daft_mcap.lerobot.writing.staging import EpisodeSpan, Staged
@@ -23,7 +23,7 @@ from daft_mcap.timeline.ticks import tick_numbers, tick_times
 
 
 @dataclass(frozen=True)
-class Resampler(Converter):
+class Resampler(EpisodeConverter):
     """Puts a recording's fields on the dataset's ticks."""
 
     sampler: Sampler

@@ -17,17 +17,16 @@ from av.video.reformatter import VideoReformatter
 from foxglove_schemas_protobuf.CompressedVideo_pb2 import CompressedVideo
 
 from daft_mcap.container import Recording
-from daft_mcap.lerobot.encoding import CODECS, VideoEncoding
 from daft_mcap.lerobot.language import LANGUAGE_TYPES
 from daft_mcap.lerobot.outputs import UnfitError
 from daft_mcap.lerobot.to_mcap.origin import DatasetOrigin, origin_of
 from daft_mcap.lerobot.to_mcap.topics import TASK_TOPIC, TIMESTAMP_TOPIC, feature_values, timestamps_at
-from daft_mcap.lerobot.writing.converter import Converter
+from daft_mcap.lerobot.writing.converter import EpisodeConverter
 from daft_mcap.lerobot.writing.features import TASK, DatasetSchema, FeatureColumn, column_of
 from daft_mcap.lerobot.writing.rates import count_messages
 from daft_mcap.lerobot.writing.staging import EpisodeSpan, Staged
 from daft_mcap.lerobot.writing.statistics import PictureLevels, Stats, vector_stats
-from daft_mcap.lerobot.writing.videos import CopiedVideo, EncodedVideo, PlacedPicture, VideoFile, decoded
+from daft_mcap.lerobot.writing.videos import CopiedVideo, EncodedVideo, TimedPicture, VideoFile, decoded
 from daft_mcap.samples.fields.video import VideoField
 from daft_mcap.samples.opening import MAX_GAP_S, open_sampler, sampling
 from daft_mcap.samples.sampler import Sampler
@@ -35,6 +34,7 @@ from daft_mcap.samples.ticks import stretches
 from daft_mcap.scan.episodes import Catalog, Episode
 from daft_mcap.storage import Folder
 from daft_mcap.timeline.matching import hold
+from daft_mcap.video.encode import CODECS, VideoEncoding
 from daft_mcap.video.track import Picture
 
 _IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
@@ -53,7 +53,7 @@ def _frames_in(recording: Recording, origin: DatasetOrigin) -> int:
 
 
 @dataclass(frozen=True)
-class Restorer(Converter):
+class Restorer(EpisodeConverter):
     """With `copies`, a camera keeps its packets where they have the dataset's codec, and its stored pictures."""
 
     origin: DatasetOrigin
@@ -136,26 +136,23 @@ class Restorer(Converter):
                     (stats[key],) = video.finish(folder, number)
         return Staged(pa.table(columns), [stats], [EpisodeSpan(int(times[0]), len(times))], [])
 
-    def _pictures(self, episode: Episode, key: str) -> Iterator[tuple[Picture, bool, PlacedPicture]]:
+    def _pictures(self, episode: Episode, key: str) -> Iterator[tuple[Picture, bool, TimedPicture]]:
         """Each frame as it is stored, whether it is a keyframe, and decoded."""
         sampler = self.cameras[key]
-        bound = sampler.cameras[key]
         for _, resolved in sampler.stream(episode):
             entries = sampler.frames(resolved)[key]
-            for frame, shown in zip(
-                entries.values, decoded(bound, entries, self.schema.columns[key].shape), strict=True
-            ):
+            for frame, shown in zip(entries.values, decoded(entries, self.schema.columns[key].shape), strict=True):
                 if shown is None:
-                    message = f"a picture of {bound.topic} does not decode. Convert its episode again."
+                    message = f"a picture of {entries.video.topic} does not decode. Convert its episode again."
                     raise UnfitError(message, path=episode.recording.path)
                 picture = entries.track.picture(frame)
-                yield picture, picture.entry == entries.track.places[frame], shown
+                yield picture, picture.entry == entries.track.indexes[frame], shown
 
     def _images(self, episode: Episode, key: str, times: np.ndarray) -> tuple[pa.Array, Stats]:
         levels, measurer, own, images = PictureLevels(len(times)), VideoReformatter(), [], []
-        for picture, _, shown in self._pictures(episode, key):
-            levels.add(shown.picture, measurer)
-            own.append(shown.time)
+        for picture, _, (time, placed) in self._pictures(episode, key):
+            levels.add(placed.picture, measurer)
+            own.append(time)
             images.append({"bytes": bytes(picture.packet.data or b"")})
         if not images:
             raise UnfitError(f"{key} has no picture. Leave the episode out.", path=episode.recording.path)

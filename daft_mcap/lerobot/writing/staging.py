@@ -1,4 +1,4 @@
-"""A converted recording, kept under `_job/` until the dataset is put together. Its videos are already in place."""
+"""A converted recording, kept under `_job/` until the dataset is put together. Its videos are already final."""
 
 from __future__ import annotations
 

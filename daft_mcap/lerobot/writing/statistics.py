@@ -16,19 +16,19 @@ _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 
 
 def vector_stats(values: np.ndarray) -> Stats:
-    """For each place on the last axis, over the finite values. A place with none has zeros."""
+    """For each index on the last axis, over the finite values. An index with none has zeros."""
     matrix = values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1).astype(np.float64)
     finite = np.isfinite(matrix)
-    counts, places = np.maximum(finite.sum(0), 1), np.arange(matrix.shape[1])
+    counts, columns = np.maximum(finite.sum(0), 1), np.arange(matrix.shape[1])
     ordered = np.nan_to_num(np.sort(np.where(finite, matrix, np.nan), 0))
     mean = ordered.sum(0) / counts
     return {
         "min": ordered[0],
-        "max": ordered[counts - 1, places],
+        "max": ordered[counts - 1, columns],
         "mean": mean,
         "std": np.sqrt((np.where(finite, matrix - mean, 0) ** 2).sum(0) / counts),
         "count": np.array([len(values)]),
-        **{name: ordered[np.ceil(q * counts).astype(np.int64) - 1, places] for name, q in _QUANTILES.items()},
+        **{name: ordered[np.ceil(q * counts).astype(np.int64) - 1, columns] for name, q in _QUANTILES.items()},
     }
 
 
@@ -53,7 +53,7 @@ class PictureLevels:
 
 
 def _picture_stats(histograms: np.ndarray, frames: int) -> Stats:
-    """From the count of each 8-bit level in each channel. Figures run from 0 to 1, in the shape `(3, 1, 1)`."""
+    """From the count of each 8-bit level in each channel. Values run from 0 to 1, in the shape `(3, 1, 1)`."""
     levels, reached = np.arange(256) / 255, histograms.cumsum(1)
     pixels = reached[:, -1:]
     mean = (histograms * levels).sum(1, keepdims=True) / pixels

@@ -21,7 +21,7 @@ from daft_mcap.lerobot.writing.holes import (
     stale_ticks,
 )
 from daft_mcap.lerobot.writing.rates import early_end, period_ns
-from daft_mcap.lerobot.writing.videos import PlacedPicture, decoded
+from daft_mcap.lerobot.writing.videos import TimedPicture, decoded
 from daft_mcap.samples.entries import Entries
 from daft_mcap.samples.fields import offsets_ns
 from daft_mcap.samples.sampler import Sampler
@@ -75,16 +75,16 @@ class TickReader:
         }
         self._latest = dict.fromkeys([*self._periods, *self._cameras], NO_MESSAGE)
 
-    def frames(self) -> Iterator[tuple[list[PlacedPicture], bool]]:
+    def frames(self) -> Iterator[tuple[list[TimedPicture], bool]]:
         """The pictures of each tick that becomes a frame, and whether it begins an episode."""
         cameras, ticks = self._cameras, KeptTicks(len(self._columns))
-        shown: dict[str, PlacedPicture] = {}
-        waiting: deque[list[PlacedPicture]] = deque([[]] * MOST_HELD_TICKS)
+        shown: dict[str, TimedPicture] = {}
+        waiting: deque[list[TimedPicture]] = deque([[]] * MOST_HELD_TICKS)
         kept = begins = [False] * MOST_HELD_TICKS
         for slab in self.slabs():
             kept, begins = ticks.decide(slab.numbers, self._missing(slab))
             frames = self._sampler.frames(slab.entries)
-            streams = [decoded(self._sampler.cameras[key], frames[key], self._columns[key].shape) for key in cameras]
+            streams = [decoded(frames[key], self._columns[key].shape) for key in cameras]
             for index, pictures in enumerate(zip(*streams, strict=True)):
                 for key, picture in zip(cameras, pictures, strict=True):
                     if picture is not None:
@@ -140,8 +140,8 @@ class TickReader:
         return filled
 
     def nothing_kept(self, missing: np.ndarray) -> UnfitError:
-        for key, is_absent in zip(self._columns, missing.all(0), strict=True):
-            if is_absent:
+        for key, holes in zip(self._columns, missing.T, strict=True):
+            if holes.all():
                 cause = "has NaN or infinity in every value" if key in self._not_finite else "has no value"
                 return self._unfit(f"{self.named(key)} {cause}")
         return self._unfit("no tick has every field")

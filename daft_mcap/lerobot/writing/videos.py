@@ -5,7 +5,6 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 
 import av
 import numpy as np
@@ -13,44 +12,33 @@ from av.video.frame import PictureType
 from av.video.reformatter import VideoReformatter
 
 from daft_mcap.errors import McapError
-from daft_mcap.lerobot.encoding import Feeder, in_order
 from daft_mcap.lerobot.outputs import UnfitError, upload
 from daft_mcap.lerobot.writing.features import DatasetSchema
 from daft_mcap.lerobot.writing.staging import video_name
 from daft_mcap.lerobot.writing.statistics import PictureLevels, Stats
-from daft_mcap.samples.fields.video import FrameEntries, Video
+from daft_mcap.samples.fields.video import FrameEntries
 from daft_mcap.storage import Folder
 from daft_mcap.temporary import TEMPORARY_PREFIX
-from daft_mcap.video.options import Placement
+from daft_mcap.video.encode import EncoderInput
+from daft_mcap.video.reader import PlacedPicture
 
 _STEPS_PER_FRAME = 1000
 _ROUNDING_FRAMES = 0.002
 
 
-@dataclass(frozen=True, slots=True)
-class PlacedPicture:
-    time: int
-    picture: av.VideoFrame
-    placement: Placement
+TimedPicture = tuple[int, PlacedPicture]
 
 
-def decoded(bound: Video, entries: FrameEntries, size: tuple[int, ...]) -> Iterator[PlacedPicture | None]:
+def decoded(entries: FrameEntries, size: tuple[int, ...]) -> Iterator[TimedPicture | None]:
     """Each tick's picture. `size` is the feature's."""
-    frames = [frame if real else -1 for frame, real in zip(entries.values.flat, entries.mask.flat, strict=True)]
-    pictures = in_order(entries.track, frames, bound.framing)
-    for frame, time, picture in zip(frames, entries.times.reshape(-1).tolist(), pictures, strict=True):
-        if picture is None:
-            yield None
-            continue
-        header = entries.track.picture(frame).header
-        assert header is not None
-        if (placement := bound.framing.place(header.size)).frame != size[:2]:
+    for time, placed in zip(entries.times.ravel().tolist(), entries.pictures(), strict=True):
+        if placed and placed.placement.frame != size[:2]:
             raise UnfitError(
-                f"{bound.topic} is {header.size[0]}×{header.size[1]} at log time {time}, unlike in the first "
+                f"{entries.video.topic} is {placed.size[0]}×{placed.size[1]} at log time {time}, unlike in the first "
                 f"recording. Give its field resize={size[:2]}.",
                 path=entries.track.source.path,
             )
-        yield PlacedPicture(time, picture, placement)
+        yield None if placed is None else (time, placed)
 
 
 class VideoFile:
@@ -70,7 +58,7 @@ class VideoFile:
         )
 
     def show_at(self, times_s: np.ndarray) -> None:
-        """Gives the frames these times, in place of those of `fps`."""
+        """Gives the frames these times, instead of those of `fps`."""
         self.container.streams[0].time_base = 1 / self._fps / _STEPS_PER_FRAME
         frames, indexes = times_s.astype(np.float64) * float(self._fps), np.arange(len(times_s))
         on_tick = np.abs(frames - frames.round()) < _ROUNDING_FRAMES
@@ -119,8 +107,8 @@ class CopiedVideo(VideoFile):
         codec, (height, width, _) = str(schema.encoding.info["video.codec"]), schema.columns[key].shape
         self._stream = self.container.add_mux_stream(codec, schema.fps, height=height, width=width)
 
-    def write(self, data: bytes, is_keyframe: bool, shown: PlacedPicture) -> None:
-        self.measure(shown.picture, not self._levels)
+    def write(self, data: bytes, is_keyframe: bool, shown: TimedPicture) -> None:
+        self.measure(shown[1].picture, not self._levels)
         packet = av.Packet(data)
         packet.stream, packet.is_keyframe = self._stream, is_keyframe
         with self.writing():
@@ -135,14 +123,15 @@ class EncodedVideo(VideoFile):
         super().__init__(stack, schema, key, f"{topic} as {schema.encoding.codec} at {height}×{width}", frames)
         stream = self.container.add_stream(schema.encoding.encoder, schema.fps)
         assert isinstance(stream, av.VideoStream)
-        schema.encoding.set_up(stream.codec_context, (height, width), schema.fps, threads)
-        self._stream, self._feeder = stream, Feeder(stream.codec_context)
+        self._stream = stream
+        self._feed = EncoderInput(stream.codec_context, schema.encoding, (height, width), schema.fps, threads)
         self._last: tuple[int, av.VideoFrame] | None = None
 
-    def write(self, shown: PlacedPicture, begins_episode: bool) -> None:
-        if self._last is None or self._last[0] != shown.time:
-            self._last = shown.time, self._feeder.convert(shown.picture, shown.placement)
-        frame = self._feeder.next(self._last[1])
+    def write(self, shown: TimedPicture, begins_episode: bool) -> None:
+        time, placed = shown
+        if self._last is None or self._last[0] != time:
+            self._last = time, self._feed.convert(placed)
+        frame = self._feed.next(self._last[1])
         self.measure(frame, begins_episode)
         if begins_episode and len(self._levels) > 1:
             frame.pict_type = PictureType.I

@@ -16,8 +16,7 @@ from daft_mcap.container import Recording
 from daft_mcap.errors import McapError
 from daft_mcap.io_config import storage_options
 from daft_mcap.jobs.output import open_output
-from daft_mcap.lerobot.encoding import VideoEncoding
-from daft_mcap.lerobot.writing.converter import Converter
+from daft_mcap.lerobot.writing.converter import EpisodeConverter
 from daft_mcap.lerobot.writing.features import TASK, DatasetSchema, column_of, keyed
 from daft_mcap.lerobot.writing.holes import overdue_after
 from daft_mcap.lerobot.writing.job import ConversionRequest, nothing_to_write, write_dataset
@@ -32,6 +31,7 @@ from daft_mcap.scan.arguments import TimeRange, scan_options
 from daft_mcap.scan.episodes import Catalog, LeftOut, open_catalog
 from daft_mcap.storage import Folder
 from daft_mcap.timeline.units import SECOND, exact
+from daft_mcap.video.encode import VideoEncoding
 
 if TYPE_CHECKING:
     from daft.io import IOConfig
@@ -144,7 +144,7 @@ class WriteOptions:
         columns = {key: column_of(key, sampler, catalog.episodes[0].recording.path) for key in features}
         return Resampler(DatasetSchema(columns, fps, self.encoding, {}), sampler, self.max_gap_s)
 
-    def request_with(self, converter: Converter, catalog: Catalog) -> ConversionRequest:
+    def request_with(self, converter: EpisodeConverter, catalog: Catalog) -> ConversionRequest:
         tasks_of = partial(episode_tasks, task=self.task, task_key=self.task_key)
         return ConversionRequest(catalog, converter, tasks_of, self.robot_type)
 
