@@ -16,7 +16,7 @@ from daft import DataType, Expression, col
 from daft.exceptions import DaftCoreException
 
 from daft_mcap.container import Reader
-from daft_mcap.dataframe.source import scan
+from daft_mcap.dataframe.recording_scan import scan
 from daft_mcap.dataframe.topic import SAMPLE_MESSAGES, check_topic_arguments, scan_topic
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits
