@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -30,13 +29,6 @@ _HAND = pa.struct(
 _FRAMES = pa.large_list(pa.large_list(_HAND))
 
 
-@dataclass(frozen=True)
-class HandOptions:
-    model_path: str | None = None
-    max_hands: int = 2
-    min_confidence: float = 0.5
-
-
 def track_hands(
     image_or_frames: Expression,
     model_path: str | PathLike[str] | None = None,
@@ -61,31 +53,35 @@ def track_hands(
     frames = check_column("image_or_frames", image_or_frames)
     if model_path is not None and not Path(model_path).expanduser().is_file():
         raise ValueError(f"model_path must be a hand_landmarker.task file, and there is no file {str(model_path)!r}.")
-    options = HandOptions(
-        None if model_path is None else str(Path(model_path).expanduser().absolute()),
+    model = None if model_path is None else str(Path(model_path).expanduser().absolute())
+    max_hands, min_confidence = (
         check_count("max_hands", max_hands),
         check_number("min_confidence", min_confidence, 0, 1),
     )
     for module in (RUNTIME, WARPER):
         import_extra(module, "hands")
-    return _track_hands(frames, options)
+    return _track_hands(frames, model, max_hands, min_confidence)
 
 
 # Daft gives a batch to one thread, so small batches are what spreads the work over the cores.
 @daft.func.batch(return_dtype=DataType.from_arrow_type(_FRAMES), batch_size=4)
-def _track_hands(frames: Series, options: HandOptions) -> pa.Array:
-    rows = [None if clip is None else _find_hands(clip, options) for clip in frame_rows(frames)]
+def _track_hands(frames: Series, model: str | None, max_hands: int, min_confidence: float) -> pa.Array:
+    rows = [
+        None if clip is None else _find_hands(clip, model, max_hands, min_confidence) for clip in frame_rows(frames)
+    ]
     return pa.array(rows, _FRAMES)
 
 
-def _find_hands(clip: FrameData, options: HandOptions) -> list[list[dict[str, Any]]]:
+def _find_hands(
+    clip: FrameData, model: str | None, max_hands: int, min_confidence: float
+) -> list[list[dict[str, Any]]]:
     """Every frame is searched afresh, so that no result depends on what came before it."""
     frames = rgb_frames(clip)
     if not frames.size:
         return [[] for _ in frames]
-    landmarker = object_pool("landmarkers").take(options.model_path, lambda: load_landmarker(options.model_path))
-    found = [landmarker.find(frame, options.max_hands, options.min_confidence) for frame in frames]
-    object_pool("landmarkers").give_back(options.model_path, landmarker)
+    landmarker = object_pool("landmarkers").take(model, lambda: load_landmarker(model))
+    found = [landmarker.find(frame, max_hands, min_confidence) for frame in frames]
+    object_pool("landmarkers").give_back(model, landmarker)
     return [
         [vars(hand) | {"kp2d": hand.kp2d.tolist(), "kp3d": hand.kp3d.tolist()} for hand in hands] for hands in found
     ]

@@ -8,10 +8,13 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from daft_mcap.cli.terminal import printable
-from daft_mcap.curate.report import CameraReport, RecordingReport
 from daft_mcap.errors import format_bytes
+
+if TYPE_CHECKING:
+    from daft_mcap.curate.report import CameraReport, RecordingReport
 
 _JSON_VERSION = 1
 _SECOND = 10**9

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from daft_mcap.scan.inventory import Topic
 from daft_mcap.timeline.units import SECOND
 
 
@@ -44,12 +45,7 @@ class CameraReport:
 
 
 @dataclass(frozen=True)
-class TopicReport:
-    topic: str
-    schema_name: str
-    message_encoding: str
-    message_count: int
-    is_video: bool
+class TopicReport(Topic):
     rate_hz: float | None
 
 

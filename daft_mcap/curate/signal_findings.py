@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from daft_mcap.container import Channel, Messages, Recording
 from daft_mcap.curate.report import Finding, ReportedSpan, spans_in_words
 from daft_mcap.messages import FieldPath, SchemaError, open_decoder
+from daft_mcap.samples.parsing.selects import Select
 from daft_mcap.samples.staleness import topic_cadence
 from daft_mcap.timeline.cadence import Cadence, stale_after
 
@@ -69,7 +70,7 @@ class SignalCheck:
         batch, times = decoder.decode(payloads.filter(sound), numbers + members), messages.log_time[sound]
         for path in numbers:
             values, rows = _flattened(batch, path)
-            if (bad := ~np.isfinite(values.fill_null(0).to_numpy())).any():
+            if (bad := ~np.isfinite(values)).any():
                 self._fields[".".join(path)] = None
                 self._not_finite.append(times[np.unique(rows[bad])])
         for path in members:
@@ -128,15 +129,10 @@ def _leaves(kind: pa.DataType, path: FieldPath) -> Iterator[tuple[FieldPath, pa.
         yield path, kind
 
 
-def _flattened(batch: pa.RecordBatch, path: FieldPath) -> tuple[pa.Array, np.ndarray]:
+def _flattened(batch: pa.RecordBatch, path: FieldPath) -> tuple[Any, np.ndarray]:
     """The values at a path, through any lists, and the row of each."""
-    values, rows = batch.to_struct_array(), np.arange(len(batch))
-    for name in path:
-        values = pc.struct_field(values, [name])
-        while pa.types.is_nested(values.type) and not pa.types.is_struct(values.type):
-            rows = np.repeat(rows, pc.list_value_length(values).fill_null(0).to_numpy())
-            values = pc.list_flatten(values)
-    return values, rows
+    taken = Select(".".join(path), path).take(batch.to_struct_array())
+    return taken.flat, np.repeat(np.arange(len(batch)), taken.counts)
 
 
 def _runs(parts: list[np.ndarray], times: np.ndarray) -> list[ReportedSpan]:

@@ -92,6 +92,13 @@ def answer_schema(text: str) -> AnswerSchema:
 class _StrictSchemaReader(SchemaReader):
     """No examples will follow, so a reference that leads nowhere or in a circle is an error."""
 
+    def shape(self, schema: Any, depth: int = 1, references: tuple[str, ...] = ("#",)) -> Shape:
+        # Beside "$ref" or "type", other keywords only narrow the values, and the validator sees to that.
+        if isinstance(schema, dict) and schema.keys() & {"$ref", "type"}:
+            keys = ["$ref"] if "$ref" in schema else ["type", "properties", "items"]
+            schema = {key: schema[key] for key in keys if key in schema}
+        return super().shape(schema, depth, references)
+
     def referenced(self, reference: str, depth: int, references: tuple[str, ...]) -> Shape:
         if reference in references:
             raise ValueError(_TOO_DEEP)
@@ -111,4 +118,4 @@ def _column_type(shape: Shape, where: str) -> pa.DataType:
     if shape.kind == "array":
         return pa.large_list(_column_type(shape.children[ELEMENT], f"{where}[]"))
     fields = {name: _column_type(child, f"{where}.{name}") for name, child in shape.children.items()}
-    return pa.struct(fields) if fields else pa.large_string() if shape.kind == "base64" else shape.type
+    return pa.struct(fields) if fields else shape.type
