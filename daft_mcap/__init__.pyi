@@ -33,6 +33,7 @@ from .preparation.job import prepare as prepare
 from .samples.fields.camera_info import CameraInfoField as CameraInfoField
 from .samples.fields.concat import ConcatField as ConcatField
 from .samples.fields.custom import CustomField as CustomField
+from .samples.fields.derived import DerivedField as DerivedField
 from .samples.fields.numeric import NumericField as NumericField
 from .samples.fields.trajectory import TrajectoryField as TrajectoryField
 from .samples.fields.transform import TransformField as TransformField

@@ -11,9 +11,9 @@ import numpy as np
 from daft_mcap.curate.report import CameraReport, Finding, ReportedSpan, spans_in_words
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.video.bitstream import CODEC_NAMES
-from daft_mcap.video.decoder import decode
-from daft_mcap.video.draw import role_in
+from daft_mcap.video.decode import decode
 from daft_mcap.video.options import Framing
+from daft_mcap.video.stills.pictures import role_in
 from daft_mcap.video.track import Fault, Track
 
 _GAP_PERIODS = 2.5
