@@ -50,7 +50,6 @@ def _read_cluster(source: DatasetSource, episode: Episode, times: np.ndarray, re
     found = source.sampler.resolve(episode, times, reader)
     source.check_size({name: one.decoded_bytes for name, one in found.items() if one.decoded_bytes}, path)
     rows, held = {name: entries.training_rows() for name, entries in found.items()}, {}
-    rows |= {name: map(one.row_reader().take, range(len(one))) for name, one in source.sampler.frames(found).items()}
     if source.held is not None and (stale := [name for name in source.held.fields if not found[name].present.all()]):
         held = source.held.resolve(episode, times, reader, stale)
         episode.recording.settings.warner.warn(

@@ -34,10 +34,8 @@ def _stacks(column: pa.ChunkedArray) -> bool:
         from pyarrow import compute
 
         return len(compute.list_value_length(column).unique()) == 1 and _stacks(compute.list_flatten(column))
-    return any(is_kind(kind) for is_kind in _STACKED) and not types.is_uint64(kind)
-
-
-_STACKED = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_string, pa.types.is_large_string
+    plain = types.is_integer, types.is_floating, types.is_boolean, types.is_string, types.is_large_string
+    return any(is_kind(kind) for is_kind in plain) and not types.is_uint64(kind)
 
 
 class _IrregularSample(dict[str, Any]):
@@ -81,7 +79,12 @@ class PackedValues(Sequence[Any]):
 
     def __init__(self, parts: Mapping[str, Any]) -> None:
         self._parts = parts
-        self.keys, self.items = parts.keys, parts.items
+
+    def keys(self) -> Any:
+        return self._parts.keys()
+
+    def items(self) -> Any:
+        return self._parts.items()
 
     def __len__(self) -> int:
         return int(self._parts[_KEY].shape[0])

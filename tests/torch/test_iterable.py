@@ -169,9 +169,9 @@ def viewed_bytes(root):
     """The largest buffer that is kept alive by a view somewhere below `root`."""
     seen, waiting = {}, [root]
     while waiting:
-        if id(one := waiting.pop()) not in seen and not isinstance(one, type | FunctionType | ModuleType):
+        if id(one := waiting.pop()) not in seen and not isinstance(one, type | ModuleType):
             seen[id(one)] = one
-            waiting += gc.get_referents(one)
+            waiting += (one.__closure__ or ()) if isinstance(one, FunctionType) else gc.get_referents(one)
     return max((memoryview(one.obj).nbytes for one in seen.values() if isinstance(one, memoryview)), default=0)
 
 
