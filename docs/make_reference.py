@@ -11,6 +11,7 @@ from typing import Any
 
 import daft_mcap
 import daft_mcap.torch
+from daft_mcap.samples.fields import Field
 
 PAGE = Path(__file__).with_name("api.md")
 MODULES = (daft_mcap, daft_mcap.torch)
@@ -24,11 +25,14 @@ def signature_of(thing: Any) -> inspect.Signature:
 
 
 def members_of(thing: Any) -> dict[str, Any]:
-    """The methods that a class documents as its own."""
+    """The methods that a class documents as its own. What `Field` declares is for the package, and not for users."""
     if not inspect.isclass(thing):
         return {}
     own = [base for base in thing.__mro__ if base.__module__.startswith("daft_mcap")]
-    names = sorted({name for base in own for name in vars(base) if not name.startswith("_")})
+    # A public base class has an entry of its own.
+    own = [base for base in own if base is thing or base.__name__ not in daft_mcap.__all__]
+    inner = vars(Field) if issubclass(thing, Field) else {}
+    names = sorted({name for base in own for name in vars(base) if not name.startswith("_") and name not in inner})
     return {name: member for name in names if inspect.isroutine(member := getattr(thing, name)) and member.__doc__}
 
 

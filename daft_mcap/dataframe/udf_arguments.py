@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from daft import Expression
 
-from daft_mcap.argument_checks import check_number  # noqa: F401
-
 
 def check_column(name: str, value: object) -> Expression:
     if not isinstance(value, Expression):

@@ -1,1 +1,0 @@
-from daft_mcap.annotate.quality.signal import SignalThresholds  # noqa: F401

@@ -1,1 +1,0 @@
-from daft_mcap.messages.wire.flatbuffer import FlatString, FlatTable, FlatVector  # noqa: F401

@@ -1,1 +1,0 @@
-from daft_mcap.messages.encodings.json import JsonCodec  # noqa: F401

@@ -1,1 +1,0 @@
-from daft_mcap.messages.schemas.json_schema import Shape  # noqa: F401
