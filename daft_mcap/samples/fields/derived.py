@@ -151,8 +151,11 @@ class _Derived(BoundField):
         real = np.all([one.real for one in inputs], 0)
         values = np.zeros((len(real), *(self.shape or ())), self.dtype)
         if real.any():
-            own = (Found(one.values[real], one.real[real], one.times[real]) for one in inputs)
-            values[real] = self._checked(self.field.compute(self.wanted(request).times[real], *own), int(real.sum()))
+            own = [Found(one.values[real], one.real[real], one.times[real]) for one in inputs]
+            computed = self.field.compute(self.wanted(request).times[real], *own)
+            # Objects that pass through, as those of a CustomField do, need no look at each.
+            unchanged = computed is own[0].values and self.dtype == self._inputs[0].dtype == "object"
+            values[real] = computed if unchanged else self._checked(computed, int(real.sum()))
         return Found(values, real, np.max([one.times for one in inputs], 0))
 
     def _checked(self, computed: Any, count: int) -> np.ndarray:
