@@ -13,12 +13,6 @@ def set_argument(field: object, name: str, value: object) -> None:
     object.__setattr__(field, name, value)
 
 
-def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        quoted = [f'"{choice}"' for choice in choices]
-        raise ValueError(f"{name} must be {', '.join(quoted[:-1])} or {quoted[-1]}, not {value!r}.")
-
-
 def check_text(name: str, value: object) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be text, not {value!r}.")

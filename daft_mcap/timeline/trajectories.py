@@ -56,8 +56,8 @@ class Trajectories:
         """
         share, sums = self._blend(np.roll(run, 1), self.starts[run])
         open_ended = np.arange(len(run)) == 0
-        cut = open_ended | (np.diff(np.cumsum(self.follows_loss)[run], prepend=0) > 0)
-        share[cut], sums[:, cut] = 0, 0
+        restarts = open_ended | (np.diff(np.cumsum(self.follows_loss)[run], prepend=0) > 0)
+        share[restarts], sums[:, restarts] = 0, 0
         step = 1
         while len(later := np.flatnonzero(share > _NEGLIGIBLE)):
             earlier = later - step

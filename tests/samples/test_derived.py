@@ -164,7 +164,7 @@ def test_row_ids_cover_its_class_version_arguments_and_timing(path):
 @pytest.mark.parametrize(
     ("field", "error", "message"),
     [
-        (Giving(1), ValueError, r"gave the shape \(10,\) for 10 times, not \(10, 2\)"),
+        (Giving(1), ValueError, r"gave the shape \(1,\) for 1 times, not \(1, 2\)"),
         (Giving([1, 0.5]), TypeError, "not of its dtype, int32"),
         (Giving([1, math.nan]), TypeError, "not of its dtype, int32"),
         (Giving(["1", "2"], dtype="float32"), TypeError, "not of its dtype, float32"),
@@ -179,7 +179,7 @@ def test_row_ids_cover_its_class_version_arguments_and_timing(path):
 )
 def test_a_mistake_is_named(path, field, error, message):
     with pytest.raises(error, match=message):
-        column(path, field)
+        McapMapDataset(path, {"x": field}, 10)[0]
 
 
 def test_only_a_vector_can_be_joined():

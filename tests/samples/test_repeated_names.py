@@ -11,12 +11,12 @@ def values(paths, field):
 
 
 def detections(path, names):
-    objects = [{"name": name, "score": place + 0.5} for place, name in enumerate(names)]
+    objects = [{"name": name, "score": index + 0.5} for index, name in enumerate(names)]
     return write(path, json_topic("/seen", [(T0 + step * SECOND, {"objects": objects}) for step in range(2)]))
 
 
 @pytest.mark.parametrize("names", [["cup", "cup", "box"], ["", "", ""]])
-def test_values_that_share_a_name_are_taken_by_place(tmp_path, names):
+def test_values_that_share_a_name_are_taken_by_index(tmp_path, names):
     path = detections(tmp_path / "a.mcap", names)
     assert values(path, dm.NumericField("/seen", "objects.score")) == [[0.5, 1.5, 2.5]] * 2
     assert values(path, dm.NumericField("/seen", "objects[0].score")) == [[0.5]] * 2

@@ -51,13 +51,13 @@ class DefaultStaleness:
         self.cadences = cadence(self.own), cadence(self.topic)
 
     def __call__(self, sent, wanted):
-        age, place, in_topic = abs(wanted - sent.time), self.own.index(sent.log), self.topic.index(sent.log)
-        before = self.own[max(place - 2, 0) : place + 1]
+        age, index, in_topic = abs(wanted - sent.time), self.own.index(sent.log), self.topic.index(sent.log)
+        before = self.own[max(index - 2, 0) : index + 1]
         if len(before) == 3 and age <= 3 * min(later - earlier for earlier, later in pairwise(before)):
             return True
         (own_period, own_held), (period, held) = self.cadences
-        if self.own[max(place - 2, 0) : place + 2] != self.topic[max(in_topic - 2, 0) : in_topic + 2]:
-            period, held = max(period, own_period), own_held or (place < 2 and wanted > sent.time)
+        if self.own[max(index - 2, 0) : index + 2] != self.topic[max(in_topic - 2, 0) : in_topic + 2]:
+            period, held = max(period, own_period), own_held or (index < 2 and wanted > sent.time)
         return held or age <= max(10 * period, SECOND // 2)
 
 

@@ -27,7 +27,8 @@ class CustomField(DerivedField):
     """
 
     topic: str
-    decode: Callable[[Any], Any] = field()
+    # `field()` keeps the base class's attributes from becoming defaults.
+    decode: Callable[[Any], Any] = field()  # type: ignore[assignment]
     dtype: Any = field()
     version: str | int | None = None
 
