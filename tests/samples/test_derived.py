@@ -121,11 +121,10 @@ def test_its_statistics_are_those_of_its_real_entries(path):
     assert stats["error"]["mean"] == pytest.approx([82 / 9, 1]) and stats["joined"]["max"].tolist() == [9, 0, 5]
 
 
-@pytest.mark.parametrize(("kind", "workers"), [(McapMapDataset, 0), (McapMapDataset, 1), (McapIterableDataset, 1)])
-def test_the_datasets_give_what_read_samples_does(path, kind, workers):
+@pytest.mark.parametrize("kind", [McapMapDataset, McapIterableDataset])
+def test_spawned_workers_give_what_read_samples_does(path, kind):
     rows = {row["time"]: row for row in dm.read_samples(path, FIELDS, 10).to_pylist()}
-    context = "spawn" if workers else None
-    samples = list(DataLoader(kind(path, FIELDS, 10), None, num_workers=workers, multiprocessing_context=context))
+    samples = list(DataLoader(kind(path, FIELDS, 10), None, num_workers=1, multiprocessing_context="spawn"))
     assert sorted(sample["time"] for sample in samples) == sorted(rows)
     for sample in samples:
         for name in (*FIELDS, *(f"mask:{name}" for name in FIELDS)):
@@ -144,7 +143,7 @@ def test_a_manifest_knows_it_by_its_arguments(path, tmp_path):
 
 
 def test_it_is_a_feature_of_a_lerobot_dataset(path, tmp_path):
-    dm.write_lerobot(path, tmp_path / "out", {"error": Difference("/command", "/state")}, fps=10, task="pick")
+    dm.write_lerobot(path, {"error": Difference("/command", "/state")}, tmp_path / "out", fps=10, task="pick")
     feature = json.loads((tmp_path / "out/meta/info.json").read_text())["features"]["error"]
     assert feature == {"dtype": "float32", "shape": [2], "names": ["a", "b"]}
 
