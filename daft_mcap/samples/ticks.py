@@ -21,7 +21,7 @@ from daft_mcap.timeline.ticks import Runs, tick_numbers, tick_times
 from daft_mcap.timeline.windows import Grid, WindowSpec
 
 RowTimes: TypeAlias = Runs | np.ndarray
-"""The ascending times of rows: ticks, or the starts of windows. Use `len`, and index with a slice or an array."""
+"""The ascending times of rows: ticks, or the starts of windows. Use `len`, `searchsorted`, slices and index arrays."""
 
 _STRETCH_BYTES = 16 << 20
 

@@ -49,6 +49,13 @@ class Runs:
         runs = np.searchsorted(self.places, places, "right") - 1
         return tick_times(self.rate, self.firsts[runs] + (places - self.places[runs])) + self.origin
 
+    def searchsorted(self, times: np.ndarray) -> np.ndarray:
+        """How many of its times lie before each of these."""
+        first, last = self[np.array([0, len(self) - 1])]
+        numbers = tick_numbers(self.rate, np.clip(times, first, last + 1) - self.origin)
+        runs = np.searchsorted(self.firsts, numbers, "right") - 1
+        return np.minimum(self.places[runs] + numbers - self.firsts[runs], self.places[runs + 1])
+
     def spans(self) -> Spans:
         """From the first time of each run to just past its last."""
         return list(zip(self[self.places[:-1]].tolist(), (self[self.places[1:] - 1] + 1).tolist(), strict=True))
