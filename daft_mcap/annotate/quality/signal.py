@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
+from typing import Literal
 
 import daft
 import numpy as np
@@ -12,6 +13,8 @@ from daft import DataType, Expression, Series
 from daft_mcap.annotate.quality.columns import missing_share, quality_type, row_arrays
 from daft_mcap.argument_checks import check_number
 from daft_mcap.dataframe.udf_arguments import check_column
+
+SignalProblem = Literal["gaps", "nan", "jumps", "idle"]
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class SignalQuality:
     nan: float | None
     jump: float | None
     motion: float | None
-    problems: list[str]
+    problems: list[SignalProblem]
 
 
 def signal_quality(
@@ -98,7 +101,7 @@ def check_signal(
     usable = real & np.isfinite(values)
     nan = _rounded(np.mean(~usable[real]))
     jump, motion = _movement(np.where(usable, values, np.nan), usable)
-    found = {
+    found: dict[SignalProblem, bool] = {
         "gaps": missing > thresholds.max_missing,
         "nan": nan > thresholds.max_nan,
         "jumps": jump is not None and jump > thresholds.max_jump,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, fields
+from typing import Literal
 
 import daft
 import numpy as np
@@ -21,6 +22,8 @@ _SHARPNESS_SIZE = 224
 _CODEC_NOISE = 3  # levels by which a lossy codec may change a picture that it is given twice
 _EDGE = 16  # levels; a fainter edge cannot be told from noise
 _CLIPPED = 250
+
+VideoProblem = Literal["missing_frames", "frozen", "dark", "overexposed", "blurred"]
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class VideoQuality:
     brightness: float | None
     overexposed: float | None
     sharpness: float | None
-    problems: list[str]
+    problems: list[VideoProblem]
 
 
 def video_quality(
@@ -109,7 +112,7 @@ def check_video(
     dimmest = np.minimum(np.minimum(lines[..., 0], lines[..., 1]), lines[..., 2])
     overexposed = round(int(np.count_nonzero(dimmest >= _CLIPPED)) / dimmest.size, 4)
     sharpness = _sharpness(frames, real[spread(len(real), _SHARPNESS_FRAMES)], enlarged)
-    found = {
+    found: dict[VideoProblem, bool] = {
         "missing_frames": missing > thresholds.max_missing,
         "frozen": frozen > thresholds.max_frozen,
         "dark": brightness < thresholds.min_brightness,
