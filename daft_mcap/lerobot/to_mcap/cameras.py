@@ -19,6 +19,7 @@ from daft_mcap.video.bitstream import Broken
 from daft_mcap.video.bitstream.nal import START, split
 from daft_mcap.video.bitstream.stills import still_decoder
 from daft_mcap.video.encode import EncoderInput, VideoEncoding
+from daft_mcap.video.integrity.mp4_samples import has_long_lengths
 from daft_mcap.video.mp4 import Mp4Video, read_samples
 from daft_mcap.video.mp4_index import Mp4Index
 from daft_mcap.video.options import Framing
@@ -26,8 +27,6 @@ from daft_mcap.video.reader import read_pictures
 from daft_mcap.video.track import Track
 
 _FORMATS = {"h264": "h264", "hevc": "h265", "libdav1d": "av1", "vp9": "vp9"}
-_LENGTH_SIZE_AT = {"h264": 4, "hevc": 21}
-"""The byte of `avcC` and `hvcC` whose low bits give the size of a NAL unit's length, less one."""
 _TEMPORAL_DELIMITER = b"\x12\0"
 _FRAMES_AT_ONCE = 512
 
@@ -79,10 +78,9 @@ def _can_copy(index: Mp4Index, samples: np.ndarray) -> bool:
     """Pictures that are shown in the order in which they are stored, from a keyframe on, have no B-frames."""
     first = int(samples[0])
     description = index.descriptions[index.described_by[first]]
-    at = _LENGTH_SIZE_AT.get(description.decoder)
     return bool(
         description.decoder in _FORMATS
-        and (at is None or sum(description.extradata[at : at + 1]) & 3 == 3)
+        and has_long_lengths(description.decoder, description.extradata)
         and np.array_equal(samples, first + np.arange(len(samples)))
         and (index.entries[samples] >= first).all()
         and (index.described_by[samples] == index.described_by[first]).all()
@@ -92,7 +90,7 @@ def _can_copy(index: Mp4Index, samples: np.ndarray) -> bool:
 def _copied(index: Mp4Index, samples: np.ndarray) -> Iterator[bytes]:
     """Foxglove wants start codes, and the parameter sets with each keyframe."""
     description = index.descriptions[index.described_by[samples[0]]]
-    has_nals = description.decoder in _LENGTH_SIZE_AT
+    has_nals = description.decoder in ("h264", "hevc")
     try:
         sets = split(description.extradata)[0] if has_nals else []
     except Broken:

@@ -28,7 +28,7 @@ from tests.support.robot_topics import json_topic, texts
 from tests.support.s3_server import shared_s3
 from tests.support.shards import contents
 
-STORED = Path(__file__).parents[1] / "stored" / "lerobot_1"
+STORED = Path(__file__).parents[2] / "stored" / "lerobot_1"
 CAMERA = {"front": FIELDS["front"]}
 
 

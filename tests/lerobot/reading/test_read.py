@@ -319,4 +319,4 @@ def test_track_hands_takes_the_rows(tmp_path, shared_data):
     hand = np.array(Image.open(shared_data / "footage/hand_thumb_up.jpg").resize((320, 336)))
     frames = [hand, np.full_like(hand, 90), hand]
     write_dataset(tmp_path, (3,), shard=lambda path, _: write_mp4(str(path), frames, hand.shape[:2]))
-    assert offline("tests.lerobot.test_read:count_hands", root=tmp_path, model=hand_model())[0] == [1, 0, 1]
+    assert offline("tests.lerobot.reading.test_read:count_hands", root=tmp_path, model=hand_model())[0] == [1, 0, 1]

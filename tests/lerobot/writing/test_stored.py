@@ -16,7 +16,7 @@ from tests.support.shards import contents
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*are dropped")
 
-STORED = Path(__file__).parents[1] / "stored"
+STORED = Path(__file__).parents[2] / "stored"
 FIRST, SECOND = STORED / "lerobot_1_jobs", STORED / "lerobot_2"
 GLOB = f"{FIRST}/in/**/*.mcap"
 OPTIONS = {"fps": 30, "task": "sort", "codec": "h264", "crf": 36, "gop": 30}
@@ -97,4 +97,4 @@ def test_a_later_version_is_refused(tmp_path):
     job = copy(SECOND / "unfinished", tmp_path) / "_job/job.json"
     job.write_text(json.dumps({**json.loads(job.read_text()), "format": 3}))
     with pytest.raises(dm.McapError, match="format 3"):
-        dm.write_lerobot(FIRST / "in", FIELDS, job.parents[1], **OPTIONS)
+        dm.write_lerobot(FIRST / "in", FIELDS, job.parents[2], **OPTIONS)
