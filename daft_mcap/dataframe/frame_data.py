@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Sequence
 
-import av
 import numpy as np
 from daft import Series
 
 from daft_mcap.dataframe.tensors import array_views, is_image, is_tensor
-from daft_mcap.errors import McapError
+from daft_mcap.errors import McapError, reason_of
+from daft_mcap.video.batches import read_images
 from daft_mcap.video.convert import to_8_bits
+from daft_mcap.video.mp4 import Mp4InMemory
+from daft_mcap.video.mp4_index import Mp4Error
+from daft_mcap.video.options import Framing
 
 FrameData = np.ndarray | bytes
 """An array `(n, height, width, channels)` or `(height, width, channels)`, or the bytes of an mp4."""
@@ -64,23 +66,14 @@ def _pick(pixels: np.ndarray, count: int | None) -> np.ndarray:
 
 def _decode(mp4: bytes, count: int | None) -> np.ndarray:
     try:
-        # Naming the format keeps FFmpeg from taking the bytes for a playlist and opening what it lists.
-        with av.open(io.BytesIO(mp4), "r", format="mp4") as container:
-            if not container.streams.video:
-                raise McapError("The mp4 has no video stream.")
-            shown = sum(packet.size > 0 and not packet.is_discard for packet in container.demux(video=0))
-        wanted = set(spread(shown, count).tolist())
-        with av.open(io.BytesIO(mp4), "r", format="mp4") as container:
-            container.streams.video[0].thread_count = 1
-            kept = [
-                frame.to_ndarray(format="rgb24", threads=1)
-                for index, frame in enumerate(container.decode(video=0))
-                if index in wanted
-            ]
-    except (av.FFmpegError, OSError) as error:
+        video = Mp4InMemory(mp4)
+        shown = video.index.shown
+        flat, frames = read_images(video.selections(shown[spread(len(shown), count)], None), Framing())
+    except Mp4Error as error:
         raise McapError(
-            f"The {len(mp4):,} bytes are not a readable mp4 ({error.strerror}). For a JPEG or PNG, use decode_image()."
+            f"The {len(mp4):,} bytes are not a readable mp4: {reason_of(error)} For a JPEG or PNG, use decode_image()."
         ) from error
-    if not kept or len(kept) != len(wanted):
-        raise McapError(f"The mp4 is damaged or cut short: not all of its {shown} frames can be decoded.")
-    return np.stack(kept)
+    shapes = {None if frame is None else frame.shape for frame in frames}
+    if len(shapes) != 1 or (shape := shapes.pop()) is None:
+        raise McapError(f"The mp4 is damaged or changes size: not all of its {len(shown)} frames can be decoded.")
+    return flat.reshape(-1, *shape)

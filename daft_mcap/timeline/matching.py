@@ -1,7 +1,7 @@
 """Which message stands for a wanted time.
 
-Every function takes the messages' ascending `times` and the `wanted` times, of any shape and order, and gives a place
-in `times` for each wanted time, or -1. Of messages that share a time the last counts, but a slot takes its first.
+Every function takes the messages' ascending `times` and the `wanted` times, of any shape and order, and gives an index
+into `times` for each wanted time, or -1. Of messages that share a time the last counts, but a slot takes its first.
 """
 
 from __future__ import annotations
@@ -19,11 +19,11 @@ def previous(times: np.ndarray, wanted: np.ndarray, staleness_ns: int = FOREVER)
 
 def following(times: np.ndarray, wanted: np.ndarray, staleness_ns: int = FOREVER) -> np.ndarray:
     """The earliest at or after the wanted time."""
-    places = np.searchsorted(times, wanted, "left")
+    indexes = np.searchsorted(times, wanted, "left")
     if not len(times):
-        return places - 1
-    last_of_ties = np.searchsorted(times, times.take(places, mode="clip"), "right") - 1
-    return _fresh(times, wanted, np.where(places < len(times), last_of_ties, -1), staleness_ns)
+        return indexes - 1
+    last_of_ties = np.searchsorted(times, times.take(indexes, mode="clip"), "right") - 1
+    return _fresh(times, wanted, np.where(indexes < len(times), last_of_ties, -1), staleness_ns)
 
 
 def nearest(times: np.ndarray, wanted: np.ndarray, staleness_ns: int = FOREVER) -> np.ndarray:
@@ -37,14 +37,14 @@ def nearest(times: np.ndarray, wanted: np.ndarray, staleness_ns: int = FOREVER) 
 
 def slot(times: np.ndarray, wanted: np.ndarray, ends: np.ndarray, staleness_ns: int = FOREVER) -> np.ndarray:
     """The first in `[wanted, end)`."""
-    places = np.searchsorted(times, wanted, "left")
-    return _fresh(times, wanted, np.where(places < np.searchsorted(times, ends, "left"), places, -1), staleness_ns)
+    indexes = np.searchsorted(times, wanted, "left")
+    return _fresh(times, wanted, np.where(indexes < np.searchsorted(times, ends, "left"), indexes, -1), staleness_ns)
 
 
 def linear(
     times: np.ndarray, wanted: np.ndarray, staleness_ns: int = FOREVER
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The places on either side, and the weight of the later. Both are -1 where one side has none: no extrapolation."""
+    """The indexes on either side, and the weight of the later. Both are -1 where a side has none: no extrapolation."""
     before, after = previous(times, wanted, staleness_ns), following(times, wanted, staleness_ns)
     both = (before >= 0) & (after >= 0)
     weights = np.zeros(np.shape(wanted))
@@ -82,7 +82,7 @@ def hold(real: np.ndarray) -> np.ndarray:
     return np.maximum.accumulate(numbered, axis=1)
 
 
-def _fresh(times: np.ndarray, wanted: np.ndarray, places: np.ndarray, staleness_ns: int) -> np.ndarray:
+def _fresh(times: np.ndarray, wanted: np.ndarray, indexes: np.ndarray, staleness_ns: int) -> np.ndarray:
     if staleness_ns >= FOREVER or not len(times):
-        return places
-    return np.where(np.abs(times[places] - wanted) <= staleness_ns, places, -1)
+        return indexes
+    return np.where(np.abs(times[indexes] - wanted) <= staleness_ns, indexes, -1)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import av
 import numpy as np
@@ -14,8 +14,8 @@ from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoRef
 
 from daft_mcap.runtime import buffers, object_pool
 from daft_mcap.video.options import Framing, Placement
+from daft_mcap.video.raw import to_frame
 from daft_mcap.video.stills.pictures import Decoded
-from daft_mcap.video.stills.raw import to_frame
 
 _EXACT = Interpolation.ACCURATE_RND | Interpolation.BITEXACT
 _RESIZING = Interpolation.AREA | _EXACT | Interpolation.FULL_CHR_H_INT
@@ -34,13 +34,6 @@ _LIMITED_BT601: dict[str, Any] = {"dst_colorspace": Colorspace.ITU601, "dst_colo
 _LEVELS = np.round(255 * np.log1p(np.arange(1 << 16) / 64) / np.log1p(0xFFFF / 64)).astype(np.uint8)
 
 
-class Yuv420Picture(NamedTuple):
-    planes: np.ndarray
-    """Y, U and V, end to end."""
-    colours: tuple[int, bool]
-    """The matrix, as ITU-T H.273 numbers it, and whether the range is full."""
-
-
 def frame_shape(size: tuple[int, int], dtype: str, channels: int | None = None) -> tuple[int, int, int]:
     return *size, channels or (3 if dtype == "uint8" else 1)
 
@@ -53,7 +46,7 @@ def chroma_size(size: tuple[int, int]) -> tuple[int, int]:
     return (size[0] + 1) // 2, (size[1] + 1) // 2
 
 
-class Converter:
+class PixelConverter:
     """Scales a picture and converts its colours, in one pass. For one thread at a time."""
 
     def __init__(self) -> None:
@@ -86,6 +79,13 @@ class Converter:
             _paste(_packed_view(packed), placement.offset, out)
         return out
 
+    def to_channels_first(
+        self, picture: Decoded, placement: Placement, shape: tuple[int, ...], dtype: str
+    ) -> np.ndarray:
+        out = buffers.empty(shape, dtype)
+        self.to_array(picture, placement, out.transpose(1, 2, 0))
+        return out
+
     def resized(self, pixels: np.ndarray, framing: Framing) -> np.ndarray:
         """Of an RGB array."""
         if framing.resize is None:
@@ -93,8 +93,8 @@ class Converter:
         out = np.empty((*framing.resize, 3), np.uint8)
         return self.to_array(av.VideoFrame.from_ndarray(pixels, "rgb24"), framing.place(pixels.shape[:2]), out)
 
-    def to_yuv420(self, picture: Decoded, placement: Placement) -> Yuv420Picture:
-        """In the picture's own range and matrix."""
+    def to_yuv420(self, picture: Decoded, placement: Placement) -> tuple[np.ndarray, tuple[int, bool]]:
+        """Y, U and V end to end; their matrix, as ITU-T H.273 numbers it; and whether their range is full."""
         assert isinstance(picture, av.VideoFrame)
         name, matrix = picture.format.name, picture.colorspace
         full = picture.color_range == ColorRange.JPEG or name.startswith("yuvj")
@@ -112,7 +112,7 @@ class Converter:
         _paste(plane_view(planes[0]), (top, left), flat[: size[0] * size[1]].reshape(size), 0 if full else 16)
         for plane, out in zip(planes[1:], flat[size[0] * size[1] :].reshape(2, *half), strict=True):
             _paste(plane_view(plane), (int(top / 2), int(left / 2)), out, 128)
-        return Yuv420Picture(flat, (int(matrix), full))
+        return flat, (int(matrix), full)
 
     def for_encoder(self, picture: av.VideoFrame, placement: Placement, pixel_format: str) -> av.VideoFrame:
         """In limited-range BT.601, through RGB only where that cannot be avoided."""
@@ -134,10 +134,13 @@ class Converter:
         return self._to_yuv.reformat(planar, format="yuv420p", interpolation=how, **_LIMITED_BT601)
 
 
+Converter = PixelConverter
+
+
 @contextmanager
-def converter_for(kind: Hashable) -> Iterator[Converter]:
+def converter_for(kind: Hashable) -> Iterator[PixelConverter]:
     """One that was last used for the same `kind` of pictures, and so is set up for them."""
-    converter = object_pool("scalers").take(kind, Converter)
+    converter = object_pool("scalers").take(kind, PixelConverter)
     yield converter
     object_pool("scalers").give_back(kind, converter)
 

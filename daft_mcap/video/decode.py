@@ -11,12 +11,12 @@ from av.video.reformatter import ColorRange
 
 from daft_mcap.runtime import object_pool
 from daft_mcap.video.bitstream import Broken, stills
-from daft_mcap.video.decoders import CodecParameters, Decoder
+from daft_mcap.video.decoders import CodecParameters, VideoDecoder
 from daft_mcap.video.decoders.ffmpeg import FfmpegDecoder
 from daft_mcap.video.options import Framing
+from daft_mcap.video.raw import known_layout, picture_of
 from daft_mcap.video.select import select_packets, select_runs
 from daft_mcap.video.stills.pictures import DECODERS, Decoded, restored
-from daft_mcap.video.stills.raw import known_layout, picture_of
 from daft_mcap.video.track import Picture, Track, warn_of_damage
 from daft_mcap.video.transports import carried_format, source_layout
 from daft_mcap.work import count
@@ -32,7 +32,7 @@ def decode(track: Track, frames: Iterable[int], framing: Framing) -> Iterator[tu
     """
     pictures = track.pictures
     wanted = {int(track.indexes[frame]): frame for frame in frames if frame >= 0 and track.exact[frame]}
-    still_decoders: dict[object, Decoder] = {}
+    still_decoders: dict[object, VideoDecoder] = {}
     for run in select_runs(pictures, wanted):
         if pictures[run[0]].decoder in stills.NAMES:
             try:
@@ -48,14 +48,14 @@ def decode(track: Track, frames: Iterable[int], framing: Framing) -> Iterator[tu
             run = [] if attempt.failed is None else [index for index in run if pictures[index].entry > attempt.failed]
 
 
-def _open(picture: Picture, framing: Framing, reducible: bool = False) -> Decoder:
+def _open(picture: Picture, framing: Framing, reducible: bool = False) -> VideoDecoder:
     assert picture.header is not None
     codec, size = "av1" if picture.decoder == "libdav1d" else picture.decoder, picture.header.size
     parameters = CodecParameters(codec, size, picture.extradata, framing.place(size).scaled if reducible else size)
     return (framing.decoder or FfmpegDecoder)(parameters)
 
 
-def _send(decoder: Decoder, picture: Picture, index: int, first: bool) -> Iterable[av.VideoFrame]:
+def _send(decoder: VideoDecoder, picture: Picture, index: int, first: bool) -> Iterable[av.VideoFrame]:
     parts = [picture.setup, *picture.parts] if first and picture.setup else picture.parts
     count("packets")
     return decoder.decode(parts[0] if len(parts) == 1 else b"".join(parts), index, picture.entry == index)
@@ -134,7 +134,7 @@ def _as_sent(picture: Picture, frame: av.VideoFrame) -> Decoded:
     return picture_of(rows[:, : luma.width] << -bits % 8, layout, frame.height, frame.width)
 
 
-def _decode_still(picture: Picture, index: int, framing: Framing, decoders: dict[object, Decoder]) -> Decoded:
+def _decode_still(picture: Picture, index: int, framing: Framing, decoders: dict[object, VideoDecoder]) -> Decoded:
     assert picture.header is not None and picture.packet.data is not None
     if own := DECODERS.get(picture.decoder):
         return own(picture, picture.packet.data)

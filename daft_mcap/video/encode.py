@@ -13,7 +13,7 @@ from av.video.frame import PictureType
 from av.video.reformatter import ColorRange
 
 from daft_mcap.argument_checks import check_choice, check_count
-from daft_mcap.video.convert import Converter
+from daft_mcap.video.convert import PixelConverter
 from daft_mcap.video.reader import PlacedPicture
 
 CODECS = {"av1": ("libsvtav1", "av1", 63), "h264": ("libx264", "h264", 51), "h265": ("libx265", "hevc", 51)}
@@ -73,7 +73,7 @@ class EncoderInput:
     def __init__(
         self, context: av.VideoCodecContext, encoding: VideoEncoding, size: tuple[int, int], fps: Fraction, threads: int
     ) -> None:
-        self._context, self._converter, self._frames = context, Converter(), 0
+        self._context, self._converter, self._frames = context, PixelConverter(), 0
         self._pixel_format = "yuv444p" if size[0] % 2 or size[1] % 2 else "yuv420p"
         # SVT-AV1 otherwise prints its settings for each episode, and has no other switch.
         os.environ.setdefault("SVT_LOG", "1")
@@ -103,7 +103,7 @@ def clip_as_mp4(frames: np.ndarray, fps: float, crf: float) -> bytes:
     height, width = frames.shape[1:3]
     if height % 2 or width % 2:
         frames = np.pad(frames, ((0, 0), (0, height % 2), (0, width % 2), (0, 0)), mode="edge")
-    file, converter = io.BytesIO(), Converter()
+    file, converter = io.BytesIO(), PixelConverter()
     with av.open(file, "w", format="mp4", container_options={"fflags": "+bitexact"}) as container:
         stream = container.add_stream("libx264", rate=Fraction(fps).limit_denominator(1001))
         stream.height, stream.width = frames.shape[1:3]

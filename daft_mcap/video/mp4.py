@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -57,8 +58,6 @@ class Mp4Video:
                 selections[row] = FrameSelection(track, frames[member, ...], sizes[kind])
         return [selections[row] for row in range(len(samples))]
 
-    cuts = selections
-
     def _track(self, index: Mp4Index, start_ns: int, end_ns: int, wanted: np.ndarray) -> Track:
         inside = _within(index, start_ns, end_ns)
         if not len(inside):
@@ -87,6 +86,31 @@ class Mp4Video:
         if damaged := next((picture for picture in asked if picture.fault is Fault.DAMAGE), None):
             warn_of_damage(self, damaged.packet, damaged.detail)
         return Track(self, start_ns, end_ns, pictures)
+
+
+class _BytesFile(File):
+    remote, path, version = False, "the mp4", ""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = memoryview(data)
+
+    @property
+    def size(self) -> int:
+        return len(self._data)
+
+    def read(self, offset: int, length: int) -> Buffer:
+        return self._data[offset : offset + length]
+
+
+class Mp4InMemory(Mp4Video):
+    """It gives no warnings. Its index is not cached, since that would keep the bytes."""
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(_BytesFile(data), "its video", Warner(), Limits())
+
+    @cached_property
+    def index(self) -> Mp4Index:
+        return read_index(self.file, self.limits)
 
 
 def _within(index: Mp4Index, start_ns: int, end_ns: int) -> np.ndarray:

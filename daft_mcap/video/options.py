@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from daft_mcap.argument_checks import check_choice, check_count
 from daft_mcap.timeline.slots import Rate
 from daft_mcap.timeline.units import duration_ns
-from daft_mcap.video.decoders import Decoder
+from daft_mcap.video.decoders import VideoDecoder
 
 _LONGEST_SIDE = 16_384
 
@@ -28,7 +28,7 @@ class Framing:
     resize: tuple[int, int] | None = None
     fit: str = "stretch"
     channels: int | None = None
-    decoder: type[Decoder] | None = None
+    decoder: type[VideoDecoder] | None = None
 
     def __post_init__(self) -> None:
         check_choice("fit", self.fit, ("stretch", "crop", "pad"))
@@ -70,7 +70,7 @@ class VideoOptions:
     fit: str = "stretch"
     max_lead_in_s: float = 10
     _: KW_ONLY
-    decoder: type[Decoder] | None = None
+    decoder: type[VideoDecoder] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "resize", VideoPlan.of(self).framing.resize)

@@ -16,7 +16,7 @@ from daft_mcap.errors import McapError
 from daft_mcap.runtime import buffers
 from daft_mcap.timeline.matching import hold
 from daft_mcap.video.bitstream import stills
-from daft_mcap.video.convert import Converter, Yuv420Picture, as_frame, converter_for, frame_shape
+from daft_mcap.video.convert import as_frame, converter_for, frame_shape
 from daft_mcap.video.decode import decode
 from daft_mcap.video.options import Framing, Placement
 from daft_mcap.video.stills.pictures import Decoded, role_in
@@ -151,70 +151,53 @@ class Yuv420Pictures:
     size: tuple[int, int]
 
 
-class RowReader:
-    """Reads rows one by one, in order, as arrays with their channels first or as `Yuv420Pictures`.
+def read_rows(
+    track: Track,
+    frames: np.ndarray,
+    times: np.ndarray,
+    size: tuple[int, int],
+    framing: Framing,
+    dtype: str,
+    yuv420: bool,
+) -> Iterator[tuple[np.ndarray | Yuv420Pictures | None, np.ndarray, np.ndarray]]:
+    """Each row's value, or None, with its mask and times. An entry with no picture repeats the last real one.
 
-    Many are open at once, so it holds little: it takes the track over, and drops each packet that it no longer needs.
-    `frames` and `times` have an axis for the rows, then those of a row's entries.
+    A value is an array with its channels first, or `Yuv420Pictures`, and is decoded only as it is taken. `frames` and
+    `times` have an axis for the rows, then those of a row's entries. Many of these are open at once, so each holds
+    little: it takes the track over, and drops each packet that it no longer needs.
     """
+    axes, by_row = frames.shape[1:], frames.reshape(len(frames), -1)
+    shape = frame_shape(size, dtype, framing.channels)[2], *size
+    ordered = np.sort(by_row, axis=1)
+    wanted, uses = np.unique(ordered[np.diff(ordered, axis=1, prepend=-1) > 0], return_counts=True)
+    reader = FrameReader[Any](track, dict(zip(wanted.tolist(), uses.tolist(), strict=True)))
+    _release_chunks(track, wanted)
 
-    def __init__(
-        self,
-        track: Track,
-        frames: np.ndarray,
-        times: np.ndarray,
-        size: tuple[int, int],
-        framing: Framing,
-        dtype: str,
-        yuv420: bool = False,
-    ) -> None:
-        self._track, self._frames, self._times = track, frames.reshape(len(frames), -1), times
-        self._size, self._framing, self._dtype, self._yuv420 = size, framing, dtype, yuv420
-        self._shape = frame_shape(size, dtype, framing.channels)[2], *size
-        ordered = np.sort(self._frames, axis=1)
-        wanted, uses = np.unique(ordered[np.diff(ordered, axis=1, prepend=-1) > 0], return_counts=True)
-        self._reader = FrameReader[Any](track, dict(zip(wanted.tolist(), uses.tolist(), strict=True)))
-        self._dropped = 0
-        _release_chunks(track, wanted)
-
-    def take(self, row: int) -> tuple[np.ndarray | Yuv420Pictures | None, np.ndarray, np.ndarray]:
-        """A row's value, or None, with its mask and times. An entry with no picture repeats the last real one."""
-        frames, times = self._frames[row].tolist(), self._times[row, ...]
-        found, axes = self._read(set(frames)), times.shape
-        mask = np.array([frame in found for frame in frames])
-        if not found:
-            return None, mask.reshape(axes), times
-        if not mask.all():
-            shown = hold(mask[None])[0]
-            frames, times = [frames[entry] for entry in shown], times.ravel()[shown].reshape(axes)
-        if self._yuv420:
-            order = {frame: index for index, frame in enumerate(dict.fromkeys(frames))}
-            pictures: list[Yuv420Picture] = [found[frame] for frame in order]
-            planes, colours = zip(*pictures, strict=True)
-            entries = np.reshape([order[frame] for frame in frames], axes)
-            return Yuv420Pictures(planes, colours, entries, self._size), mask.reshape(axes), times
-        pixels = found[frames[0]]
-        # The caller may change its array, so it gets a copy of one that a later row shows too.
-        if len(frames) > 1 or frames[0] in self._reader.kept:
-            out = buffers.empty((len(frames), *self._shape), self._dtype)
-            pixels = np.stack([found[frame] for frame in frames], out=out)
-        return pixels.reshape(*axes, *self._shape), mask.reshape(axes), times
-
-    def _read(self, frames: set[int]) -> dict[int, Any]:
-        track, framing = self._track, self._framing
-        with converter_for((track.source.topic, framing, self._yuv420)) as converter:
-            convert = converter.to_yuv420 if self._yuv420 else partial(self._channels_first, converter)
-            checked = partial(convert_checked, track, framing, self._dtype, self._size, convert)
-            found = self._reader.read(frames, framing, checked)
-        for picture in track.pictures[self._dropped : self._reader.reached + 1]:
+    def take(row: int) -> tuple[np.ndarray | Yuv420Pictures | None, np.ndarray, np.ndarray]:
+        own, own_times, reached = by_row[row].tolist(), times[row, ...], reader.reached
+        with converter_for((track.source.topic, framing, yuv420)) as converter:
+            convert = converter.to_yuv420 if yuv420 else partial(converter.to_channels_first, shape=shape, dtype=dtype)
+            found = reader.read(set(own), framing, partial(convert_checked, track, framing, dtype, size, convert))
+        for picture in track.pictures[reached + 1 : reader.reached + 1]:
             picture.parts, picture.packet.data = [], None
-        self._dropped = self._reader.reached + 1
-        return found
 
-    def _channels_first(self, converter: Converter, picture: Decoded, placement: Placement) -> np.ndarray:
-        out = buffers.empty(self._shape, self._dtype)
-        converter.to_array(picture, placement, out.transpose(1, 2, 0))
-        return out
+        mask = np.array([frame in found for frame in own]).reshape(axes)
+        if not found:
+            return None, mask, own_times
+        if not mask.all():
+            shown = hold(mask.reshape(1, -1))[0]
+            own, own_times = [own[entry] for entry in shown], own_times.ravel()[shown].reshape(axes)
+        if yuv420:
+            order = {frame: index for index, frame in enumerate(dict.fromkeys(own))}
+            planes, colours = zip(*(found[frame] for frame in order), strict=True)
+            return Yuv420Pictures(planes, colours, np.reshape([order[one] for one in own], axes), size), mask, own_times
+        pixels = found[own[0]]
+        # The caller may change its array, so it gets a copy of one that a later row shows too.
+        if len(own) > 1 or own[0] in reader.kept:
+            pixels = np.stack([found[frame] for frame in own], out=buffers.empty((len(own), *shape), dtype))
+        return pixels.reshape(*axes, *shape), mask, own_times
+
+    return map(take, range(len(frames)))
 
 
 def _release_chunks(track: Track, frames: np.ndarray) -> None:

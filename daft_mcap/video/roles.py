@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from typing import Literal
 
-from daft_mcap.video.stills.raw import layout_of
+from daft_mcap.video.raw import layout_of
 from daft_mcap.video.transports import base_topic, source_encoding
 
 Role = Literal["colour", "infrared", "depth", "lost depth", "values"]

@@ -88,7 +88,6 @@ class Track:
             if start_ns <= picture.packet.log_time < end_ns and (picture.header is None or picture.header.shown)
         )
         self.times, self.positions, self.indexes = np.array(shown, np.int64).reshape(-1, 3).T.copy()
-        self.places = self.indexes
         self.exact = np.array([pictures[index].fault is None for _, _, index in shown], bool)
 
     def picture(self, frame: int) -> Picture:

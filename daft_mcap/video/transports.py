@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from daft_mcap.video.stills.raw import PixelLayout, layout_of
+from daft_mcap.video.raw import PixelLayout, layout_of
 
 _SUFFIX = re.compile(r"/(compressed(_?depth|_video)?|zstd|theora|ffmpeg|foxglove|h26[45])$", re.IGNORECASE)
 _DEEP_PIXELS = re.compile(r"(gray|yuv4..p|p0)1[0246]([lb]e)?")

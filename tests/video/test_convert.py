@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from av.video.reformatter import Interpolation
 
-from daft_mcap.video.convert import Converter
+from daft_mcap.video.convert import PixelConverter
 from daft_mcap.video.options import Framing
 
 EXACT = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.BITEXACT | Interpolation.FULL_CHR_H_INT
@@ -53,7 +53,7 @@ def noise(chance, name, height, width):
 
 @pytest.mark.parametrize("name", EIGHT_BIT + OTHERS)
 def test_every_route_gives_the_pixels_of_one_pass_to_packed_rgb(name):
-    chance, converter = np.random.default_rng(0), Converter()
+    chance, converter = np.random.default_rng(0), PixelConverter()
     for _ in range(60):
         size = tuple(chance.integers(1, 70, 2).tolist())
         ratio = chance.choice([0.5, 1, 1, 1.25, 1.5, 1.6, 1.875, 2, 3, chance.uniform(1, 6)])
@@ -70,6 +70,6 @@ def test_channels_first_are_cropped_and_padded_like_channels_last(fit):
     picture, placement = noise(np.random.default_rng(0), "yuv420p", 120, 200), Framing((40, 40), fit).place((120, 200))
     last, first = np.full((40, 40, 3), 7, np.uint8), np.full((3, 40, 40), 9, np.uint8).transpose(1, 2, 0)
     for out in last, first:
-        Converter().to_array(picture, placement, out)
+        PixelConverter().to_array(picture, placement, out)
     assert np.array_equal(last, first)
     assert last[0].any() == (fit == "crop")

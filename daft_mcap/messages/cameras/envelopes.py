@@ -106,10 +106,10 @@ def _published_fields(channel: Channel) -> Sequence[WireField]:
     if not numbers:
         return ()
     if encoding == "protobuf":
-        placed = (field._replace(place=number) for field, number in zip(fields, numbers, strict=True))
-        return WireField("timestamp", "table", 1, stamp), *placed
+        numbered = (field._replace(location=number) for field, number in zip(fields, numbers, strict=True))
+        return WireField("timestamp", "table", 1, stamp), *numbered
     time = WireField("timestamp", "struct", 4, (WireField("sec", "I", 0), WireField("nsec", "I", 4)))
-    return time, *(field._replace(place=8 + 2 * slot) for slot, field in enumerate(fields))
+    return time, *(field._replace(location=8 + 2 * slot) for slot, field in enumerate(fields))
 
 
 def _whole(payload: memoryview) -> Values:

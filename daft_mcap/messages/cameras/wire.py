@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 class WireField(NamedTuple):
     """`kind` is "bytes" (text too), a `struct` code, or "table" or "struct" for one that has `inner` fields.
 
-    `place` is its number in Protobuf, and its offset in a FlatBuffer's vtable or struct. CDR and ROS 1 go by order
+    `location` is its number in Protobuf, and its offset in a FlatBuffer's vtable or struct. CDR and ROS 1 go by order
     alone, so their fields are flat, and those with no name are passed over.
     """
 
     name: str
     kind: str
-    place: int = 0
+    location: int = 0
     inner: tuple[WireField, ...] = ()
 
 

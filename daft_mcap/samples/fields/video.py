@@ -1,4 +1,4 @@
-"""`VideoField`."""
+"""`VideoField`: a camera's frames at the wanted times, which are decoded later."""
 
 from __future__ import annotations
 
@@ -30,9 +30,9 @@ from daft_mcap.video.batches import DecodedEntries, read_batch, read_entries, sh
 from daft_mcap.video.camera import Camera, camera_channels, camera_kind
 from daft_mcap.video.convert import frame_bytes, frame_shape
 from daft_mcap.video.decode import decode
-from daft_mcap.video.decoders import Decoder
+from daft_mcap.video.decoders import VideoDecoder
 from daft_mcap.video.options import Framing, VideoOptions
-from daft_mcap.video.reader import PlacedPicture, RowReader, read_pictures, type_name
+from daft_mcap.video.reader import PlacedPicture, read_pictures, read_rows, type_name
 from daft_mcap.video.select import select_dejittered, select_frames
 from daft_mcap.video.track import FrameSelection, Track
 
@@ -62,7 +62,7 @@ class VideoField(Field):
     max_lead_in_s: float = 10
     _: KW_ONLY
     output_format: str = "rgb24"
-    decoder: type[Decoder] | None = None
+    decoder: type[VideoDecoder] | None = None
 
     value_type = ValueType.PICTURES
     _matches: ClassVar[tuple[str, ...]] = (*Field._matches, "dejitter")
@@ -113,13 +113,10 @@ class FrameEntries(Entries):
             for part, readers in zip(parts, shared, strict=True)
         ]
 
-    def row_reader(self) -> RowReader:
-        """For a dataset. It decodes nothing yet, and takes the track over."""
-        video, yuv420 = self.video, self.video.field.output_format == "yuv420p"
-        return RowReader(self.track, self.frames, self.times, self.size, video.framing, video.dtype, yuv420)
-
     def training_rows(self) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
-        return map(self.row_reader().take, range(len(self)))
+        """It takes the track over."""
+        video, yuv420 = self.video, self.video.field.output_format == "yuv420p"
+        return read_rows(self.track, self.frames, self.times, self.size, video.framing, video.dtype, yuv420)
 
     def pictures(self) -> Iterator[PlacedPicture | None]:
         """Each entry's, for an encoder."""
@@ -138,9 +135,6 @@ class FrameEntries(Entries):
         frames = self.frames.reshape(len(self), -1)
         decoded = [frame for frame, _ in decode(self.track, np.unique(frames).tolist(), self.video.framing)]
         return any_in_row(np.isin(frames, decoded))
-
-
-decode_entries = read_entries
 
 
 def _require_camera(recording: Recording, topic: str) -> None:
@@ -249,10 +243,10 @@ class Video(BoundField):
 
     def _since_loss(self, wanted: Wanted, exact_times: np.ndarray, lost: Spans) -> np.ndarray:
         """Whether a loss lies between the exact frames on either side of each entry."""
-        edges, chosen = np.r_[-FOREVER, exact_times, FOREVER], np.searchsorted(exact_times, wanted.times, "right")
+        edges, after = np.r_[-FOREVER, exact_times, FOREVER], np.searchsorted(exact_times, wanted.times, "right")
         ahead = min(matching.reach(wanted.match, wanted.staleness_ns)[1], FOREVER // 4)
-        firsts = np.maximum(edges[chosen] + 1, wanted.times - self._max_lead_in_ns)
-        return touched(lost, firsts, np.minimum(edges[chosen + 1] - 1, wanted.times + ahead))
+        firsts = np.maximum(edges[after] + 1, wanted.times - self._max_lead_in_ns)
+        return touched(lost, firsts, np.minimum(edges[after + 1] - 1, wanted.times + ahead))
 
     def _frames(self, camera: Camera, reach: Reach, reader: Reader) -> tuple[Track, np.ndarray, np.ndarray]:
         """A track that holds every frame that can match; its frames in the order of the clock; and their times."""

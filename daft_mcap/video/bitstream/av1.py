@@ -137,7 +137,7 @@ class Av1(Parser):
                 header = header or Header(Key.CLOSED if key else Key.NO, sequence.size, shown=False)
                 if (hint := self._shown_hint(sequence, Bits(payload))) is not None:
                     step = (hint - self._last_hint) % (1 << sequence.hint_bits)
-                    # Some encoders leave every hint at zero, and layers of one moment share theirs. But a frame
+                    # Some encoders leave every hint at zero, and layers of one time share theirs. But a frame
                     # that is shown again from its slot stands where a lost one should have been.
                     may_repeat = header.shown or not (self._hints_move or (payload[0] >> 7 and sequence.hint_bits))
                     header.follows &= step == 1 or (step == 0 and may_repeat)

@@ -21,10 +21,10 @@ def _recovery_frames(nals: list[bytes]) -> int | None:
             data, at = unescape(nal[1:]), 0
             while at + 2 < len(data):
                 numbers = [0, 0]
-                for place in range(2):
+                for index in range(2):
                     while at < len(data) - 1 and data[at] == 255:
-                        numbers[place], at = numbers[place] + 255, at + 1
-                    numbers[place], at = numbers[place] + sum(data[at : at + 1]), at + 1
+                        numbers[index], at = numbers[index] + 255, at + 1
+                    numbers[index], at = numbers[index] + sum(data[at : at + 1]), at + 1
                 if numbers[0] == _RECOVERY_POINT:
                     bits = Bits(data[at : at + 6])
                     frames, is_exact = bits.ue(), bits.u(1)

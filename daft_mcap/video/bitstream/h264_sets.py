@@ -38,9 +38,9 @@ def parse_sps(nal: bytes) -> H264Sps:
         separate_planes = chroma == 3 and bool(bits.u(1))
         bits.ue(6), bits.ue(6), bits.u(1)
         if bits.u(1):
-            for place in range(12 if chroma == 3 else 8):
+            for index in range(12 if chroma == 3 else 8):
                 if bits.u(1):
-                    _skip_scaling_list(bits, 16 if place < 6 else 64)
+                    _skip_scaling_list(bits, 16 if index < 6 else 64)
     frame_num_bits, order_type = bits.ue(12) + 4, bits.ue(2)
     order_bits = bits.ue(12) + 4 if order_type == 0 else 0
     always_zero, non_reference_offset, cycle = False, 0, []

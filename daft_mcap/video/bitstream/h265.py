@@ -102,8 +102,8 @@ class H265(NalParser):
             entries = [(order + distance, used) for distance, used in near]
             if sps.long_term is not None:
                 listed = bits.ue(32) if sps.long_term else 0
-                for place in range(listed + bits.ue(32)):
-                    if place < listed:
+                for index in range(listed + bits.ue(32)):
+                    if index < listed:
                         coded, used = sps.long_term[bits.u((len(sps.long_term) - 1).bit_length())]
                     else:
                         coded, used = bits.u(sps.order_bits), bits.u(1)

@@ -24,7 +24,7 @@ class H265Sps:
     reorders: bool
     reference_sets: tuple[References, ...]
     long_term: References | None
-    """The order counts that slices can name by place; None where there are no long-term references."""
+    """The order counts that slices can name by index; None where there are no long-term references."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,7 +30,7 @@ class Header:
     reference: bool = True
     shown: bool = True
     order: int | None = None
-    """Its place in display order, in a stream that may reorder pictures."""
+    """Its index in display order, in a stream that may reorder pictures."""
     counter: int = 0
     wrap: int = 0
     """`counter` restarts at a closed keyframe and counts modulo `wrap`, which is 0 where there is no counter."""

@@ -1,4 +1,4 @@
-"""Decoder back ends. A new one is a class that implements `Decoder`, as `ffmpeg.FfmpegDecoder` does."""
+"""VideoDecoder back ends. A new one is a class that implements `VideoDecoder`, as `ffmpeg.FfmpegDecoder` does."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class CodecParameters:
     """Frames may be scaled down as far as this, where that saves work."""
 
 
-class Decoder(Protocol):
+class VideoDecoder(Protocol):
     """Decodes one stream, on one thread at a time. It gets only checked packets, in decode order, from a keyframe on.
 
     Raises `av.FFmpegError` for a packet that it cannot decode. Frames that it marks as corrupt, or never gives, are

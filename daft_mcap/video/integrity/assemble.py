@@ -15,12 +15,12 @@ from daft_mcap.video.stills.pictures import still_decoder, still_picture
 from daft_mcap.video.track import Fault, Picture
 from daft_mcap.video.transports import LOST, carried_format
 
-# Parts of one picture, and copies of one packet, are logged at nearly the same moment.
-_SAME_MOMENT_NS = 1_000_000
+# Parts of one picture, and copies of one packet, are logged at nearly the same time.
+_SAME_TIME_NS = 1_000_000
 _SAME_PICTURE_NS = 5_000_000
 
 
-class Surroundings(Protocol):
+class StreamContext(Protocol):
     """What the rest of the recording knows. It is asked only when the packets at hand leave a doubt."""
 
     def lost_between(self, previous: Packet, packet: Packet) -> bool: ...
@@ -46,9 +46,9 @@ def is_still(packet: Packet) -> bool:
 
 
 class _Assembly:
-    def __init__(self, surroundings: Surroundings) -> None:
+    def __init__(self, stream: StreamContext) -> None:
         self.pictures: list[Picture] = []
-        self._surroundings = surroundings
+        self._stream = stream
         self._parser: Parser | None = None
         self._asked_for_setup = self._lost = False
 
@@ -70,11 +70,9 @@ class _Assembly:
             if _repeats(previous, packet):
                 self._lost |= recognise(data) is None
                 return
-            self._lost |= self._surroundings.lost_between(previous, packet)
+            self._lost |= self._stream.lost_between(previous, packet)
             if not self._parser.has_counter:
-                self._lost |= self._surroundings.is_out_of_step(packet) or self._surroundings.skips_a_pts(
-                    previous, packet
-                )
+                self._lost |= self._stream.is_out_of_step(packet) or self._stream.skips_a_pts(previous, packet)
         try:
             units = self._parse(packet, data)
         except Broken as error:
@@ -87,7 +85,7 @@ class _Assembly:
                     header.dtype = "uint16"
                 self._begin_picture(self._parser, packet, header, part)
             elif self._lost or not self.pictures:
-                self._spoil_last()
+                self._damage_last()
             else:
                 self.pictures[-1].parts.append(part)
 
@@ -116,7 +114,7 @@ class _Assembly:
         try:
             return parser.parse(data)
         except NeedsSetup:
-            if self._asked_for_setup or not (setup := self._surroundings.earlier_setup(type(parser), packet)):
+            if self._asked_for_setup or not (setup := self._stream.earlier_setup(type(parser), packet)):
                 self._asked_for_setup = True
                 raise Broken("its parameter sets were not recorded") from None
         self._asked_for_setup = True
@@ -128,36 +126,34 @@ class _Assembly:
         self.pictures.append(Picture(packet, fault=Fault.DAMAGE if begun else Fault.NO_KEYFRAME, detail=detail))
         self._lost = True
 
-    def _spoil_last(self) -> None:
+    def _damage_last(self) -> None:
         if self.pictures and self.pictures[-1].header:
             self.pictures[-1].fault, self.pictures[-1].detail = Fault.DAMAGE, "a part of it is lost"
 
 
-def _same_moment(previous: Packet, packet: Packet) -> bool:
+def _same_time(previous: Packet, packet: Packet) -> bool:
     same_stamps = bool(packet.stamp) and (packet.stamp, packet.publish_time) == (previous.stamp, previous.publish_time)
-    return same_stamps or abs(packet.log_time - previous.log_time) < _SAME_MOMENT_NS
+    return same_stamps or abs(packet.log_time - previous.log_time) < _SAME_TIME_NS
 
 
 def _same_picture(previous: Packet, packet: Packet, stamps_move: bool) -> bool:
     if stamps_move and packet.stamp is not None and packet.stamp == previous.stamp:
         return True
-    return _same_moment(previous, packet) or (
-        not stamps_move and packet.log_time - previous.log_time < _SAME_PICTURE_NS
-    )
+    return _same_time(previous, packet) or (not stamps_move and packet.log_time - previous.log_time < _SAME_PICTURE_NS)
 
 
 def _repeats(previous: Packet, packet: Packet) -> bool:
     if previous.data is None or packet.data is None or len(previous.data) != len(packet.data):
         return False
     same_number = bool(packet.sequence) and packet.sequence == previous.sequence
-    return (same_number or _same_moment(previous, packet)) and bytes(previous.data) == bytes(packet.data)
+    return (same_number or _same_time(previous, packet)) and bytes(previous.data) == bytes(packet.data)
 
 
 def _has_start_code(packet: Packet) -> bool:
     return packet.data is not None and bytes(packet.data[:4]).startswith((b"\0\0\1", b"\0\0\0\1"))
 
 
-def _rejoined(packets: Sequence[Packet], surroundings: Surroundings) -> Iterator[tuple[Packet | None, Packet]]:
+def _rejoined(packets: Sequence[Packet], stream: StreamContext) -> Iterator[tuple[Packet | None, Packet]]:
     """Each packet with the message before it. A byte stream that was cut into messages anywhere is joined again."""
     begin, stamps_move = 0, len({packet.stamp for packet in packets} - {None}) > 1
     while begin < len(packets):
@@ -173,7 +169,7 @@ def _rejoined(packets: Sequence[Packet], surroundings: Surroundings) -> Iterator
         if stop > begin + 1:
             parts = packets[begin:stop]
             # A gap just after the last part may have taken the end of the picture.
-            lost = any(surroundings.lost_between(*pair) for pair in pairwise(packets[begin : stop + 1]))
+            lost = any(stream.lost_between(*pair) for pair in pairwise(packets[begin : stop + 1]))
             repeated = any(_repeats(*pair) for pair in pairwise(parts))
             data = b"".join(part.data or b"" for part in parts)
             first = replace(first, data=None if lost or repeated else memoryview(data))
@@ -186,9 +182,9 @@ def _is_start_of_stream(packet: Packet) -> bool:
     return _has_start_code(packet) and not is_length_prefixed(bytes(packet.data or b""))
 
 
-def assemble(packets: Sequence[Packet], surroundings: Surroundings) -> list[Picture]:
+def assemble(packets: Sequence[Packet], stream: StreamContext) -> list[Picture]:
     """`packets` are in decode order."""
-    assembly = _Assembly(surroundings)
-    for previous, packet in _rejoined(packets, surroundings):
+    assembly = _Assembly(stream)
+    for previous, packet in _rejoined(packets, stream):
         assembly.add(previous, packet)
     return assembly.pictures

@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from daft_mcap.video.bitstream import Key
-from daft_mcap.video.integrity.assemble import Surroundings
+from daft_mcap.video.integrity.assemble import StreamContext
 from daft_mcap.video.track import Fault, Picture
 
 NEIGHBOURS = 8
@@ -43,7 +43,7 @@ def _silences(pictures: Sequence[Picture]) -> dict[int, int]:
 
 
 def _may_hide_a_loss(
-    pictures: Sequence[Picture], key_index: int, index: int, silence: int, surroundings: Surroundings
+    pictures: Sequence[Picture], key_index: int, index: int, silence: int, stream: StreamContext
 ) -> bool:
     """A camera that pauses loses nothing, but looks like a loss which leaves the counter where it was."""
     header, period, since_key = pictures[index].header, frame_period(pictures, key_index, index), index - key_index
@@ -61,9 +61,9 @@ def _may_hide_a_loss(
     needed = min(header.counter, since_key)
     if long:
         return needed > 0 and missing >= needed - (1 if header.order is None else NEIGHBOURS // 2)
-    if not 0 < needed <= missing or surroundings.is_numbered():
+    if not 0 < needed <= missing or stream.is_numbered():
         return False
-    if (gop_ns := surroundings.usual_gop_ns()) is None:
+    if (gop_ns := stream.usual_gop_ns()) is None:
         # Before the counter has wrapped, that would take a GOP as short as the silence.
         return needed < since_key and header.order is None
     return since_key + missing >= round(gop_ns / period) + needed
@@ -86,7 +86,7 @@ def _repeats_keyframe(pictures: Sequence[Picture], index: int) -> bool:
     return pictures[index].parts == pictures[index - 1].parts
 
 
-def find_entries(pictures: Sequence[Picture], surroundings: Surroundings) -> None:
+def find_entries(pictures: Sequence[Picture], stream: StreamContext) -> None:
     """Sets each picture's `entry` or `fault`, and its `after_loss` wherever a loss is found."""
     silences = _silences(pictures) if any(picture.header and not picture.header.key for picture in pictures) else {}
     sliced = any(picture.header and len(picture.header.slices) > 1 for picture in pictures)
@@ -107,7 +107,7 @@ def find_entries(pictures: Sequence[Picture], surroundings: Surroundings) -> Non
         if header.key != Key.CLOSED:
             picture.after_loss |= not header.follows
             if not picture.after_loss and index in silences:
-                picture.after_loss = _may_hide_a_loss(pictures, key_index, index, silences[index], surroundings)
+                picture.after_loss = _may_hide_a_loss(pictures, key_index, index, silences[index], stream)
             if picture.after_loss and (entry >= 0 or refreshing):
                 entry, fault, refreshing = -1, Fault.DAMAGE, []
 

@@ -1,1 +1,1 @@
-"""Pictures that stand alone: raw layouts and image formats. `pictures.DECODERS` lists those that are read here."""
+"""Pictures that stand alone: image formats, and the payloads of ROS transports. `pictures` lists them."""

@@ -26,8 +26,8 @@ class Tiff:
         self._data, self._order = data, "<" if data[0] == ord("I") else ">"
         try:
             at = self._number("I", 4)
-            places = range(at + 2, at + 2 + 12 * self._number("H", at), 12)
-            self._entries = {self._number("H", place): place for place in places}
+            offsets = range(at + 2, at + 2 + 12 * self._number("H", at), 12)
+            self._entries = {self._number("H", offset): offset for offset in offsets}
             self.size = self._tag(_HEIGHT, 0), self._tag(_WIDTH, 0)
             self._channels, self._predictor = self._tag(_SAMPLES, 1), self._tag(_PREDICTOR, 1)
             self.encoding = f"{self._tag(_BITS, 1)}{_KINDS[self._tag(_SAMPLE_FORMAT, 1)]}c{self._channels}"

@@ -10,7 +10,7 @@ import zstandard
 from zlib_ng import zlib_ng
 
 from daft_mcap.video.bitstream import Broken, Header
-from daft_mcap.video.stills.raw import Geometry, known_layout, raw_picture
+from daft_mcap.video.raw import Geometry, known_layout, raw_picture
 
 _FIELDS = struct.Struct("<II?II")
 _ROW_PADDING = 4096

@@ -10,7 +10,7 @@ import av
 import numpy as np
 
 from daft_mcap.video.bitstream import Broken, Header, Key
-from daft_mcap.video.stills.stride import find_stride
+from daft_mcap.video.raw_stride import find_stride
 
 Geometry = tuple[int, int, int, bool]
 """The height, width, row length and big-endianness that a message states."""

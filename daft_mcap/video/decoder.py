@@ -1,3 +1,0 @@
-# ruff: noqa
-# fmt: off
-from daft_mcap.video.decode import Decoded, decode
