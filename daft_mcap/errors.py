@@ -70,6 +70,13 @@ class Warner:
         warnings.warn(f"{path}: {message}", McapWarning, stacklevel=3)
 
 
+class SilentWarner(Warner):
+    """For a look at a file that the user did not ask to read."""
+
+    def emit(self, path: str, message: str, cause: str = "") -> None:
+        pass
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Imports an optional dependency, or says how to install it."""
     try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -58,8 +59,8 @@ def _rows(reading: ReadCall, columns: list[str]) -> Iterator[dict[str, Any]]:
     pieces = [piece for task in Plan(catalog.episodes, source).tasks(catalog.options.task_bytes) for piece in task]
     batches = read_pieces(source, pieces, columns, catalog.columns)
     threads = min(cores(), _MOST_BATCHES_AHEAD)
-    for rows in read_ahead(lambda batch: _as_dicts(batch, columns, reading.cameras), batches, threads):
-        yield from rows
+    decoded = read_ahead(lambda batch: _as_dicts(batch, columns, reading.cameras), batches, threads)
+    yield from chain.from_iterable(decoded)
 
 
 def _as_dicts(batch: Batch, names: list[str], cameras: Cameras | None) -> list[dict[str, Any]]:

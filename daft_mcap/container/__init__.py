@@ -16,12 +16,10 @@ from daft_mcap.container.messages import Messages, offsets_of
 from daft_mcap.container.reader import Reader
 from daft_mcap.container.recording import Recording, open_recording
 from daft_mcap.container.settings import Settings
-from daft_mcap.runtime.lru import LruCache
 
 __all__ = [
     "Channel",
     "Location",
-    "LruCache",
     "Messages",
     "Reader",
     "Recording",

@@ -10,7 +10,7 @@ from daft_mcap.container.settings import DamageError, Settings
 from daft_mcap.container.splits import MCAP, Split, split_number, split_path
 from daft_mcap.container.summary import read_index
 from daft_mcap.container.unpacked import unpacked
-from daft_mcap.errors import McapError, Warner
+from daft_mcap.errors import McapError, SilentWarner
 from daft_mcap.storage import File, UnavailableError, UnreadableFile
 
 METADATA = "metadata.yaml"
@@ -58,18 +58,13 @@ def listed_splits(text: bytes, metadata: File, members: Mapping[str, File], sett
     return sorted(splits, key=split_number)
 
 
-class _SilentWarner(Warner):
-    def emit(self, path: str, message: str, cause: str = "") -> None:
-        pass
-
-
 def recorded_as_one(run: Sequence[Split], settings: Settings) -> bool:
     """Whether files that are named as a bag's splits are one, where no metadata says so.
 
     People name separate episodes in the same way. So rosbag2 must have written the first, and the second must begin
     as the first ends.
     """
-    settings = replace(settings, skip_errors=True, warner=_SilentWarner())
+    settings = replace(settings, skip_errors=True, warner=SilentWarner())
     try:
         first = read_index(unpacked(run[0].file, settings.limits), settings)
         if not first.chunks or not all(_QOS_KEY in dict(channel.metadata) for channel in first.channels.values()):

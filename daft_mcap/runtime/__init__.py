@@ -1,6 +1,5 @@
 """Threads, memory budgets and caches, made in one place from the CPU quota, and safe across `fork`."""
 
-import daft_mcap.runtime.object_pool  # noqa: F401
 from daft_mcap.runtime.ahead import ReadAhead, map_on_threads, overlapped, read_ahead
 from daft_mcap.runtime.budgets import budget, cores, memory
 from daft_mcap.runtime.caches import cache

@@ -38,9 +38,3 @@ def per_process(make: Maker) -> Maker:
 def lock(name: str) -> threading.Lock:
     """The process's lock of that name. A forked child finds it free."""
     return threading.Lock()
-
-
-def cores() -> int:
-    from daft_mcap.runtime import budgets
-
-    return budgets.cores()

@@ -62,6 +62,5 @@ def _read_remote(read: Callable[[Piece], Iterator[Batch]], pieces: Iterator[Piec
             current = ahead.pop()
             ahead.fill(_PIECES_AHEAD, min(lead, most))
             ahead.fill(1)  # However large it is.
-            size, batches = current.result()
-            yield from batches
-            lead += size
+            yield from current.result()[1]
+            lead += current.result()[0]

@@ -9,7 +9,7 @@ from daft_mcap.storage.base import (
     UnavailableError,
     UnreadableFile,
 )
-from daft_mcap.storage.listing import list_beside, list_files, list_matches, open_beside
+from daft_mcap.storage.listing import list_beside, list_matches, open_beside
 from daft_mcap.storage.locations import is_url, open_file, open_folder
 from daft_mcap.storage.options import StorageOptions
 from daft_mcap.storage.ranges import join_ranges, read_joined
@@ -26,7 +26,6 @@ __all__ = [
     "is_url",
     "join_ranges",
     "list_beside",
-    "list_files",
     "list_matches",
     "open_beside",
     "open_file",

@@ -17,14 +17,8 @@ from daft_mcap.storage.remote import FileVersion, RemoteFile, Store, join
 from daft_mcap.storage.web_store import WebStore
 
 
-def list_files(location: str, options: StorageOptions) -> list[File] | None:
-    """Every file below a folder or matching a glob, sorted by path. None where `location` names one file."""
-    matches = list_matches(location, options)
-    return None if matches is None else matches.files
-
-
 def list_matches(location: str, options: StorageOptions) -> GlobMatches | None:
-    """As `list_files`, with the files that lie beside those. They cost no further request."""
+    """Every file below a folder or matching a glob, sorted by path, and those beside them. None for one file."""
     remote = parse_remote(location, options)
     if remote is None:
         return list_local(local_path(location))

@@ -12,8 +12,9 @@ import pytest
 from daft.io import AzureConfig, GCSConfig, HTTPConfig, HuggingFaceConfig, IOConfig, S3Config, S3Credentials
 
 from daft_mcap.io_config import storage_options
-from daft_mcap.storage import StorageOptions, UnavailableError, list_files, open_file
+from daft_mcap.storage import StorageOptions, UnavailableError, open_file
 from daft_mcap.storage.options import AzureOptions, GcsOptions, HttpOptions, HubOptions, RetryPolicy
+from tests.support.listing import list_files
 from tests.support.web_server import WebServer, first
 
 

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from daft_mcap.io_config import storage_options
-from daft_mcap.storage import FileChangedError, MissingFileError, StorageOptions, list_files, open_file, open_folder
+from daft_mcap.storage import FileChangedError, MissingFileError, StorageOptions, open_file, open_folder
+from tests.support.listing import list_files
 from tests.support.s3_server import S3Server, shared_s3
 from tests.support.web_server import WebServer, first, one_in
 

@@ -2,8 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from daft_mcap.storage import MissingFileError, UnavailableError, list_files, open_file
+from daft_mcap.storage import MissingFileError, UnavailableError, open_file
 from daft_mcap.storage.options import HubOptions
+from tests.support.listing import list_files
 from tests.support.s3_server import SECRET
 
 pytestmark = pytest.mark.parametrize("store", ["hf"], indirect=True)

@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from daft_mcap.errors import McapError
-from daft_mcap.storage import StorageOptions, list_files, open_file, open_folder
+from daft_mcap.storage import StorageOptions, open_file, open_folder
+from tests.support.listing import list_files
 from tests.support.stores import BUCKETS
 from tests.support.web_server import one_in
 
