@@ -52,7 +52,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def lerobot_stats(stats: dict, cameras: list[str]) -> dict:
-    """LeRobot wants a camera's figures from 0 to 1, and shaped to broadcast over a picture."""
+    """LeRobot wants a camera's statistics from 0 to 1, and shaped to broadcast over a picture."""
     return {
         name: {
             figure: torch.tensor(np.float32(values[figure][:, None, None] / 255 if name in cameras else values[figure]))

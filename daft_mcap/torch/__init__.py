@@ -3,7 +3,6 @@
 from daft_mcap.errors import import_extra
 
 import_extra("torch", "torch")
-import_extra("cloudpickle", "torch")
 
 from daft_mcap.torch.iterable import McapIterableDataset  # noqa: E402
 from daft_mcap.torch.manifest import SampleManifest  # noqa: E402

@@ -36,6 +36,10 @@ def batch_keys(batch):
     return [key({"path": path, "time": time}) for path, time in zip(batch["path"], batch["time"], strict=True)]
 
 
+def keys_in(batches):
+    return [one for batch in batches for one in batch_keys(batch)]
+
+
 def as_worker(dataset, worker, workers):
     """What one worker of a loader gives in epoch 0, in this process, so that its work can be counted."""
     dataset.set_epoch(0)

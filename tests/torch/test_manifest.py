@@ -117,9 +117,9 @@ def test_a_newer_a_cut_or_a_foreign_file_is_refused(fleet, tmp_path):
     newer = {"daft_mcap.sample_manifest": json.dumps({"version": 3})}
     pq.write_table(table.replace_schema_metadata(newer), tmp_path / "newer")
     pq.write_table(table.replace_schema_metadata(), tmp_path / "foreign")
-    (tmp_path / "cut").write_bytes(good.read_bytes()[:-20])
+    (tmp_path / "truncated").write_bytes(good.read_bytes()[:-20])
     (tmp_path / "episodes").write_text('{"path": "a.mcap"}\n')
-    for name in ("foreign", "cut", "episodes"):
+    for name in ("foreign", "truncated", "episodes"):
         with pytest.raises(dm.McapError, match=f"{name}: it is not a whole sample manifest"):
             SampleManifest.load(tmp_path / name)
     with pytest.raises(dm.McapError, match=r"format 3, .* Upgrade"):

@@ -14,14 +14,10 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 import daft_mcap as dm
 from daft_mcap.torch import BlockShuffle, McapIterableDataset, McapMapDataset, NoShuffle, SampleManifest, SampleShuffle
 from daft_mcap.work import measure
-from tests.support.training import FIELDS, NUMBERS, as_worker, batch_keys, keys, shown, tick_of, write_episode
+from tests.support.training import FIELDS, NUMBERS, as_worker, keys, keys_in, shown, tick_of, write_episode
 
 pytestmark = pytest.mark.filterwarnings("ignore:'set_vital' is deprecated", "ignore::daft_mcap.McapWarning")
 SHUFFLES = [BlockShuffle(), NoShuffle(), SampleShuffle()]
-
-
-def keys_in(batches):
-    return [one for batch in batches for one in batch_keys(batch)]
 
 
 def rank_of(folder, rank, ranks, fields=FIELDS, **options):

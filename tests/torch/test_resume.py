@@ -11,7 +11,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 import daft_mcap as dm
 from daft_mcap.torch import BlockShuffle, McapIterableDataset, McapMapDataset, NoShuffle, SampleManifest, SampleShuffle
 from daft_mcap.work import measure
-from tests.support.training import FIELDS, NUMBERS, batch_keys, keys, write_episode
+from tests.support.training import FIELDS, NUMBERS, keys, keys_in, write_episode
 
 pytestmark = pytest.mark.filterwarnings("ignore:'set_vital' is deprecated", "ignore::daft_mcap.McapWarning")
 BLOCKS = BlockShuffle(block_size=14, buffer_size=70, min_fill=28)
@@ -21,10 +21,6 @@ STORED = Path(__file__).parents[1] / "stored" / "training_1"
 def through_a_file(state):
     torch.save(state, file := io.BytesIO())
     return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
-
-
-def drawn(batches):
-    return [one for batch in batches for one in batch_keys(batch)]
 
 
 @pytest.fixture(scope="module")
@@ -72,15 +68,15 @@ def test_a_stateful_loader_resumes_twice_and_goes_on_to_the_next_epoch(fleet, wo
         dataset.set_epoch(epoch)
         return made
 
-    whole = drawn(loader(2))
+    whole = keys_in(loader(2))
     first = loader(2)
-    order = drawn(islice(first, 3))
+    order = keys_in(islice(first, 3))
     second = loader(2, first.state_dict())
-    order += drawn(islice(second, 13))
+    order += keys_in(islice(second, 13))
     third = loader(2, second.state_dict())
-    assert order + drawn(third) == whole
+    assert order + keys_in(third) == whole
     third.dataset.set_epoch(3)
-    assert drawn(third) == drawn(loader(3, third.state_dict())) != whole
+    assert keys_in(third) == keys_in(loader(3, third.state_dict())) != whole
 
 
 @pytest.mark.parametrize(("workers", "stages"), [(0, (3, 2, 4)), (2, (2, 3))])
@@ -94,7 +90,7 @@ def test_on_a_manifest_a_job_resumes_on_other_numbers_of_ranks(fleet, manifest, 
             loader.load_state_dict(through_a_file(state))
             batches = list(islice(loader, 3 if stage < len(stages) else None))
             steps.append([len(batch["time"]) for batch in batches])
-            seen += drawn(batches)
+            seen += keys_in(batches)
         state = loader.state_dict()
         assert steps == [steps[0]] * ranks
     assert len(seen) == len(set(seen)) >= len(fleet[1]) - max(workers, 1) * sum(ranks - 1 for ranks in stages)
