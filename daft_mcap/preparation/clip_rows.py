@@ -43,10 +43,7 @@ class ClipRows(SampleRows):
         except McapError as error:
             path = piece.episode.recording.path
             row = {"row_id": uuid4().hex, FAULT: f"{error.path or path}: {reason_of(error)}"}
-            yield Batch(
-                1,
-                {name: [None] if kind is None else _one(row.get(name), kind) for name, kind in self.columns.items()},
-            )
+            yield Batch(1, {name: _one(row.get(name), kind) for name, kind in self.columns.items()})
 
     def _clips(self, piece: Piece, reader: Reader, columns: Collection[str]) -> Iterator[Batch]:
         sampler, episode = self.sampler, piece.episode
@@ -60,7 +57,9 @@ class ClipRows(SampleRows):
             yield Batch(batch.length, {**batch.columns, **expected, FAULT: pa.nulls(batch.length, pa.large_string())})
 
 
-def _one(text: str | None, kind: pa.DataType) -> pa.Array:
+def _one(text: str | None, kind: pa.DataType | None) -> pa.Array | list[None]:
+    if kind is None:
+        return [None]
     return pa.nulls(1, kind) if text is None else pa.array([text], kind)
 
 

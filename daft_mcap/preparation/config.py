@@ -16,8 +16,8 @@ from pydantic import BeforeValidator, Field
 
 from daft_mcap.annotate.captions import caption
 from daft_mcap.annotate.hands import track_hands
-from daft_mcap.annotate.quality.signal import SignalThresholds
-from daft_mcap.annotate.quality.video import VideoThresholds
+from daft_mcap.annotate.quality.signal import SignalProblem, SignalThresholds
+from daft_mcap.annotate.quality.video import VideoProblem, VideoThresholds
 from daft_mcap.export.mp4 import Mp4Options
 from daft_mcap.jobs.config_file import ConfigFile, ConfigSource, ConfigTable, Subtable, table_of
 from daft_mcap.jobs.field_tables import NOT_FOR_CAMERAS, Signal, camera_field, signal_field, video_field
@@ -36,7 +36,7 @@ _FREE = re.compile(
     r"input\.(on_error|task_bytes)|limits\..*"
     r"|caption\.(base_url|gpus|concurrency|batch_size|timeout_s|max_retries|max_tokens|api_key_env)"
 )
-_Problem = Literal["missing_frames", "frozen", "dark", "overexposed", "blurred", "gaps", "nan", "jumps", "idle"]
+_Problem = Literal[VideoProblem, SignalProblem]
 _ONE_OR_MANY = BeforeValidator(lambda names: [names] if isinstance(names, str) else names)
 
 
@@ -76,7 +76,7 @@ class _ShardsTable(ConfigTable):
     samples_per_shard: int = Field(1000, ge=1, description="a whole number, and at least 1")
 
 
-_TABLES = {
+_TABLES: dict[str, type[ConfigTable]] = {
     "input": table_of(scan_options, "storage", "time_range", "limits"),
     "limits": table_of(Limits),
     "clips": table_of(WindowSpec, base=_ClipsTable, length_s=3.2, drop_partial=True, fps=10, max_gap_s=10),

@@ -22,6 +22,9 @@ from daft_mcap.samples.sampler import Sampler
 from daft_mcap.scan.episodes import Catalog, Episode
 from daft_mcap.video.camera import camera_kind
 
+_Begun = Collection[tuple[str, str]]
+"""The name and fingerprint of each recording that the folder has clips of, as row ids spell them."""
+
 
 @dataclass(frozen=True)
 class JobFields:
@@ -36,8 +39,8 @@ class JobFields:
         return self.sampler.row_ids(episode, np.zeros(1, np.int64), slice(1))[0]
 
 
-def choose_fields(catalog: Catalog, config: Config, earlier: Mapping[str, Any], begun: Collection[str]) -> JobFields:
-    """`earlier` is the `found` of the run that began the folder, and `begun` has its recordings' fingerprints."""
+def choose_fields(catalog: Catalog, config: Config, earlier: Mapping[str, Any], begun: _Begun) -> JobFields:
+    """`earlier` is the `found` of the run that began the folder."""
     recordings, cameras, signals = catalog.recordings, config.cameras, config.signals
     found: dict[str, Any] = {}
     if cameras is None:
@@ -117,13 +120,14 @@ def _bind_to_new(
     config: Config,
     fields: Mapping[str, VideoField | Signal],
     joints: Mapping[str, list[str]],
-    begun: Collection[str],
+    begun: _Begun,
 ) -> Sampler | None:
     """Probes a recording that must be fetched anyway, not a finished one. None unless that gives the folder's fields.
 
     The folder tells that only of joints that are matched by name, in the order of the first recording.
     """
-    episodes = sorted(catalog.episodes, key=lambda one: one.recording.fingerprint.hex()[:16] in begun)
+    old = {one for one in catalog.recordings if (one.name, one.fingerprint.hex()[:16]) in begun}
+    episodes = sorted(catalog.episodes, key=lambda one: one.recording in old)
     if episodes[0] is catalog.episodes[0] or any(option.endswith(".names") for option in config.options):
         return None
     try:

@@ -69,7 +69,7 @@ def _is_about(error: McapError, episode: Episode) -> bool:
 
 
 def _plan(catalog: Catalog, config: Config, output: Output) -> JobPlan:
-    begun = {origin.episode.fingerprint for origin in output.history.stored}
+    begun = {(episode.name, episode.fingerprint) for episode, _ in output.history.stored}
     fields = choose_fields(catalog, config, output.earlier.found if output.earlier else {}, begun)
     table = catalog.columns
     tasks = table["task"].to_pylist() if table is not None and "task" in table.column_names else None

@@ -7,7 +7,6 @@ import io
 import json
 import tarfile
 from collections.abc import Mapping
-from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any, TypeVar
 
@@ -25,12 +24,6 @@ _MOST_CLIPS = 12
 _MOST_CLIP_BYTES = 24 << 20
 
 Item = TypeVar("Item")
-
-
-@dataclass(frozen=True)
-class _ReportedClip:
-    facts: dict[str, Any]
-    videos: dict[str, str]
 
 
 def write_report(folder: Folder, outcome: Outcome, public_paths: Mapping[str, str]) -> None:
@@ -62,7 +55,7 @@ def _spread(items: list[Item], count: int) -> list[Item]:
     return items if len(items) <= count else [items[index * len(items) // count] for index in range(count)]
 
 
-def _read_clip(folder: Folder, location: SampleLocation) -> _ReportedClip:
+def _read_clip(folder: Folder, location: SampleLocation) -> dict[str, Any]:
     file, members = folder.file(location.shard), {}
     try:
         with tarfile.open(fileobj=io.BytesIO(file.read(location.offset, location.length)), mode="r:") as tar:
@@ -74,4 +67,4 @@ def _read_clip(folder: Folder, location: SampleLocation) -> _ReportedClip:
         raise McapError("the shard was changed. Delete it, and a rerun makes it again.", path=file.path) from error
     videos = {name[:-4]: base64.b64encode(data).decode() for name, data in members.items() if name.endswith(".mp4")}
     # A sample of format 1 has an absolute path.
-    return _ReportedClip({**facts, "path": location.path}, videos)
+    return {"facts": {**facts, "path": location.path}, "videos": videos}

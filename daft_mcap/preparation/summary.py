@@ -96,10 +96,7 @@ class Summary:
 
     @property
     def problems(self) -> Counter[str]:
-        total: Counter[str] = Counter()
-        for episode in self.episodes.values():
-            total.update(episode.problems)
-        return total
+        return sum((episode.problems for episode in self.episodes.values()), Counter())
 
 
 def summarize(output: Output, plan: JobPlan, public_paths: Mapping[str, str]) -> Summary:

@@ -100,21 +100,11 @@ def _check_types(member: Member, schema: daft.Schema) -> None:
             raise TypeError(f"Column {column!r} is {dtype}, but the member {member.name!r} takes {wanted}.")
 
 
-def _is_tensor(dtype: daft.DataType) -> bool:
-    kinds = (
-        dtype.is_tensor,
-        dtype.is_fixed_shape_tensor,
-        dtype.is_image,
-        dtype.is_fixed_shape_image,
-        dtype.is_embedding,
-    )
-    return any(is_kind() for is_kind in kinds)
-
-
 def _is_array(dtype: daft.DataType) -> bool:
     if dtype.is_list() or dtype.is_fixed_size_list():
         return _is_array(dtype.dtype)
-    return dtype.is_numeric() or dtype.is_boolean() or _is_tensor(dtype)
+    is_tensor = dtype.is_tensor() or dtype.is_fixed_shape_tensor() or dtype.is_embedding()
+    return dtype.is_numeric() or dtype.is_boolean() or is_tensor or dtype.is_image() or dtype.is_fixed_shape_image()
 
 
 def _holds_bytes(dtype: daft.DataType) -> bool:

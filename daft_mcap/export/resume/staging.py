@@ -7,8 +7,8 @@ open each.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 from uuid import uuid4
 
 import daft
@@ -45,35 +45,29 @@ ENTRY = pa.schema(
     }
 )
 """A staged row. Its content is row `item` of the `length` bytes at `offset` in its segment."""
-ENTRY_TYPE = pa.struct(ENTRY)
-
 _REPEATING = pa.dictionary(pa.int32(), pa.large_string())
 _FOLDED = pa.schema(f.with_type(_REPEATING) if f.name in ("path", "note", "segment") else f for f in ENTRY)
 
 
-@dataclass(frozen=True)
-class SegmentWriter:
-    """Runs on the workers. Writes a batch as a segment, and gives its entries. A row to try again has no segment."""
+def segment_writer(folder: Folder, file_format: FileFormat, last_try: KeySet) -> Callable[..., Any]:
+    """A UDF that writes a batch as a segment, and gives its entries. A row to try again has no segment."""
 
-    folder: Folder
-    file_format: FileFormat
-    last_try: KeySet
-
-    def __call__(self, facts: daft.Series, *series: daft.Series) -> pa.Array:
+    @daft.func.batch(return_dtype=daft.DataType.from_arrow_type(pa.struct(ENTRY)), use_process=False)
+    def stage_rows(facts: daft.Series, *series: daft.Series) -> pa.Array:
         if not len(facts):
-            return pa.array([], ENTRY_TYPE)
-        if not self.folder.remote and self.folder.get(RECORD) is None:
-            raise McapError("a worker cannot see this folder. Use a bucket or a shared disk.", path=self.folder.path)
-        columns = dict(zip(self.file_format.columns, series, strict=True))
+            return pa.array([], pa.struct(ENTRY))
+        if not folder.remote and folder.get(RECORD) is None:
+            raise McapError("a worker cannot see this folder. Use a bucket or a shared disk.", path=folder.path)
+        columns = dict(zip(file_format.columns, series, strict=True))
         row_ids = columns["row_id"].to_pylist()
         keep, retry, path, note = facts.to_arrow().flatten()
-        settles = ~retry.to_numpy(zero_copy_only=False) | self.last_try.has(row_ids)
+        settles = ~retry.to_numpy(zero_copy_only=False) | last_try.has(row_ids)
         kept = settles & keep.to_numpy(zero_copy_only=False)
         if not kept.all():
             mask = daft.Series.from_arrow(pa.array(kept))
             columns = {name: column.filter(mask) for name, column in columns.items()}
 
-        blocks = list(self.file_format.encode(columns)) if kept.any() else []
+        blocks = list(file_format.encode(columns)) if kept.any() else []
         lengths = np.array([len(block) for block, _ in blocks], np.int64)
         counts = np.array([rows for _, rows in blocks], np.int64)
         offset, length, item = np.zeros((3, len(row_ids)), np.int64)
@@ -88,8 +82,10 @@ class SegmentWriter:
         if settles.any():
             footer = table_bytes(hide_paths(entries.filter(settles)))
             parts = [*(block for block, _ in blocks), footer, len(footer).to_bytes(_LENGTH_BYTES, "little")]
-            self.folder.put(f"{STAGED}/{segment}", b"".join(parts))
+            folder.put(f"{STAGED}/{segment}", b"".join(parts))
         return entries.to_struct_array().combine_chunks()
+
+    return stage_rows
 
 
 def delete_segments(folder: Folder, segments: Sequence[str]) -> None:

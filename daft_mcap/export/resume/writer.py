@@ -24,8 +24,8 @@ from daft_mcap.export.resume.packing import pack
 from daft_mcap.export.resume.row_ids import parse_row_id
 from daft_mcap.export.resume.row_keys import KeySet, row_keys
 from daft_mcap.export.resume.settled import Settled
-from daft_mcap.export.resume.skip import EARLY, check_rows, forget_skipped, read_skipped, without_settled
-from daft_mcap.export.resume.staging import ENTRY, ENTRY_TYPE, SegmentWriter
+from daft_mcap.export.resume.skip import EARLY, forget_skipped, read_skipped, without_settled
+from daft_mcap.export.resume.staging import ENTRY, segment_writer
 from daft_mcap.export.resume.stored_rows import RowOrigin, each_row, extents, first_of_each, unsealed
 from daft_mcap.export.resume.successors import Successors
 from daft_mcap.export.resume.superseded import superseded_rows
@@ -54,15 +54,6 @@ class Rules:
     note: daft.Expression | None = None
     tries: int | None = TRIES
     """The run that writes a row in spite of `retry`. With None there is none, and failures are not recorded."""
-
-    def check(self, df: daft.DataFrame) -> None:
-        for name, rule in (("keep", self.keep), ("retry", self.retry)):
-            if rule is None:
-                continue
-            if not isinstance(rule, daft.Expression):
-                raise TypeError(f"{name} must be an expression, such as col('success'), not {rule!r}.")
-            if not (dtype := df.select(rule.alias(name)).schema()[name].dtype).is_boolean():
-                raise TypeError(f"{name} must be true or false for each row, not {dtype}.")
 
 
 class Output:
@@ -100,7 +91,7 @@ class Output:
         return self.settled
 
     def begin(self, job: JobRecord, file_format: FileFormat) -> None:
-        """Records the job, unless the folder holds another's work."""
+        """Records the job. It comes after `refuse_changes` has compared that with `earlier`."""
         prefix, suffix = file_format.file_name(0).split("000000")
         ours = re.compile(rf"{re.escape(prefix)}\d+{re.escape(suffix)}")
         if foreign := sorted(set(filter(ours.fullmatch, self.ledger.sizes)) - set(self.ledger.files)):
@@ -109,11 +100,8 @@ class Output:
                 "folder.",
                 path=f"{self.folder.path}/{foreign[0]}",
             )
-        if self.earlier is None:
-            if self._recorded and changed_options(self._recorded, job):
-                self.ledger.forget_failures()
-        else:
-            refuse_changes(self.folder, self.earlier, job)
+        if self.earlier is None and self._recorded and changed_options(self._recorded, job):
+            self.ledger.forget_failures()
         # The successors come first, since they are found by paths that the migration takes away.
         self.history.successors.save()
         migrates = self._recorded is not None and self._recorded.format < FORMAT
@@ -128,12 +116,7 @@ class Output:
         no_text = daft.lit(None).cast(daft.DataType.string())
         self._counts_tries = rules.tries is not None
         last_try = KeySet(row_keys([])) if rules.tries is None else self.ledger.on_last_try(rules.tries)
-        write_segment = SegmentWriter(self.folder, file_format, last_try)
-
-        @daft.func.batch(return_dtype=daft.DataType.from_arrow_type(ENTRY_TYPE), use_process=False)
-        def stage_rows(*columns: daft.Series) -> pa.Array:
-            return write_segment(*columns)
-
+        stage_rows = segment_writer(self.folder, file_format, last_try)
         # A literal would reach the UDF as one value, not as a column.
         always = df["row_id"].not_null()
         facts = daft.functions.to_struct(
@@ -168,8 +151,7 @@ class Output:
         staged = unsealed(self.history.sealed, self._staging.entries())
         entries = first_of_each(staged)
         if repeats := len(staged) - len(entries):
-            message = f"{repeats:,} rows repeat another's row_id. One of each is written."
-            Warner().warn(self.folder.path, "repeated ids", message)
+            Warner().emit(self.folder.path, f"{repeats:,} rows repeat another's row_id. One of each is written.")
         self.ledger.record_dropped(entries.filter(pc.invert(entries["kept"])))
         entries = entries.filter(entries["kept"]).combine_chunks()
         free = (name for name in map(file_format.file_name, count()) if name not in self.ledger.sizes)
@@ -203,14 +185,6 @@ class Output:
         dropped = pa.concat_tables(rows.select(IDENTITY) for rows in (self.history.sealed[:0], *self.ledger.dropped()))
         return count_input(self._made, self._skipped, Settled(dropped, self.history.successors.of))
 
-    def files(self) -> daft.DataFrame:
-        marks = map(self.ledger.is_superseded(), self.ledger.packed())
-        files = [
-            (f"{self.folder.path}/{name}", len(own), self.ledger.sizes[name], int(own.sum()))
-            for name, own in zip(self.ledger.files, marks, strict=True)
-        ]
-        return self.totals().beside([dict(zip(_FILES.names, file, strict=True)) for file in files], _FILES)
-
 
 @contextmanager
 def hold(folder: Folder) -> Iterator[Output]:
@@ -227,9 +201,16 @@ def write_resumably(
     writer: str,
     options: Mapping[str, Any],
 ) -> daft.DataFrame:
+    """The whole run of the public function `writer`, for a `df` that `check_rows` has passed.
+
+    `options` are its arguments that a rerun may not change, `version` among them.
+    """
     folder = open_output(out, io_config)
-    check_rows(df)
-    rules.check(df)
+    for name, rule in (("keep", rules.keep), ("retry", rules.retry)):
+        if not isinstance(rule, daft.Expression | None):
+            raise TypeError(f"{name} must be an expression, such as col('success'), not {rule!r}.")
+        if rule is not None and not (dtype := df.select(rule.alias(name)).schema()[name].dtype).is_boolean():
+            raise TypeError(f"{name} must be true or false for each row, not {dtype}.")
     if not isinstance(options["version"], str | int | None):
         raise TypeError(f"version must be text or a whole number, not {options['version']!r}.")
     keep = None if rules.keep is None else hide_quoted_paths(_UDF_NUMBER.sub("", repr(rules.keep)))
@@ -243,12 +224,15 @@ def write_resumably(
             refuse_changes(folder, earlier, job)
         output.recognize(output.history.examples_of(df), storage_options(io_config))
         output.begin(job, file_format)
-        for _ in output.stage(df, file_format, rules):
-            pass
-        for _ in output.seal(file_format):
-            pass
+        sum(output.stage(df, file_format, rules))
+        sum(output.seal(file_format))
+        totals = output.totals()
         if len(output.failed):
-            total = output.totals().rows_in
-            message = f"{len(output.failed):,} rows are left for another try, of {total:,}. Run the job again."
-            Warner().warn(folder.path, "retry", message)
-        return output.files()
+            message = f"{len(output.failed):,} rows are left for another try, of {totals.rows_in:,}. Run the job again."
+            Warner().emit(folder.path, message)
+        ledger = output.ledger
+        files = [
+            (f"{folder.path}/{name}", len(superseded), ledger.sizes[name], int(superseded.sum()))
+            for name, superseded in zip(ledger.files, map(ledger.is_superseded(), ledger.packed()), strict=True)
+        ]
+        return totals.beside([dict(zip(_FILES.names, file, strict=True)) for file in files], _FILES)
