@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from daft_mcap.container import Location, Settings, locate, open_recording
 from daft_mcap.container.splits import Split, split_path
-from daft_mcap.errors import McapError, Warner
+from daft_mcap.errors import McapError, SilentWarner
 from daft_mcap.export.resume.row_ids import EpisodeId
 from daft_mcap.export.resume.stored_rows import Extent, RowOrigin
 from daft_mcap.jobs.source_digests import closeness, path_digest, whole_digest
@@ -200,18 +200,13 @@ def _fingerprint_at(path: str) -> str | None:
     """Only on this machine: a folder from elsewhere must not decide which servers get a request."""
     if os.path.isabs(path):
         with suppress(McapError):
-            if len(found := locate(path, Settings(warner=_SilentWarner()))) == 1:
+            if len(found := locate(path, Settings(warner=SilentWarner()))) == 1:
                 return _fingerprint(found[0])
     return None
 
 
 def _fingerprint(location: Location) -> str:
-    return open_recording(location, Settings(skip_errors=True, warner=_SilentWarner())).fingerprint.hex()[:16]
-
-
-class _SilentWarner(Warner):
-    def emit(self, path: str, message: str, cause: str = "") -> None:
-        pass
+    return open_recording(location, Settings(skip_errors=True, warner=SilentWarner())).fingerprint.hex()[:16]
 
 
 class _FilePrefix(File):
