@@ -18,7 +18,7 @@ from daft_mcap.lerobot.reading.frames import decode_stored, undecodable
 from daft_mcap.lerobot.reading.scan import FrameScan, encoded_column
 from daft_mcap.limits import Limits
 from daft_mcap.video.batches import read_images
-from daft_mcap.video.convert import Converter
+from daft_mcap.video.convert import PixelConverter
 from daft_mcap.video.options import Framing
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def _images(files: DatasetFiles, camera: str, framing: Framing) -> Expression:
 
     @daft.func.batch(return_dtype=IMAGE)
     def decode_pictures(encoded: Series, episodes: Series) -> Series:
-        converter, rows = Converter(), zip(encoded.to_pylist(), episodes.to_pylist(), strict=True)
+        converter, rows = PixelConverter(), zip(encoded.to_pylist(), episodes.to_pylist(), strict=True)
         images = [
             None if data is None else converter.resized(decode_stored(data, limits, root, episode, camera), framing)
             for data, episode in rows

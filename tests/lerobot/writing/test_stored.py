@@ -97,4 +97,4 @@ def test_a_later_version_is_refused(tmp_path):
     job = copy(SECOND / "unfinished", tmp_path) / "_job/job.json"
     job.write_text(json.dumps({**json.loads(job.read_text()), "format": 3}))
     with pytest.raises(dm.McapError, match="format 3"):
-        dm.write_lerobot(FIRST / "in", FIELDS, job.parents[2], **OPTIONS)
+        dm.write_lerobot(FIRST / "in", FIELDS, job.parents[1], **OPTIONS)

@@ -1,1 +1,0 @@
-from daft_mcap.dataframe.recording_scan import scan as scan
