@@ -73,6 +73,9 @@ class Warner:
 class SilentWarner(Warner):
     """For a look at a file that the user did not ask to read."""
 
+    def first(self, path: str, cause: str) -> bool:
+        return False
+
     def emit(self, path: str, message: str, cause: str = "") -> None:
         pass
 

@@ -10,7 +10,7 @@ import zstandard
 
 from daft_mcap.errors import McapError
 from daft_mcap.limits import Limits
-from daft_mcap.runtime import budget, cache
+from daft_mcap.runtime import cache
 from daft_mcap.storage import Buffer, File
 
 _PIECE = 8 << 20
@@ -27,7 +27,7 @@ class _SequentialFile:
     def __init__(self, file: File) -> None:
         self._file, self._at = file, 0
 
-    def read(self, length: int) -> bytes:
+    def read(self, length: int = _PIECE) -> bytes:
         data = bytes(self._file.read(self._at, length)) if self._at < self._file.size else b""
         self._at += len(data)
         return data
@@ -53,18 +53,14 @@ class UnpackedFile(File):
         return self._content()[offset : offset + length]
 
     def _content(self) -> mmap.mmap | bytes:
-        key = self.path, self.version
-        if (content := cache("unpacked_files").get(key)) is None:
-            content = self._unpack()
-            cache("unpacked_files").put(key, content, max(len(content), budget("unpacked_files") // _OPEN_FILES))
-        return content
+        files = cache("unpacked_files")
+        least = files.capacity // _OPEN_FILES
+        return files.load((self.path, self.version), self._unpack, lambda content: max(len(content), least))
 
     def _unpack(self) -> mmap.mmap | bytes:
         at_most = max(self._limits.max_chunk_bytes, 100 * self._packed.size)
         source = zstandard.ZstdDecompressor().stream_reader(
-            _SequentialFile(self._packed),
-            _PIECE,
-            read_across_frames=True,  # type: ignore[arg-type]
+            _SequentialFile(self._packed), _PIECE, read_across_frames=True
         )
         try:
             with tempfile.TemporaryFile() as target:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 from multiprocessing import parent_process
 
-import loky
-
 from daft_mcap.runtime.process import per_process
 
 _MIB = 1 << 20
@@ -40,6 +38,8 @@ DEFAULT_MEMORY = sum(_BYTES.values())
 def cores() -> int:
     """The threads that compute: `DAFT_MCAP_THREADS`, or the smaller of the affinity and the container's CPU quota."""
     if not (text := os.environ.get("DAFT_MCAP_THREADS", "").strip()):
+        import loky
+
         return int(loky.cpu_count())
     if not text.isdecimal() or int(text) < 1:
         raise ValueError(f"DAFT_MCAP_THREADS must be a whole number of at least 1, not {text!r}.")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING
 
-import numpy as np
+if TYPE_CHECKING:
+    import numpy as np
 
 
 def split_by_weight(
@@ -29,6 +31,8 @@ def split_by_weight(
 
 def split_evenly(weights: np.ndarray, limit: int) -> np.ndarray:
     """The last index of each part, where all parts are to weigh about the same. One may pass `limit` by an item."""
+    import numpy as np  # Not on import: it starts threads, and commands must block SIGINT before any is started.
+
     running = np.cumsum(weights)
     if (total := int(running[-1])) <= limit:
         return np.array([len(weights) - 1])
