@@ -240,7 +240,7 @@ dm.write_lerobot(sys.argv[1], FIELDS, sys.argv[2], 30, "sort", codec="h264")
 def test_a_killed_run_leaves_no_dataset_and_resumes_to_the_same_bytes(episodes, tmp_path, out, name, nth):
     command = [sys.executable, "-c", KILLED_AT_A_WRITE, tmp_path / "in", out, name, str(nth)]
     environment = {**os.environ, "TMPDIR": str(tmp_path)}
-    assert subprocess.run(command, cwd=STORED.parents[1], env=environment).returncode == -signal.SIGKILL
+    assert subprocess.run(command, cwd=STORED.parents[2], env=environment).returncode == -signal.SIGKILL
     assert not (out / "meta/info.json").exists()
     finished = len(list(out.glob("_job/episodes/*.parquet")))
     with measure() as work:
