@@ -13,7 +13,7 @@ import pyarrow as pa
 from daft import DataType, Expression, Series
 
 from daft_mcap.annotate.captioning.backend import Backend
-from daft_mcap.annotate.captioning.captioner import Captioner, CaptionInput
+from daft_mcap.annotate.captioning.captioner import Captioner
 from daft_mcap.annotate.captioning.local import DEFAULT_MODEL, LocalBackend
 from daft_mcap.annotate.captioning.prompt import Prompt
 from daft_mcap.annotate.captioning.schema import DEFAULT_SCHEMA, answer_schema
@@ -117,11 +117,8 @@ def _caption(captioner: Captioner, names: tuple[str, ...], *cameras: Series, tas
     tasks = task.to_pylist() if isinstance(task, Series) else [task]
     if len(tasks) == 1:
         tasks *= len(cameras[0])
-    clips = [
-        CaptionInput(dict(zip(names, frames, strict=True)), None if text is None else str(text))
-        for text, *frames in zip(tasks, *map(frame_rows, cameras), strict=True)
-    ]
-    return pa.array(captioner.caption(clips), answer_schema(captioner.schema).dtype)
+    clips = [dict(zip(names, frames, strict=True)) for frames in zip(*map(frame_rows, cameras), strict=True)]
+    return pa.array(captioner.caption(clips, tasks), answer_schema(captioner.schema).dtype)
 
 
 async def _caption_async(*arguments: Any, task: Series | str | None) -> pa.Array:

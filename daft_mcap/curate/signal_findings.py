@@ -106,9 +106,8 @@ class SignalCheck:
         origin_ns, advice = self._recording.start_ns, "`read_samples` masks it there. Check the node that publishes it."
         last = [span for span in spans[-1:] if span.end == self._recording.end_ns - 1]
         if inner := spans[: len(spans) - len(last)]:
-            yield Finding(
-                "silence", f"{subject} goes silent: {spans_in_words(inner, origin_ns)}. {advice}", self._topic
-            )
+            message = f"{subject} goes silent: {spans_in_words(inner, origin_ns)}. {advice}"
+            yield Finding("silence", message, self._topic)
         if last:
             message = f"{subject} ends early, and is missing for {spans_in_words(last, origin_ns)}. {advice}"
             yield Finding("ends_early", message, self._topic)

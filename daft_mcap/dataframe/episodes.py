@@ -112,9 +112,8 @@ def _at_gaps(catalog: Catalog, topic: str, gap_ns: int) -> Iterator[tuple[int, E
     )
     for index, rows in _by_episode(runs.exclude("path")):
         firsts, lasts = join_runs(rows["log_time"], rows["last"], gap_ns)
-        yield from (
-            (index, EpisodeBounds(first, last + 1)) for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True)
-        )
+        for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True):
+            yield index, EpisodeBounds(first, last + 1)
 
 
 def _at_marks(
@@ -147,9 +146,7 @@ def _at_marks(
             repeated = np.flatnonzero(rows["log_time"] == time_ns)[sent:]
             rows = {name: np.delete(values, repeated) for name, values in rows.items()}
         whole = EpisodeBounds(episode.start_ns, episode.end_ns)
-        yield from (
-            (index, bounds) for bounds in between_marks(rows["log_time"], rows.get("start"), rows.get("end"), whole)
-        )
+        yield from ((index, one) for one in between_marks(rows["log_time"], rows.get("start"), rows.get("end"), whole))
 
 
 def _by_episode(rows: daft.DataFrame) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
@@ -165,10 +162,10 @@ def _table(catalog: Catalog, found: list[tuple[int, EpisodeBounds]]) -> pa.Table
     assert catalog.columns is not None
     columns = {
         "path": pa.array([catalog.episodes[index].recording.path for index, _ in found], pa.large_string()),
-        "start_time": pa.array([bounds.start_ns for _, bounds in found], pa.int64()),
-        "end_time": pa.array([bounds.end_ns for _, bounds in found], pa.int64()),
-        "duration_s": pa.array([(bounds.end_ns - bounds.start_ns) / SECOND for _, bounds in found], pa.float64()),
-        "complete": pa.array([bounds.complete for _, bounds in found], pa.bool_()),
+        "start_time": pa.array([one.start_ns for _, one in found], pa.int64()),
+        "end_time": pa.array([one.end_ns for _, one in found], pa.int64()),
+        "duration_s": pa.array([(one.end_ns - one.start_ns) / SECOND for _, one in found], pa.float64()),
+        "complete": pa.array([one.complete for _, one in found], pa.bool_()),
     }
     given = catalog.columns.take(pa.array([index for index, _ in found], pa.int64()))
     return pa.table(columns | {name: given[name] for name in given.column_names if name not in (*columns, _EPISODE)})

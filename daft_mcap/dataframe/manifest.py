@@ -61,13 +61,9 @@ def load_manifest(file: File) -> pa.Table:
         raise McapError("the manifest has no episodes. Add a row with a path for each.", path=file.path)
     paths = [_resolved(sheet, row, value, file) for row, value in enumerate(sheet.values("path"))]
     columns = {"path": pa.array(paths, pa.large_string())}
-    for name in (*_TIMES, *WINDOW_COLUMNS):
-        if name in sheet.columns:
-            times = [_nanoseconds(sheet, row, name, value) for row, value in enumerate(sheet.values(name))]
-            columns[name] = pa.array(times, pa.int64())
-    if "task" in sheet.columns:
-        tasks = [_task(sheet, row, value) for row, value in enumerate(sheet.values("task"))]
-        columns["task"] = pa.array(tasks, pa.large_string())
+    for name in [name for name in (*_TIMES, *WINDOW_COLUMNS, "task") if name in sheet.columns]:
+        parse, kind = (_text, pa.large_string()) if name == "task" else (_nanoseconds, pa.int64())
+        columns[name] = pa.array([parse(sheet, row, name, value) for row, value in enumerate(sheet.values(name))], kind)
     table = pa.table({name: columns[name] if name in columns else sheet.array(name) for name in sheet.columns})
 
     _refuse_totals(sheet, table, paths)
@@ -86,7 +82,8 @@ def load_manifest(file: File) -> pa.Table:
     firsts: dict[tuple[str, int | None, int | None], int] = {}
     for row, (path, start, end) in enumerate(zip(paths, starts, ends, strict=True)):
         first = firsts.setdefault((path, start, end), row)
-        if first != row and (column := _difference(table, first, row)):
+        differing = (name for name in table.column_names if table[name][first] != table[name][row])
+        if first != row and (column := next(differing, None)):
             message = f"{sheet.where(row)} repeats the episode of {sheet.where(first)} with another {column}."
             warner.warn(file.path, "repeat", f"{message} The first is used.")
         if _is_missing(path):
@@ -97,9 +94,7 @@ def load_manifest(file: File) -> pa.Table:
 def _refuse_totals(sheet: Sheet, table: pa.Table, paths: list[str]) -> None:
     """A row of totals has a label where its path would be: a word for a total, or any beside a column's sum."""
     labels = [label.strip() for label in sheet.values("path")]
-    numbers = [
-        column for column in table.columns if pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
-    ]
+    numbers = [one for one in table.columns if pa.types.is_integer(one.type) or pa.types.is_floating(one.type)]
     last = len(labels) - 1
     sums_up = last > 1 and not re.search(r"[/\\]|\.\w", labels[last]) and any(map(_ends_with_its_sum, numbers))
     for row, (label, path) in enumerate(zip(labels, paths, strict=True)):
@@ -120,16 +115,10 @@ def _ends_with_its_sum(column: pa.ChunkedArray) -> bool:
     return len(terms) > 1 and last is not None and math.isclose(sum(terms), last)
 
 
-def _difference(table: pa.Table, first: int, second: int) -> str | None:
-    return next((name for name in table.column_names if table[name][first] != table[name][second]), None)
-
-
 def _resolved(sheet: Sheet, row: int, value: Any, manifest: File) -> str:
     if not isinstance(value, str) or not (path := value.strip()):
-        found = (
-            "has no path" if value is None or isinstance(value, str) else f"has the path {value!r}, which is not text"
-        )
-        raise sheet.error(row, f"the row {found}. Name the episode's recording, or remove the row.")
+        found = "no path" if isinstance(value, str | None) else f"the path {value!r}, which is not text"
+        raise sheet.error(row, f"the row has {found}. Name the episode's recording, or remove the row.")
     if is_url(path):
         return path
     if manifest.remote and not path.startswith(("/", "~")):
@@ -141,9 +130,9 @@ def _resolved(sheet: Sheet, row: int, value: Any, manifest: File) -> str:
     return os.path.abspath(os.path.join(folder, os.path.expanduser(path)))
 
 
-def _task(sheet: Sheet, row: int, value: Any) -> str | None:
+def _text(sheet: Sheet, row: int, name: str, value: Any) -> str | None:
     if isinstance(value, dict | list | bytes):
-        raise sheet.error(row, f"task must be text, not {value!r}.")
+        raise sheet.error(row, f"{name} must be text, not {value!r}.")
     return None if _is_absent(value) else str(value).replace("\xa0", " ").strip() or None
 
 

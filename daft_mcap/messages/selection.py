@@ -41,7 +41,8 @@ def wants(selection: Selection, name: str) -> bool:
 
 
 def within(selection: Selection, name: str) -> Selection:
-    return None if selection is None else selection[name]
+    """Empty for a field that is not wanted."""
+    return None if selection is None else selection.get(name, {})
 
 
 def prune(kind: pa.DataType, selection: Selection) -> pa.DataType:

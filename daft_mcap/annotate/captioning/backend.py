@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from PIL.Image import Image
 
 Message = Sequence[str | Image]
 """One turn of a chat: text and pictures, in order."""
+
+
+def chat(message: Message, picture: Callable[[Image], dict[str, Any]]) -> list[dict[str, Any]]:
+    parts = [{"type": "text", "text": part} if isinstance(part, str) else picture(part) for part in message]
+    return [{"role": "user", "content": parts}]
 
 
 @dataclass(frozen=True)
@@ -28,4 +33,3 @@ class Backend(Protocol):
 
     def answer(self, messages: Sequence[Message], schema: str, max_tokens: int) -> list[str | Failure]:
         """JSON text for each message. Raises `McapError` where no message could be answered."""
-        ...

@@ -15,11 +15,7 @@ from daft_mcap.runtime import cache
 
 _FAILURES_IN_A_ROW = 16
 
-
-@dataclass(frozen=True)
-class CaptionInput:
-    cameras: Mapping[str, FrameData | None]
-    task: str | None
+Cameras = Mapping[str, FrameData | None]
 
 
 @dataclass(frozen=True)
@@ -30,9 +26,9 @@ class Captioner:
     frames_per_camera: int
     max_tokens: int
 
-    def caption(self, clips: Sequence[CaptionInput]) -> list[dict[str, Any]]:
+    def caption(self, clips: Sequence[Cameras], tasks: Sequence[object]) -> list[dict[str, Any]]:
         """A row for each clip: the schema's fields, and `error`."""
-        questions = [self._question(clip) for clip in clips]
+        questions = list(map(self._question, clips, tasks))
         messages = [question for question in questions if not isinstance(question, Failure)]
         schema = answer_schema(self.schema)
         rows = [schema.row(answer) for answer in self.backend.answer(messages, self.schema, self.max_tokens)]
@@ -55,12 +51,14 @@ class Captioner:
                         f"The last clip's cause: {row['error']}"
                     )
 
-    def _question(self, clip: CaptionInput) -> Message | Failure:
+    def _question(self, clip: Cameras, task: object) -> Message | Failure:
         cameras = {}
-        for name, pictures in clip.cameras.items():
+        for name, pictures in clip.items():
             try:
                 if pictures is not None and (frames := visible_frames(pictures, self.frames_per_camera)).size:
                     cameras[name] = frames
             except McapError as error:
                 return Failure(f"{name}: {error}")
-        return self.prompt.message(cameras, clip.task) if cameras else Failure("No camera has a frame.")
+        if not cameras:
+            return Failure("No camera has a frame.")
+        return self.prompt.message(cameras, "" if task is None else str(task))

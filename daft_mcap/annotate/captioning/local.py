@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from daft_mcap.annotate.captioning.backend import Failure, Message, cut_short
+from daft_mcap.annotate.captioning.backend import Failure, Message, chat, cut_short
 from daft_mcap.errors import McapError, MissingExtraError, import_extra
 from daft_mcap.runtime import cache, cores, lock
 
@@ -77,7 +77,7 @@ class LoadedModel:
 
     def _generate(self, messages: Sequence[Message], schema: str, max_tokens: int) -> list[str | Failure]:
         constraint = _SchemaConstraint(self.vocabulary, schema, len(messages))
-        chats = [[{"role": "user", "content": [_content(part) for part in message]}] for message in messages]
+        chats = [chat(message, lambda picture: {"type": "image", "image": picture}) for message in messages]
         inputs = self.processor.apply_chat_template(
             chats,
             add_generation_prompt=True,
@@ -138,7 +138,3 @@ class _SchemaConstraint:
         allowed = np.stack([np.frombuffer(matcher.compute_logit_bias(), np.uint8) for matcher in self.matchers])
         banned = torch.from_numpy(allowed[:, : scores.shape[1]] == 0).to(scores.device)
         return scores.masked_fill(banned, -torch.inf)
-
-
-def _content(part: Any) -> dict[str, Any]:
-    return {"type": "text", "text": part} if isinstance(part, str) else {"type": "image", "image": part}

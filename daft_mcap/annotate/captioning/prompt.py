@@ -20,6 +20,7 @@ outcome: success or failure if the task visibly ends in the clip, in_progress if
 quality_problems: any of blurred, dark, overexposed, occluded and out_of_view that spoil the clip. Usually empty."""
 
 _LONGEST_SIDE = 768
+# What a tokenizer would take for a control token, such as `<image>` or `<|im_end|>`. A space keeps it text.
 _CONTROL_TOKEN = re.compile(r"<(?=[^\s<>]+>)")
 
 
@@ -41,7 +42,7 @@ class Prompt:
         if task:
             parts.append(f"Task: {task}\n")
         parts.append(self.question or _QUESTION)
-        return [_as_text(part) if isinstance(part, str) else part for part in parts]
+        return [_CONTROL_TOKEN.sub("< ", part) if isinstance(part, str) else part for part in parts]
 
     def blank(self, message: Message) -> Message:
         """As large a question as `message`, with nothing of its clip."""
@@ -55,8 +56,3 @@ def _picture(frame: np.ndarray) -> Image.Image:
     picture = Image.fromarray(frame)
     picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     return picture
-
-
-def _as_text(text: str) -> str:
-    """Puts a space into what a tokenizer would take for a control token, such as `<image>` or `<|im_end|>`."""
-    return _CONTROL_TOKEN.sub("< ", text)

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import urllib3
 from PIL import Image
 
-from daft_mcap.annotate.captioning.backend import Failure, Message, cut_short
+from daft_mcap.annotate.captioning.backend import Failure, Message, chat, cut_short
 from daft_mcap.annotate.captioning.dialect import ChatDialect
 from daft_mcap.errors import McapError
 from daft_mcap.runtime import cache, map_on_threads, per_process
@@ -78,12 +78,12 @@ class ServerBackend:
         return failure
 
     def _complete(self, message: Message, schema: str, max_tokens: int) -> str | Failure:
-        chat = {"model": self.model, "messages": [{"role": "user", "content": [_content(part) for part in message]}]}
+        request = {"model": self.model, "messages": chat(message, _as_jpeg)}
         # Kept by the process, since each of Ray's tasks gets a new copy of the back end.
         dialect, tried = cache("caption_state").get((self, schema), ChatDialect()), set()
         while True:
             tried.add(dialect)
-            response = self._post(chat | dialect.settings(schema, max_tokens))
+            response = self._post(request | dialect.settings(schema, max_tokens))
             said = self._redact(" ".join(response.data.decode(errors="replace").split()))
             if response.status in (400, 422) and (dialect := dialect.after_refusal(said)) not in tried:
                 continue
@@ -181,12 +181,8 @@ def _connections() -> urllib3.PoolManager:
     return urllib3.PoolManager(maxsize=_KEPT_CONNECTIONS)
 
 
-def _content(part: str | Image.Image) -> dict[str, Any]:
-    if isinstance(part, str):
-        return {"type": "text", "text": part}
+def _as_jpeg(picture: Image.Image) -> dict[str, Any]:
     jpeg = io.BytesIO()
-    part.save(jpeg, "JPEG", quality=90)
-    return {
-        "type": "image_url",
-        "image_url": {"url": f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"},
-    }
+    picture.save(jpeg, "JPEG", quality=90)
+    url = f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"
+    return {"type": "image_url", "image_url": {"url": url}}

@@ -9,9 +9,8 @@ from itertools import islice
 
 import numpy as np
 
-from daft_mcap.annotate.hand_tracking.geometry import Square, overlap
-from daft_mcap.annotate.hand_tracking.network import Network
-from daft_mcap.annotate.hand_tracking.palms import PalmDetector
+from daft_mcap.annotate.hand_tracking.network import Network, Square
+from daft_mcap.annotate.hand_tracking.palms import PalmDetector, overlap
 
 _SIZE = 224
 _POINTS = 21

@@ -2,12 +2,37 @@
 
 from __future__ import annotations
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
-from daft_mcap.annotate.hand_tracking.geometry import Square
 from daft_mcap.errors import import_extra
 
 RUNTIME, WARPER = "ai_edge_litert.interpreter", "cv2"
+
+
+class Square(NamedTuple):
+    """The part of a picture that a network is shown."""
+
+    centre: np.ndarray
+    side: float
+    angle: float = 0.0
+    """Clockwise, in radians."""
+
+    @property
+    def rotation(self) -> np.ndarray:
+        cos, sin = math.cos(self.angle), math.sin(self.angle)
+        return np.array([[cos, -sin], [sin, cos]])
+
+    def to_picture(self, size: int) -> np.ndarray:
+        """The 2 × 3 map from this square, drawn with `size` pixels a side, to the picture."""
+        linear = self.rotation * (self.side / size)
+        return np.column_stack([linear, self.centre - linear.sum(axis=1) * (size / 2)])
+
+    def project(self, points: np.ndarray, size: int) -> np.ndarray:
+        affine = self.to_picture(size)
+        return points @ affine[:, :2].T + affine[:, 2]
 
 
 class Network:

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from daft_mcap.annotate.hand_tracking.geometry import Square, overlap
-from daft_mcap.annotate.hand_tracking.network import Network
+from daft_mcap.annotate.hand_tracking.network import Network, Square
 
 _SIZE = 192
 _POINTS = 9
@@ -43,6 +42,13 @@ class PalmDetector:
         palms = np.stack([centre - extent / 2, centre + extent / 2, wrist, knuckle], axis=1) + _ANCHORS[found, None]
         for palm in _merged(palms, scores[found]):
             yield _hand_square(*whole.project(palm, _SIZE))
+
+
+def overlap(box: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Intersection over union. A box is 2 × 2: its lowest corner, then its highest."""
+    common = (np.minimum(box[1], others[..., 1, :]) - np.maximum(box[0], others[..., 0, :])).clip(0).prod(axis=-1)
+    union = (box[1] - box[0]).prod() + (others[..., 1, :] - others[..., 0, :]).prod(axis=-1) - common
+    return common / np.maximum(union, 1e-12)
 
 
 def _merged(palms: np.ndarray, scores: np.ndarray) -> Iterator[np.ndarray]:

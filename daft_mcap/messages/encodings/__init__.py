@@ -1,11 +1,11 @@
-"""The message encodings. To add one, write a module of its name with `open_codec`, and list it here."""
+"""The message encodings. To add one, write a module with its `Codec`, and list it here."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from importlib import import_module
+from pkgutil import resolve_name
 
 import pyarrow as pa
 
@@ -14,13 +14,14 @@ from daft_mcap.limits import LimitError, Limits
 from daft_mcap.messages.decoder import Codec, Decoder, describe
 from daft_mcap.messages.errors import MalformedPayload, SchemaError
 
-# Each with the schema encodings that it takes, as the MCAP specification's registry names them.
+# By the names in the MCAP specification's registry: what makes the codec from `(channel, limits)`, and the schema
+# encodings that it takes.
 _ENCODINGS = {
-    "cdr": ("ros2msg", "ros2idl", "omgidl"),
-    "ros1": ("ros1msg",),
-    "protobuf": ("protobuf",),
-    "flatbuffer": ("flatbuffer",),
-    "json": ("jsonschema", ""),
+    "cdr": ("cdr:CdrCodec", ("ros2msg", "ros2idl", "omgidl")),
+    "ros1": ("ros1:Ros1Codec", ("ros1msg",)),
+    "protobuf": ("protobuf:ProtobufCodec", ("protobuf",)),
+    "flatbuffer": ("flatbuffer:FlatbufferCodec", ("flatbuffer",)),
+    "json": ("json:JsonCodec.of", ("jsonschema", "")),
 }
 # Their codecs also have `refined(sample)` and `with_float_numbers()`.
 _SAMPLED = ("json",)
@@ -82,8 +83,7 @@ def _open_codec(channel: Channel, limits: Limits) -> Codec:
     encoding = channel.message_encoding
     if encoding not in _ENCODINGS:
         raise MalformedPayload(f"the known message encodings are {', '.join(_ENCODINGS)}")
-    if channel.schema_encoding not in _ENCODINGS[encoding]:
-        raise MalformedPayload(
-            f"{encoding} messages need a schema in {' or '.join(filter(None, _ENCODINGS[encoding]))}"
-        )
-    return import_module(f"{__name__}.{encoding}").open_codec(channel, limits)
+    maker, schemas = _ENCODINGS[encoding]
+    if channel.schema_encoding not in schemas:
+        raise MalformedPayload(f"{encoding} messages need a schema in {' or '.join(filter(None, schemas))}")
+    return resolve_name(f"{__name__}.{maker}")(channel, limits)

@@ -12,7 +12,6 @@ from daft_mcap.container import Channel
 from daft_mcap.limits import Limits
 from daft_mcap.messages.arrays import gather, structs, unpack
 from daft_mcap.messages.errors import MalformedPayload
-from daft_mcap.messages.schemas.definitions import Struct
 from daft_mcap.messages.schemas.idl import parse_idl
 from daft_mcap.messages.schemas.ros_msg import parse_msg
 from daft_mcap.messages.selection import Selection
@@ -27,8 +26,11 @@ _HANDMADE_SEPARATOR = re.compile(rb"^={3,79}\r?$", re.MULTILINE)
 
 
 class CdrCodec:
-    def __init__(self, root: Struct, ros: bool, handmade: bool = False) -> None:
-        self.root, self._ros, self._handmade = root, ros, handmade
+    def __init__(self, channel: Channel, limits: Limits) -> None:
+        name, text, is_msg = channel.schema_name, channel.schema_data, channel.schema_encoding == "ros2msg"
+        self.root = parse_msg(name, text, limits, ros1=False) if is_msg else parse_idl(name, text, limits)
+        self._ros = channel.schema_encoding != "omgidl"
+        self._handmade = is_msg and bool(_HANDMADE_SEPARATOR.search(text))
         self._nodes: dict[int, Node] = {}
         self.type = self._node(1).type
 
@@ -80,12 +82,3 @@ class CdrCodec:
             )
             self._nodes[kind] = compile_node(self.root, dialect)
         return self._nodes[kind]
-
-
-def open_codec(channel: Channel, limits: Limits) -> CdrCodec:
-    if channel.schema_encoding == "ros2msg":
-        root = parse_msg(channel.schema_name, channel.schema_data, limits, ros1=False)
-        return CdrCodec(root, ros=True, handmade=bool(_HANDMADE_SEPARATOR.search(channel.schema_data)))
-    return CdrCodec(
-        parse_idl(channel.schema_name, channel.schema_data, limits), ros=channel.schema_encoding == "ros2idl"
-    )

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from daft_mcap.container import Channel
 from daft_mcap.limits import Limits
-from daft_mcap.messages.errors import MalformedPayload
+from daft_mcap.messages.arrays import struct_type
+from daft_mcap.messages.errors import MalformedPayload, check_depth, check_field_count
 from daft_mcap.messages.selection import Selection
 from daft_mcap.messages.wire.flatbuffer import (
     FlatField,
@@ -18,7 +19,6 @@ from daft_mcap.messages.wire.flatbuffer import (
     FlatUnion,
     FlatVector,
     Kind,
-    TypeBuilder,
     read_tables,
 )
 
@@ -54,9 +54,35 @@ _SCHEMA = _table(objects=(0, FlatVector(_TABLE)), enums=(1, FlatVector(_ENUM)), 
 
 
 class FlatbufferCodec:
-    def __init__(self, root: FlatTable, limits: Limits) -> None:
-        self.root, self._limits = root, limits
-        self.type = TypeBuilder(limits).type(root)
+    def __init__(self, channel: Channel, limits: Limits) -> None:
+        try:
+            (schema,) = read_tables(
+                pa.array([channel.schema_data], pa.large_binary()), _SCHEMA, None, Limits()
+            ).to_pylist()
+            tables = dict(zip((one["name"] for one in schema["objects"]), _Reflection(schema).tables, strict=True))
+        except (MalformedPayload, TypeError, IndexError, ValueError) as cause:
+            raise MalformedPayload(f"its schema is not a usable .bfbs file ({cause})") from None
+        root = tables.get(channel.schema_name) or tables.get((schema["root"] or {}).get("name"))
+        if root is None or root.struct_bytes:
+            raise MalformedPayload("its schema has no table of that name, and no root table")
+        self.root, self._limits, self._field_count = root, limits, 0
+        self.type = self._type(root)
+
+    def _type(self, kind: Kind, parents: tuple[FlatTable | FlatUnion, ...] = ()) -> pa.DataType:
+        """Arrow has no recursive type, so a table inside one of its own type is JSON text."""
+        if isinstance(kind, np.dtype):
+            return pa.from_numpy_dtype(kind)
+        if isinstance(kind, FlatVector):
+            return pa.large_binary() if kind.is_bytes else pa.large_list(self._type(kind.element, parents))
+        if isinstance(kind, FlatString) or (isinstance(kind, FlatTable) and kind in parents):
+            return pa.large_string()
+        members = (
+            [(one.name, one.kind) for one in kind.fields] if isinstance(kind, FlatTable) else kind.members.values()
+        )
+        self._field_count += len(members)
+        check_field_count(self._field_count)
+        check_depth(len(parents) + 1, self._limits)
+        return struct_type({name: self._type(member, (*parents, kind)) for name, member in members})
 
     def read(self, payloads: pa.LargeBinaryArray, selection: Selection) -> pa.Array:
         return read_tables(payloads, self.root, selection, self._limits)
@@ -107,15 +133,3 @@ def _name(described: dict[str, Any]) -> str:
     if not described["name"] or not described["name"].isprintable():
         raise ValueError(f"a field is named {described['name']!r:.40}")
     return str(described["name"])
-
-
-def open_codec(channel: Channel, limits: Limits) -> FlatbufferCodec:
-    try:
-        (schema,) = read_tables(pa.array([channel.schema_data], pa.large_binary()), _SCHEMA, None, Limits()).to_pylist()
-        tables = dict(zip((one["name"] for one in schema["objects"]), _Reflection(schema).tables, strict=True))
-    except (MalformedPayload, TypeError, IndexError, ValueError) as cause:
-        raise MalformedPayload(f"its schema is not a usable .bfbs file ({cause})") from None
-    root = tables.get(channel.schema_name) or tables.get((schema["root"] or {}).get("name"))
-    if root is None or root.struct_bytes:
-        raise MalformedPayload("its schema has no table of that name, and no root table")
-    return FlatbufferCodec(root, limits)

@@ -6,7 +6,7 @@ import base64
 import json
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,8 @@ _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
     "array": (list,),
     "object": (dict,),
 }
+_FROM_BASE64 = partial(base64.b64decode, validate=True)
+_CONVERTERS: dict[str, Any] = {"integer": int, "unsigned": int, "number": float, "base64": _FROM_BASE64}
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,14 @@ class JsonCodec:
     shape: Shape
     limits: Limits
     sampled: bool = False
+
+    @staticmethod
+    def of(channel: Channel, limits: Limits) -> JsonCodec:
+        try:
+            schema = _parse(channel.schema_data) if channel.schema_data.strip() else None
+        except MalformedPayload as cause:
+            raise MalformedPayload(f"its schema is broken: {cause}") from None
+        return JsonCodec(SchemaReader(schema, limits).shape(schema), limits)
 
     @property
     def _bare(self) -> bool:
@@ -73,22 +83,16 @@ class JsonCodec:
     def read(self, payloads: pa.LargeBinaryArray, selection: Selection) -> pa.Array:
         strict = self.sampled and selection is None
         if self._bare:
-            values = self._read(payloads, _pruned(self.shape, selection and selection[_VALUE]), strict)
+            values = _read(payloads, _pruned(self.shape, selection and selection[_VALUE]), strict)
             return arrays.structs({_VALUE: values} if wants(selection, _VALUE) else {}, len(payloads))
         shape = _pruned(self.shape, selection)
         if shape.children:
-            values = self._read(payloads, shape, strict)
+            values = _read(payloads, shape, strict)
             return arrays.structs(dict(zip(shape.children, values.flatten(), strict=True)), len(payloads))
         messages = [_parse(payload) for payload in payloads.to_pylist()]
         if strict and any(messages):
             raise MalformedPayload(f"it has content where the sampled messages had none. {_RESAMPLE}")
         return arrays.structs({}, len(payloads))
-
-    def _read(self, payloads: pa.LargeBinaryArray, shape: Shape, strict: bool) -> pa.Array:
-        values = _read_with_arrow(payloads, shape, strict)
-        if values is None:
-            values = _column([_parse(payload) for payload in payloads.to_pylist()], shape, (), strict)
-        return values
 
 
 def _pruned(shape: Shape, selection: Selection) -> Shape:
@@ -106,6 +110,11 @@ def _widened(shape: Shape) -> Shape:
         name: one if name in _STAMPS and one.children else _widened(one) for name, one in shape.children.items()
     }
     return Shape("number" if shape.kind in ("integer", "unsigned") else shape.kind, children)
+
+
+def _read(payloads: pa.LargeBinaryArray, shape: Shape, strict: bool) -> pa.Array:
+    values = _read_with_arrow(payloads, shape, strict)
+    return _column(list(map(_parse, payloads.to_pylist())), shape, (), strict) if values is None else values
 
 
 def _read_with_arrow(payloads: pa.LargeBinaryArray, shape: Shape, strict: bool) -> pa.Array | None:
@@ -165,20 +174,8 @@ def _column(values: list[Any], shape: Shape, path: tuple[str, ...], strict: bool
     if shape.kind == "array":
         elements = _column([element for value in values for element in value], shape.children[ELEMENT], path, strict)
         return arrays.spread(arrays.lists(np.array([len(value) for value in values], np.int64), elements), present)
-    convert: Any = {"integer": int, "unsigned": int, "number": float, "base64": _from_base64}.get(shape.kind)
+    convert = _CONVERTERS.get(shape.kind)
     try:
         return arrays.spread(pa.array(list(map(convert, values)) if convert else values, shape.type), present)
     except (ValueError, OverflowError) as error:
         raise MalformedPayload(f"{where} does not fit its type, {shape.kind} ({error})") from None
-
-
-def _from_base64(text: str) -> bytes:
-    return base64.b64decode(text, validate=True)
-
-
-def open_codec(channel: Channel, limits: Limits) -> JsonCodec:
-    try:
-        schema = _parse(channel.schema_data) if channel.schema_data.strip() else None
-    except MalformedPayload as cause:
-        raise MalformedPayload(f"its schema is broken: {cause}") from None
-    return JsonCodec(SchemaReader(schema, limits).shape(schema), limits)

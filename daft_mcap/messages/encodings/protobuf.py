@@ -54,9 +54,23 @@ _WELL_KNOWN = {
 
 
 class ProtobufCodec:
-    def __init__(self, descriptor: Descriptor, limits: Limits) -> None:
-        self.descriptor, self._limits, self._field_count = descriptor, limits, 0
-        self.type = self._message_type(descriptor, ())
+    def __init__(self, channel: Channel, limits: Limits) -> None:
+        self._limits, self._field_count, pool = limits, 0, descriptor_pool.DescriptorPool()
+        try:
+            files = {file.name: file for file in descriptor_pb2.FileDescriptorSet.FromString(channel.schema_data).file}
+            for name in TopologicalSorter({name: file.dependency for name, file in files.items()}).static_order():
+                if name in files:
+                    pool.Add(files[name])
+                elif name in _WELL_KNOWN:
+                    pool.AddSerializedFile(import_module(_WELL_KNOWN[name]).DESCRIPTOR.serialized_pb)
+                else:
+                    raise MalformedPayload(f"its descriptors import {name!r} and do not include it")
+            self.descriptor = pool.FindMessageTypeByName(channel.schema_name.removeprefix("."))
+            self.type = self._message_type(self.descriptor, ())
+        except KeyError:
+            raise MalformedPayload("its descriptors do not define that message") from None
+        except (DecodeError, CycleError, TypeError, ValueError, AttributeError) as error:
+            raise MalformedPayload(f"its schema is not a usable FileDescriptorSet ({error})") from None
 
     def _message_type(self, descriptor: Descriptor, parents: tuple[str, ...]) -> pa.DataType:
         if descriptor.full_name in parents:
@@ -209,21 +223,3 @@ def _as_json(data: Bytes, spans: RowSpans, count: int, descriptor: Descriptor) -
         return pa.array([json.dumps(tree, sort_keys=True) for tree in trees], pa.large_string())
     except (DecodeError, json_format.Error, ValueError, TypeError, AttributeError) as error:
         raise MalformedPayload(f"its {descriptor.full_name} cannot be read ({error})") from None
-
-
-def open_codec(channel: Channel, limits: Limits) -> ProtobufCodec:
-    pool = descriptor_pool.DescriptorPool()
-    try:
-        files = {file.name: file for file in descriptor_pb2.FileDescriptorSet.FromString(channel.schema_data).file}
-        for name in TopologicalSorter({name: file.dependency for name, file in files.items()}).static_order():
-            if name in files:
-                pool.Add(files[name])
-            elif name in _WELL_KNOWN:
-                pool.AddSerializedFile(import_module(_WELL_KNOWN[name]).DESCRIPTOR.serialized_pb)
-            else:
-                raise MalformedPayload(f"its descriptors import {name!r} and do not include it")
-        return ProtobufCodec(pool.FindMessageTypeByName(channel.schema_name.removeprefix(".")), limits)
-    except KeyError:
-        raise MalformedPayload("its descriptors do not define that message") from None
-    except (DecodeError, CycleError, TypeError, ValueError, AttributeError) as error:
-        raise MalformedPayload(f"its schema is not a usable FileDescriptorSet ({error})") from None

@@ -7,7 +7,6 @@ import pyarrow as pa
 from daft_mcap.container import Channel
 from daft_mcap.limits import Limits
 from daft_mcap.messages.arrays import unpack
-from daft_mcap.messages.schemas.definitions import Struct
 from daft_mcap.messages.schemas.ros_msg import parse_msg
 from daft_mcap.messages.selection import Selection
 from daft_mcap.messages.wire.cursor import Cursor
@@ -15,14 +14,11 @@ from daft_mcap.messages.wire.packed import Dialect, compile_node, read_messages
 
 
 class Ros1Codec:
-    def __init__(self, root: Struct) -> None:
-        self.root, self._node = root, compile_node(root, Dialect())
+    def __init__(self, channel: Channel, limits: Limits) -> None:
+        self.root = parse_msg(channel.schema_name, channel.schema_data, limits, ros1=True)
+        self._node = compile_node(self.root, Dialect())
         self.type = self._node.type
 
     def read(self, payloads: pa.LargeBinaryArray, selection: Selection) -> pa.Array:
         data, starts, ends = unpack(payloads)
         return read_messages(self._node, Cursor(data, starts, ends - starts), selection, max_padding=0)
-
-
-def open_codec(channel: Channel, limits: Limits) -> Ros1Codec:
-    return Ros1Codec(parse_msg(channel.schema_name, channel.schema_data, limits, ros1=True))

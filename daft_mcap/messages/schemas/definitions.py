@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -62,11 +63,8 @@ class Struct:
     field_count: int = field(init=False)
 
     def __post_init__(self) -> None:
-        names = set()
-        for name, _ in self.fields:
-            if name in names:
-                raise MalformedPayload(f"two fields are named {name!r}")
-            names.add(name)
+        if twice := [name for name, count in Counter(name for name, _ in self.fields).items() if count > 1]:
+            raise MalformedPayload(f"two fields are named {twice[0]!r}")
         self.depth = 1 + max((depth_of(kind) for _, kind in self.fields), default=0)
         self.field_count = sum(1 + _field_count(kind) for _, kind in self.fields)
         check_field_count(self.field_count)

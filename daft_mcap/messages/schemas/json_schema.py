@@ -143,9 +143,8 @@ class SchemaReader:
             check_depth(depth, self._limits)
             stated = schema.get("properties")
             properties = stated if isinstance(stated, dict) else {}
-            if (not properties and isinstance(schema.get("additionalProperties"), dict)) or not all(
-                map(is_name, properties)
-            ):
+            is_map = not properties and isinstance(schema.get("additionalProperties"), dict)
+            if is_map or not all(map(is_name, properties)):
                 return Shape("mixed")
             return Shape("object", {name: self.shape(one, depth + 1, references) for name, one in properties.items()})
         if kind == "array":

@@ -13,7 +13,7 @@ import pyarrow as pa
 from daft_mcap.limits import Limits
 from daft_mcap.messages import arrays
 from daft_mcap.messages.arrays import Bytes, Ints, Mask
-from daft_mcap.messages.errors import MalformedPayload, check_depth, check_field_count
+from daft_mcap.messages.errors import MalformedPayload, check_depth
 from daft_mcap.messages.selection import Selection, wants, within
 
 _U16, _I32, _U32, _U8 = np.dtype("<u2"), np.dtype("<i4"), np.dtype("<u4"), np.dtype("u1")
@@ -23,7 +23,7 @@ _MAX_EXPANSION = 256
 
 @dataclass(frozen=True)
 class FlatString:
-    pass
+    """A vector of UTF-8 bytes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +32,10 @@ class FlatVector:
 
     element: Kind
     count: int | None = None
+
+    @property
+    def is_bytes(self) -> bool:
+        return isinstance(self.element, np.dtype) and self.element == _U8
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,28 +64,6 @@ class FlatTable:
 
 
 Kind: TypeAlias = np.dtype | FlatString | FlatVector | FlatUnion | FlatTable
-
-
-class TypeBuilder:
-    """Arrow has no recursive type, so a table inside one of its own type is JSON text."""
-
-    def __init__(self, limits: Limits) -> None:
-        self._limits, self._field_count = limits, 0
-
-    def type(self, kind: Kind, parents: tuple[FlatTable | FlatUnion, ...] = ()) -> pa.DataType:
-        if isinstance(kind, np.dtype):
-            return pa.from_numpy_dtype(kind)
-        if isinstance(kind, FlatVector):
-            return pa.large_binary() if _is_bytes(kind) else pa.large_list(self.type(kind.element, parents))
-        if isinstance(kind, FlatString) or (isinstance(kind, FlatTable) and kind in parents):
-            return pa.large_string()
-        members = (
-            [(one.name, one.kind) for one in kind.fields] if isinstance(kind, FlatTable) else kind.members.values()
-        )
-        self._field_count += len(members)
-        check_field_count(self._field_count)
-        check_depth(len(parents) + 1, self._limits)
-        return arrays.struct_type({name: self.type(member, (*parents, kind)) for name, member in members})
 
 
 @dataclass(frozen=True)
@@ -131,7 +113,7 @@ class _TableReader:
             return self._union(kind, positions, selection, tags)
         element = _U8 if isinstance(kind, FlatString) else kind.element
         first, counts = self._vector(positions, _stride(element), None if isinstance(kind, FlatString) else kind.count)
-        if isinstance(kind, FlatString) or _is_bytes(kind):
+        if isinstance(kind, FlatString) or kind.is_bytes:
             spans = arrays.gather_spans(self._data, first.at, counts)
             return arrays.text(spans) if isinstance(kind, FlatString) else spans
         if isinstance(element, np.dtype):
@@ -229,10 +211,6 @@ class _TableReader:
             else:
                 tags = self._gather(tagged.where(present), _U8)
         return arrays.spread(self.value(one.kind, positions.where(present), selection, tags), present)
-
-
-def _is_bytes(vector: FlatVector) -> bool:
-    return isinstance(vector.element, np.dtype) and vector.element == _U8
 
 
 def _stride(kind: Kind) -> int:

@@ -60,8 +60,8 @@ class Node(ABC):
         else:
             self._skip(cursor)
 
-    def _skip(self, cursor: Cursor) -> None:
-        self.read(cursor, {})
+    def _skip(self, cursor: Cursor) -> object:
+        return self.read(cursor, {})
 
     def end(self, message: memoryview, offset: int) -> int:
         """`skip` for one message. It may return an offset past the end, or raise `struct.error` there."""
@@ -99,16 +99,13 @@ class _StringNode(Node):
     type, least = pa.large_string(), 4
 
     def read(self, cursor: Cursor, selection: Selection) -> pa.Array:
-        lengths = cursor.each(self._pass(cursor))
+        lengths = cursor.each(self._skip(cursor))
         starts = cursor.positions - lengths
         return arrays.text(
             arrays.gather_spans(cursor.data, starts, np.maximum(lengths - self.dialect.terminator_bytes, 0))
         )
 
-    def _skip(self, cursor: Cursor) -> None:
-        self._pass(cursor)
-
-    def _pass(self, cursor: Cursor) -> int | Ints:
+    def _skip(self, cursor: Cursor) -> int | Ints:
         lengths = self._read_length(cursor)
         cursor.advance(lengths)
         # Some writers give an empty string no terminator; the byte before its end is then its length's, also 0.
@@ -314,13 +311,13 @@ class _StructNode(Node):
         return offset + self._filler
 
 
-def _read_where(node: Node, cursor: Cursor, present: arrays.Mask, selection: Selection, wanted: bool) -> pa.Array:
+def _read_where(node: Node, cursor: Cursor, present: arrays.Mask, selection: Selection) -> pa.Array | None:
     part = cursor.part(present)
     values = None
-    if wanted:
-        values = arrays.spread(node.read(part, selection), present)
-    else:
+    if selection == {}:
         node.skip(part)
+    else:
+        values = arrays.spread(node.read(part, selection), present)
     cursor.rejoin(present, part)
     return values
 
@@ -338,8 +335,7 @@ class _UnionNode(Node):
         named = [label for case in self._cases.values() for label in case]
         for name, node in self._members:
             present = np.isin(labels, self._cases[name]) if self._cases[name] else ~np.isin(labels, named)
-            wanted = wants(selection, name)
-            columns[name] = _read_where(node, cursor, present, within(selection, name) if wanted else None, wanted)
+            columns[name] = _read_where(node, cursor, present, within(selection, name))
         return arrays.structs({name: column for name, column in columns.items() if wants(selection, name)}, len(cursor))
 
 
@@ -354,7 +350,7 @@ class _OptionalNode(Node):
 
     def read(self, cursor: Cursor, selection: Selection) -> pa.Array:
         if self.dialect.xcdr2:
-            return _read_where(self.element, cursor, cursor.read(np.dtype("u1"), 1) != 0, selection, selection != {})
+            return _read_where(self.element, cursor, cursor.read(np.dtype("u1"), 1) != 0, selection)
         short = np.dtype(self.dialect.order + "u2")
         extended = cursor.read(short, 4) & 0x3FFF == 0x3F01
         sizes = cursor.read(short, 2).astype(np.int64)
@@ -365,7 +361,7 @@ class _OptionalNode(Node):
         starts = cursor.positions
         cursor.advance(sizes)
         # Alignment starts afresh inside a parameter.
-        return _read_where(self.element, Cursor(cursor.data, starts, sizes), sizes > 0, selection, selection != {})
+        return _read_where(self.element, Cursor(cursor.data, starts, sizes), sizes > 0, selection)
 
 
 class _DelimitedNode(Node):
