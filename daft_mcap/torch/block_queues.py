@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from concurrent.futures import Executor
+from functools import partial
 
 import numpy as np
 
@@ -50,9 +51,9 @@ class _BlockQueue:
     def __init__(self, source: DatasetSource, plan: EpochPlan, progress: Progress, number: int, pool: Executor) -> None:
         self._progress, self._number, self._length = progress, number, len(plan.interleave.queues[number])
         blocks = plan.blocks(number, progress.queue_offsets[number], progress.block_offsets[number])
-        self._ahead = ReadAhead(lambda block: (_read(source, plan, block), block.queue_offset), blocks, pool)
+        self._ahead = ReadAhead(partial(_read, source, plan), blocks, pool)
         self._block: Block | None = None
-        self._end = 0
+        self._size = self._left = self._end = 0
 
     @property
     def finished(self) -> bool:
@@ -65,16 +66,17 @@ class _BlockQueue:
     def take(self, lead: float) -> tuple[int, Sample] | None:
         """None where the queue has ended. The next block is read once only `lead` of the open one is left."""
         while self._block is None and self._ahead:
-            self._block, self._end = self._ahead.pop().result()
-            if not self._block.left:
+            self._block, self._size, self._end = self._ahead.pop().result()
+            self._left = self._size
+            if not self._left:
                 self._close()
         if self._block is None:
             return None
-        numbered = next(self._block)
+        numbered, self._left = next(self._block), self._left - 1
         self._progress.block_offsets[self._number] += 1
-        if not self._block.left:
+        if not self._left:
             self._close()
-        elif self._block.left <= lead * self._block.size:
+        elif self._left <= lead * self._size:
             self._ahead.fill(1)
         return numbered
 
@@ -84,16 +86,18 @@ class _BlockQueue:
         self._ahead.fill(1)
 
 
-def _read(source: DatasetSource, plan: EpochPlan, block: PlannedBlock) -> Block:
-    """Each end alone decides which keyframe it moves to, so neighbours still meet, and nobody finds them all first."""
+def _read(source: DatasetSource, plan: EpochPlan, block: PlannedBlock) -> tuple[Block, int, int]:
+    """The block, its size, and the queue's offset after it."""
     index, episode, fixed = source.index, int(source.index.episodes(block.first)), plan.fixed_bounds
     reader, keyframes = Reader(source.catalog.episodes[episode].recording), plan.to_keyframes and source.keyframes
 
     def moved(bound: int) -> int:
+        # Each end alone decides where it goes, so neighbours still meet, and nobody has to find every keyframe first.
         floor = -1 if fixed is None else int(fixed[np.searchsorted(fixed, bound, "right") - 1])
         if not keyframes or bound == floor or bound in index.bounds[episode : episode + 2]:
             return bound
         time = keyframes.latest(reader, index.time(episode, bound))
         return bound if time is None else max(index.first_from(episode, time), floor)
 
-    return read_block(source, episode, np.arange(moved(block.first) + block.skip, moved(block.stop)), reader)
+    numbers = np.arange(moved(block.first) + block.skip, moved(block.stop))
+    return read_block(source, episode, numbers, reader), len(numbers), block.queue_offset

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
@@ -14,22 +13,8 @@ from daft_mcap.scan.episodes import Episode
 from daft_mcap.torch.source import DatasetSource, Sample
 from daft_mcap.torch.values import tensor
 
-
-@dataclass
-class Block:
-    """An iterator of samples with their numbers."""
-
-    size: int
-    left: int
-    _samples: Iterator[tuple[int, Sample]]
-
-    def __iter__(self) -> Block:
-        return self
-
-    def __next__(self) -> tuple[int, Sample]:
-        numbered = next(self._samples)
-        self.left -= 1
-        return numbered
+Block = Iterator[tuple[int, Sample]]
+"""Samples with their numbers."""
 
 
 def read_block(source: DatasetSource, episode: int, numbers: np.ndarray, reader: Reader | None = None) -> Block:
@@ -40,7 +25,7 @@ def read_block(source: DatasetSource, episode: int, numbers: np.ndarray, reader:
         if part.start:
             reader.keep_only(int(times[part.start]), owner.end_ns)
         clusters.append(_read_cluster(source, owner, times[part], reader))
-    return Block(len(numbers), len(numbers), zip(numbers.tolist(), chain.from_iterable(clusters), strict=True))
+    return zip(numbers.tolist(), chain.from_iterable(clusters), strict=True)
 
 
 def _read_cluster(source: DatasetSource, episode: Episode, times: np.ndarray, reader: Reader) -> Iterator[Sample]:

@@ -124,4 +124,5 @@ def _pack(values: Sequence[Any], **_: Any) -> PackedValues:
     return PackedValues({_KEY: torch.from_numpy(np.frombuffer(padded, np.uint8).reshape(len(values), _WIDTH))})
 
 
-default_collate_fn_map.update({_IrregularSample: _collate_irregular, _SentText: _pack})
+default_collate_fn_map[_IrregularSample] = _collate_irregular
+default_collate_fn_map[_SentText] = _pack

@@ -20,7 +20,7 @@ from daft_mcap.timeline.matching import reach
 from daft_mcap.timeline.spans import union
 from daft_mcap.timeline.ticks import Runs
 from daft_mcap.timeline.units import FOREVER, SECOND
-from daft_mcap.torch.index import KeptRows, SampleIndex, rows_before
+from daft_mcap.torch.index import KeptRows, SampleIndex
 from daft_mcap.torch.source import DatasetSource
 from daft_mcap.torch.topic_index import TopicIndex
 
@@ -119,7 +119,7 @@ def _holes(
         if not is_pose or min(stop, episode.end_ns) - max(first, episode.start_ns) > SECOND:
             spans.append((first, stop, is_pose or (after is not None and back > 0)))
     times = np.array([max(min(time, FOREVER), -FOREVER) for span in spans for time in span[:2]], np.int64)
-    bounds = rows_before(rows, times).reshape(-1, 2).tolist()
+    bounds = rows.searchsorted(times).reshape(-1, 2).tolist()
     return [((first, stop), span[2]) for (first, stop), span in zip(bounds, spans, strict=True) if first < stop]
 
 

@@ -27,14 +27,10 @@ Transform = Callable[[Sample], Any]
 
 
 @per_process
-def _freeze_once() -> None:
-    gc.freeze()
-
-
 def freeze_worker_heap() -> None:
     """Hides what a worker has imported from its garbage collector, whose full passes over PyTorch take 0.1 s each."""
     if get_worker_info() is not None:
-        _freeze_once()
+        gc.freeze()
 
 
 class SampleDataset:
@@ -87,8 +83,8 @@ class SampleDataset:
     def __getstate__(self) -> dict[str, Any]:
         # Spawned workers get the dataset through `pickle`, which refuses a lambda in a field or as the transform.
         state = dict(vars(self))
-        return state | {"_source": cloudpickle.dumps((state["_source"], state.pop("_opened"), state.pop("_transform")))}
+        own = {name: state.pop(name) for name in ("_source", "_opened", "_transform", "_loaded") if name in state}
+        return state | {"_source": cloudpickle.dumps(own)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._source, self._opened, self._transform = cloudpickle.loads(state["_source"])
+        vars(self).update(state | cloudpickle.loads(state["_source"]))

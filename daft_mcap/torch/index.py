@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daft_mcap.samples.ticks import RowTimes
-from daft_mcap.timeline.ticks import Runs, tick_numbers
+from daft_mcap.timeline.ticks import Runs
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -62,16 +62,6 @@ class SampleIndex:
         """The episode's first sample at or after a time, or its end."""
         samples = range(*self.bounds[episode : episode + 2].tolist())
         return samples.start + bisect_left(samples, time_ns, key=lambda one: self.time(episode, one))
-
-
-def rows_before(rows: RowTimes, times: np.ndarray) -> np.ndarray:
-    """How many rows lie before each time."""
-    if not isinstance(rows, Runs):
-        return np.searchsorted(rows, times)
-    first, last = rows[np.array([0, len(rows) - 1])]
-    numbers = tick_numbers(rows.rate, np.clip(times, first, last + 1) - rows.origin)
-    runs = np.searchsorted(rows.firsts, numbers, "right") - 1
-    return np.minimum(rows.places[runs] + numbers - rows.firsts[runs], rows.places[runs + 1])
 
 
 def rows_digest(rows: RowTimes) -> str:

@@ -7,7 +7,6 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-import cloudpickle
 import torch
 import torch.distributed
 from torch.utils.data import IterableDataset, get_worker_info
@@ -175,12 +174,7 @@ class McapIterableDataset(SampleDataset, IterableDataset[Any]):
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker is in no process group, and its loader is not on its stack.
-        state = super().__getstate__() | {"_parents_rank": self._rank(), "_parents_trainer": find_trainer()}
-        return state | {"_loaded": cloudpickle.dumps(self._loaded)}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._loaded = cloudpickle.loads(state["_loaded"])
+        return super().__getstate__() | {"_parents_rank": self._rank(), "_parents_trainer": find_trainer()}
 
     def _begin(self, trainer: Trainer) -> tuple[DatasetSource, Progress]:
         (epoch, resumes), loaded, self._loaded = self._shared.begin(), self._loaded, None

@@ -15,13 +15,13 @@ import pyarrow.parquet as pq
 from torch.utils.data import Dataset
 from tqdm import tqdm
 
+from daft_mcap.container import Reader
 from daft_mcap.errors import McapError
 from daft_mcap.io_config import storage_options
 from daft_mcap.runtime import cores, read_ahead
 from daft_mcap.storage import open_file, open_folder
 from daft_mcap.torch.index import KeptRows, SampleIndex, rows_digest
 from daft_mcap.torch.manifest_matching import episode_key, rows_of, stored_keys
-from daft_mcap.torch.manifest_scan import scan_episode
 from daft_mcap.torch.migrations import numberings, with_held_values
 from daft_mcap.torch.source import DatasetSource, content_key
 
@@ -44,6 +44,7 @@ _SCHEMA = pa.schema(
     }
 )
 _REMOTE_THREADS = 16
+_STEP_BYTES = 32 << 20
 _AGAIN = "Build the sample manifest again."
 
 
@@ -94,7 +95,7 @@ class SampleManifest:
         def row(number: int) -> list[Any]:
             episode = source.catalog.episodes[number]
             known = episode.recording.path, *episode_key(episode, VERSION), rows_digest(source.index.rows[number])
-            return [*known, *scan_episode(source, number, names, decode_video)]
+            return [*known, *_scan_episode(source, number, names, decode_video)]
 
         count = len(source.catalog.episodes)
         scanned = read_ahead(row, range(count), max(cores(), _REMOTE_THREADS if source.remote else 1), math.inf)
@@ -168,6 +169,26 @@ class SampleManifest:
         index = SampleIndex(ticks, kept)
         numbers = np.concatenate([np.empty(0, np.int64), *map(np.add, starts, index.bounds)])
         return replace(source, catalog=replace(source.catalog, episodes=episodes), index=index, block_starts=numbers)
+
+
+def _scan_episode(source: DatasetSource, number: int, required: list[str], decode_video: bool) -> list[np.ndarray]:
+    """The first row and the length of each run that is kept, and which of the kept rows can begin a block."""
+    episode, times = source.catalog.episodes[number], source.index.rows[number][:]
+    reader, kept, keyframes = Reader(episode.recording), np.ones(len(times), bool), [np.empty(0, np.int64)]
+    step = max(int(_STEP_BYTES / (source.profile.chunk_bytes + source.sampler.row_bytes(required))), 1)
+    for cluster in source.clusters(times):
+        for first in range(cluster.start, cluster.stop, step):
+            part = slice(first, min(first + step, cluster.stop))
+            start, last = int(times[first]), int(times[part.stop - 1])
+            reader.keep_only(start, episode.end_ns)
+            for entries in source.sampler.resolve(episode, times[part], reader, required).values():
+                kept[part] &= entries.decodable() if decode_video else entries.present
+            if source.keyframes is not None:
+                since = int(times[first - 1]) + 1 if first else start
+                keyframes.append(source.keyframes.between(reader, max(since, start - source.gap_ns), last + 1))
+    edges = np.flatnonzero(np.diff(kept, prepend=False, append=False))
+    starts = np.unique(np.searchsorted(times[kept], np.concatenate(keyframes)))
+    return [edges[::2], edges[1::2] - edges[::2], starts[starts < kept.sum()]]
 
 
 def _identity(source: DatasetSource, name: str) -> Any:

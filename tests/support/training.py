@@ -46,7 +46,7 @@ def as_worker(dataset, worker, workers):
     info = WorkerInfo(id=worker, num_workers=workers, seed=worker, dataset=dataset)
     with (
         mock.patch("torch.utils.data._utils.worker._worker_info", info),
-        mock.patch("daft_mcap.torch.dataset._freeze_once"),
+        mock.patch("gc.freeze"),
     ):
         return list(dataset)
 

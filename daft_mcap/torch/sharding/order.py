@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-from typing import Protocol
 
 import numpy as np
 
@@ -34,14 +33,6 @@ def moved_to_keyframes(bounds: np.ndarray, episodes: np.ndarray, keyframes: np.n
     return np.unique(np.where(latest >= np.maximum(begins, bounds - reach), latest, bounds))
 
 
-class Order(Protocol):
-    def block(self, position: int) -> tuple[int, int]:
-        """The sample at a position, and how many consecutive ones of its block begin with it."""
-
-    def nearest_bound(self, position: int) -> int:
-        """The closest position at which a block begins, or the end."""
-
-
 class BlockOrder:
     """Blocks end to end: shuffled by `key`, or without one as they are."""
 
@@ -54,11 +45,13 @@ class BlockOrder:
         return BlockOrder(bounds[:-1], np.diff(bounds), key)
 
     def block(self, position: int) -> tuple[int, int]:
+        """The sample at a position, and how many consecutive ones of its block begin with it."""
         index = int(np.searchsorted(self._positions, position, "right")) - 1
         begin, end = self._positions[index : index + 2].tolist()
         return int(self._firsts[index]) + position - begin, end - position
 
     def nearest_bound(self, position: int) -> int:
+        """The closest position at which a block begins, or the end."""
         index = int(np.searchsorted(self._positions, position, "right")) - 1
         return min(self._positions[index : index + 2].tolist(), key=lambda bound: abs(bound - position))
 
@@ -80,6 +73,9 @@ class SampleOrder:
 
     def nearest_bound(self, position: int) -> int:
         return position
+
+
+Order = BlockOrder | SampleOrder
 
 
 def _mixed(value: int) -> int:
