@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +24,15 @@ VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.m
 FILES_PER_CHUNK = 1000
 INDEX_COLUMNS = ("frame_index", "episode_index", "index", "task_index")
 OWN_COLUMNS = ("timestamp", *INDEX_COLUMNS)
+
+_TEXT = pa.large_string()
+_WHAT = {"role": _TEXT, "content": _TEXT, "style": _TEXT}
+_WITH = {"camera": _TEXT, "tool_calls": pa.large_list(_TEXT)}
+LANGUAGE_TYPES = {
+    "language_persistent": pa.large_list(pa.struct({**_WHAT, "timestamp": pa.float32(), **_WITH})),
+    "language_events": pa.large_list(pa.struct({**_WHAT, **_WITH})),
+}
+"""As LeRobot declares them; its annotator lets Arrow infer others for each file. Each tool call is JSON text."""
 
 _V2_DATA_PATH = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
 _V2_VIDEO_PATH = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
@@ -72,8 +83,18 @@ class DatasetInfo:
         return name
 
 
-def parse_info(path: str, data: bytes) -> DatasetInfo:
+@contextmanager
+def parsing(path: str, message: str) -> Iterator[None]:
+    """Blames the file for content of the wrong form. The cause goes into the braces of `message`."""
     try:
+        yield
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise McapError(message.format(cause), path=path) from error
+
+
+def parse_info(path: str, data: bytes) -> DatasetInfo:
+    with parsing(path, "this is not a LeRobot dataset's info ({}). Correct the file."):
         info = json.loads(data)
         version = str(info["codebase_version"])
         if not (known := re.fullmatch(r"v?([23])(\.\d+)*", version.strip())):
@@ -99,9 +120,6 @@ def parse_info(path: str, data: bytes) -> DatasetInfo:
             str(info.get("data_path") or (DATA_PATH if major == 3 else _V2_DATA_PATH)),
             str(info.get("video_path") or (VIDEO_PATH if major == 3 else _V2_VIDEO_PATH)),
         )
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise McapError(f"this is not a LeRobot dataset's info ({cause}). Correct the file.", path=path) from error
 
 
 def _feature(entry: dict[str, Any]) -> Feature:

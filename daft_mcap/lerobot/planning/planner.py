@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from daft_mcap.jobs.config_file import ConfigFile
-from daft_mcap.lerobot.language import LANGUAGE_TYPES
+from daft_mcap.lerobot.info import LANGUAGE_TYPES
 from daft_mcap.lerobot.planning.proposal import (
     FieldTables,
     as_toml,

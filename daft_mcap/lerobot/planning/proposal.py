@@ -13,7 +13,7 @@ import tomli_w
 from daft_mcap.errors import McapError
 from daft_mcap.jobs.config_file import ConfigFile, ConfigTable, Subtable
 from daft_mcap.jobs.field_tables import camera_field, signal_field
-from daft_mcap.lerobot.language import LANGUAGE_TYPES
+from daft_mcap.lerobot.info import LANGUAGE_TYPES
 from daft_mcap.lerobot.planning.joint_topics import NAMES_JOINTS, numeric_topics
 from daft_mcap.lerobot.to_mcap.origin import DatasetOrigin
 from daft_mcap.samples.fields import Field

@@ -6,8 +6,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -17,7 +16,7 @@ import pyarrow as pa
 from daft_mcap.argument_checks import check_count
 from daft_mcap.errors import McapError, Warner, reason_of
 from daft_mcap.jobs.record import RECORD
-from daft_mcap.lerobot.info import EPISODES_PATH, INFO, TASKS, DatasetInfo, parse_info
+from daft_mcap.lerobot.info import EPISODES_PATH, INFO, TASKS, DatasetInfo, parse_info, parsing
 from daft_mcap.lerobot.reading.parquet import ParquetFile
 from daft_mcap.lerobot.reading.video_segments import VideoSegment, check_names, with_neighbours
 from daft_mcap.limits import Limits
@@ -27,6 +26,7 @@ from daft_mcap.storage import Folder, MissingFileError, StorageOptions, Unavaila
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[^/\s]+)?")
 _HUB_ROOT = re.compile(r"hf://datasets/[\w.-]+/[\w.-]+/?")
 _FORMAT_TAGS = ("v3.0", "v2.1", "v2.0")
+_DAMAGED = "the metadata is damaged ({}). Correct it."
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,24 +173,13 @@ def _open_root(root: str | os.PathLike[str], options: StorageOptions) -> tuple[F
     raise MissingFileError(f"there is no {INFO}.{hint} Pass the folder that holds meta/ and data/.", path=folder.path)
 
 
-@contextmanager
-def _checked(files: DatasetFiles, name: str) -> Iterator[None]:
-    try:
-        yield
-    except McapError:
-        raise
-    except (ValueError, KeyError, TypeError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise McapError(f"the metadata is damaged ({cause}). Correct it.", path=files.path(name)) from error
-
-
 def _json_lines(data: bytes) -> list[dict[str, Any]]:
     return [json.loads(line) for line in data.splitlines() if line.strip()]
 
 
 def _read_tasks(files: DatasetFiles) -> dict[int, str]:
     for name in (TASKS, "meta/tasks.jsonl")[:: 1 if files.info.major == 3 else -1]:
-        with _checked(files, name):
+        with parsing(files.path(name), _DAMAGED):
             if name != TASKS and (data := files.folder.get(name)) is not None:
                 return {int(row["task_index"]): str(row["task"]) for row in _json_lines(data)}
             if name == TASKS and files.has_parquet(name):
@@ -203,7 +192,7 @@ def _read_tasks(files: DatasetFiles) -> dict[int, str]:
 
 def _v2_episodes(files: DatasetFiles) -> dict[int, DatasetEpisode]:
     info, name, episodes = files.info, "meta/episodes.jsonl", {}
-    with _checked(files, name):
+    with parsing(files.path(name), _DAMAGED):
         for row in _json_lines(files.folder.get(name) or b""):
             index = int(row["episode_index"])
             indexes = {"episode_index": index, "episode_chunk": index // info.chunks_size}
@@ -228,7 +217,7 @@ def _v3_episodes(files: DatasetFiles) -> dict[int, DatasetEpisode]:
     names = files.numbered(EPISODES_PATH)
     tables = overlapped(lambda name: files.parquet(name).read(wanted), names, files.folder.remote)
     for name, table in zip(names, tables, strict=True):
-        with _checked(files, name):
+        with parsing(files.path(name), _DAMAGED):
             for row in table.to_pylist():
                 claims = {key: [row.get(part) for part in own] for key, own in columns.items()}
                 index, length = int(row["episode_index"]), int(row.get("length") or 0)

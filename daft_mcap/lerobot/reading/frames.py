@@ -6,13 +6,12 @@ import io
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from daft_mcap.errors import McapError, Warner, reason_of
+from daft_mcap.errors import McapError, SilentWarner, reason_of
 from daft_mcap.lerobot.reading.dataset import DatasetEpisode, DatasetFiles
 from daft_mcap.lerobot.reading.video_segments import check_shard
 from daft_mcap.limits import Limits, enforce
@@ -22,14 +21,6 @@ from daft_mcap.video.mp4 import Mp4Video
 from daft_mcap.video.mp4_index import Mp4Error
 from daft_mcap.video.select import select_frames
 from daft_mcap.video.track import FrameSelection
-
-
-@dataclass(frozen=True)
-class _NoWarnings(Warner):
-    """A row's frame is never left out: where the decoder passes one over, that is raised as an error instead."""
-
-    def warn(self, path: str, cause: str, message: str) -> None:
-        pass
 
 
 @contextmanager
@@ -61,7 +52,8 @@ def find_samples(
             path=files.folder.path,
         )
     segment, fps = episodes[episode].videos[camera], files.info.fps
-    video = Mp4Video(files.folder.file(segment.name), camera, _NoWarnings(files.warner.call), files.limits)
+    # A row's frame is never left out: where the decoder passes one over, that is raised as an error instead.
+    video = Mp4Video(files.folder.file(segment.name), camera, SilentWarner(files.warner.call), files.limits)
     with needed_by(episode, camera):
         index = video.index
     check_shard(video.path, camera, segment, index.shown_times.max(initial=0) / SECOND, fps)

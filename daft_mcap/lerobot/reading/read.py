@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 import daft
 import numpy as np
 from daft import DataFrame, Expression, Series, col
+from daft.io import IOConfig
 
 from daft_mcap.dataframe.pictures import IMAGE, picture_series
 from daft_mcap.dataframe.tensors import flatten, image_series
@@ -20,9 +20,6 @@ from daft_mcap.limits import Limits
 from daft_mcap.video.batches import read_images
 from daft_mcap.video.convert import PixelConverter
 from daft_mcap.video.options import Framing
-
-if TYPE_CHECKING:
-    from daft.io import IOConfig
 
 
 def read_lerobot(

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from daft_mcap.errors import McapError
-from daft_mcap.lerobot.reading.dataset import Dataset, DatasetEpisode, DatasetFiles
+from daft_mcap.lerobot.reading.dataset import Dataset, DatasetEpisode
 from daft_mcap.lerobot.reading.numbering import check_files, check_own_episode
 from daft_mcap.runtime import overlapped
 from daft_mcap.storage import MissingFileError
@@ -59,8 +59,15 @@ def find_row_groups(dataset: Dataset, chosen: Sequence[int], unlisted: bool) -> 
             look_in([name for name in names if name == last or name not in claimed])
         groups = {name: groups[name] for name in sorted(groups, key=lambda name: order.get(name, -1))}
     check_files(dataset, groups)
+    if without_file := [index for index in lost if episodes[index].data_name in absent]:
+        raise MissingFileError(
+            f"the file is missing, and no other holds episode {without_file[0]}. "
+            "Fetch it, or choose the episodes that are there with episodes=.",
+            path=files.path(episodes[without_file[0]].data_name),
+        )
     if lost:
-        _report(files, lost, [(i, episodes[i].data_name) for i in lost if episodes[i].data_name in absent])
+        message = f"the metadata lists {len(lost):,} episodes that have no rows, such as episode {lost[0]}."
+        files.warner.warn(files.folder.path, "no rows", message)
     return [one for own in groups.values() for one in own]
 
 
@@ -97,15 +104,3 @@ def _groups_in(dataset: Dataset, name: str, chosen: Sequence[int], unlisted: boo
             about = file.footer.row_group(group)
             groups.append(RowGroup(name, group, about.num_rows, {i: dataset.episodes[i] for i in inside}))
     return groups
-
-
-def _report(files: DatasetFiles, lost: list[int], without_file: list[tuple[int, str]]) -> None:
-    if without_file:
-        index, name = without_file[0]
-        raise MissingFileError(
-            f"the file is missing, and no other holds episode {index}. "
-            "Fetch it, or choose the episodes that are there with episodes=.",
-            path=files.path(name),
-        )
-    message = f"the metadata lists {len(lost):,} episodes that have no rows, such as episode {lost[0]}."
-    files.warner.warn(files.folder.path, "no rows", message)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from daft_mcap.errors import McapError
-from daft_mcap.lerobot.info import INDEX_COLUMNS
-from daft_mcap.lerobot.language import LANGUAGE_TYPES, language_rows
+from daft_mcap.lerobot.info import INDEX_COLUMNS, LANGUAGE_TYPES
 from daft_mcap.lerobot.reading.dataset import Dataset, DatasetFiles
 from daft_mcap.lerobot.reading.numbering import check_own_episode
 from daft_mcap.lerobot.reading.row_groups import RowGroup, find_row_groups
@@ -93,7 +94,7 @@ class DatasetRows:
         kind = self.types.get(name, _plain(values.type))
         try:
             if name in LANGUAGE_TYPES:
-                return language_rows(values.cast(_plain(values.type)), kind)
+                return _language_rows(values.cast(_plain(values.type)), kind)
             if pa.types.is_large_list(_plain(values.type)) and not pa.types.is_nested(kind):
                 # Some writers store a feature of shape (1,) as a list.
                 return values.cast(pa.list_(kind, 1)).flatten()
@@ -111,3 +112,15 @@ class DatasetRows:
             message = f"meta/ has no text for task {unknown[0]}, so `task` is null there."
             self.files.warner.warn(self.files.folder.path, "task", message)
         return pa.array([self.tasks.get(index) for index in used.tolist()], pa.large_string()).take(inverse)
+
+
+def _language_rows(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    if values.type == kind:
+        return values
+    return pa.array([row and [entry and _with_text(entry) for entry in row] for row in values.to_pylist()], kind)
+
+
+def _with_text(entry: dict[str, Any]) -> dict[str, Any]:
+    calls = entry.get("tool_calls")
+    texts = calls and [call if isinstance(call, str) else json.dumps(call, ensure_ascii=False) for call in calls]
+    return {**entry, "tool_calls": texts}

@@ -42,8 +42,8 @@ def encoded_column(camera: str) -> str:
 @dataclass(frozen=True)
 class _RowRange:
     group: RowGroup
-    start: int = 0
-    stop: int | None = None
+    start: int
+    stop: int | None
 
 
 class FrameScan(Scan):
@@ -74,9 +74,7 @@ class FrameScan(Scan):
         row_bytes = _ROW_BYTES + pixels // _PIXELS_PER_BYTE
         most_rows = max(_TASK_BYTES // row_bytes, _FEWEST_ROWS)
         pieces = [
-            _RowRange(group, start, start + most_rows if start + most_rows < group.rows else None)
-            if cameras
-            else _RowRange(group)
+            _RowRange(group, start, start + most_rows if cameras and start + most_rows < group.rows else None)
             for group in find_row_groups(self._dataset, *self._episodes(query.filters))
             for start in (range(0, max(group.rows, 1), most_rows) if cameras else [0])
         ]

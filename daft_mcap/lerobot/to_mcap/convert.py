@@ -12,12 +12,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from daft import DataFrame
+from daft.io import IOConfig
 from mcap.writer import Writer
 
 from daft_mcap import __version__
@@ -49,9 +50,6 @@ from daft_mcap.limits import Limits
 from daft_mcap.runtime import overlapped
 from daft_mcap.storage import Folder
 from daft_mcap.video.encode import VideoEncoding
-
-if TYPE_CHECKING:
-    from daft.io import IOConfig
 
 _WRITER = "lerobot_to_mcap"
 _MANIFEST = "manifest.jsonl"
@@ -225,7 +223,13 @@ class _Recorder:
             files.warner.warn(files.folder.path, "no rows", f"episode {index} has no rows, and gets no recording.")
             return
         timestamps, tasks = table["timestamp"].to_numpy(), table["task"].to_pylist()
-        times = self._log_times(index, timestamps)
+        if not ((timestamps >= 0) & (timestamps < 9e9)).all():
+            raise McapError(
+                f"episode {index} has a timestamp that is negative, missing or not in "
+                "seconds. Leave the episode out with episodes=.",
+                path=files.folder.path,
+            )
+        times = log_times_at(timestamps, files.info.fps)
 
         own = [key for key in self.rows.types if key not in (*OWN_COLUMNS, "task")]
         topics = {key: feature_topic(key, features.get(key), table[key]) for key in own}
@@ -251,15 +255,6 @@ class _Recorder:
         with tempfile.TemporaryFile() as file:
             _record(file, [task_topic(tasks), *topics.values()], times.tolist(), origin)
             upload(self.folder, _name(index), file)
-
-    def _log_times(self, index: int, timestamps: np.ndarray) -> np.ndarray:
-        if not ((timestamps >= 0) & (timestamps < 9e9)).all():
-            raise McapError(
-                f"episode {index} has a timestamp that is negative, missing or not in "
-                "seconds. Leave the episode out with episodes=.",
-                path=self.rows.files.folder.path,
-            )
-        return log_times_at(timestamps, self.rows.files.info.fps)
 
 
 def _record(file: IO[bytes], topics: Sequence[FeatureTopic], times: list[int], origin: DatasetOrigin) -> None:

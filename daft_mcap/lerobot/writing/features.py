@@ -13,8 +13,7 @@ import pyarrow as pa
 
 from daft_mcap.dataframe.sample_columns import custom_type
 from daft_mcap.errors import McapError
-from daft_mcap.lerobot.info import OWN_COLUMNS, numpy_dtype
-from daft_mcap.lerobot.language import LANGUAGE_TYPES
+from daft_mcap.lerobot.info import LANGUAGE_TYPES, OWN_COLUMNS, numpy_dtype
 from daft_mcap.samples.fields import Field, ValueType
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.timeline.slots import Rate

@@ -13,15 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from daft_mcap.lerobot.info import (
-    DATA_PATH,
-    EPISODES_PATH,
-    FILES_PER_CHUNK,
-    OWN_COLUMNS,
-    STATS,
-    TASKS,
-    VIDEO_PATH,
-)
+from daft_mcap.lerobot.info import DATA_PATH, EPISODES_PATH, FILES_PER_CHUNK, OWN_COLUMNS, STATS, TASKS, VIDEO_PATH
 from daft_mcap.lerobot.writing import staging
 from daft_mcap.lerobot.writing.features import TASK, DatasetSchema
 from daft_mcap.lerobot.writing.staging import Staged, file_indexes, parquet_bytes, video_name

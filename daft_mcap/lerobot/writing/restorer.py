@@ -17,7 +17,7 @@ from av.video.reformatter import VideoReformatter
 from foxglove_schemas_protobuf.CompressedVideo_pb2 import CompressedVideo
 
 from daft_mcap.container import Recording
-from daft_mcap.lerobot.language import LANGUAGE_TYPES
+from daft_mcap.lerobot.info import LANGUAGE_TYPES
 from daft_mcap.lerobot.outputs import UnfitError
 from daft_mcap.lerobot.to_mcap.origin import DatasetOrigin, origin_of
 from daft_mcap.lerobot.to_mcap.topics import TASK_TOPIC, TIMESTAMP_TOPIC, feature_values, timestamps_at

@@ -1,4 +1,4 @@
-"""The distinct episodes of a call's input, and what a dataset's folder knows them by."""
+"""The distinct episodes of a call's input, each with its task and the key that a dataset's folder knows it by."""
 
 from __future__ import annotations
 
@@ -6,8 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from daft_mcap.container import Recording, metadata_records
+from daft_mcap.errors import McapError
 from daft_mcap.jobs.source_digests import path_digest
-from daft_mcap.scan.episodes import Episode
+from daft_mcap.runtime import overlapped
+from daft_mcap.samples.fields.custom import CustomField
+from daft_mcap.scan.episodes import Catalog, Episode
 from daft_mcap.scan.ids import content_hash
 
 
@@ -45,3 +49,45 @@ def distinct_sources(episodes: Sequence[Episode], tasks: Sequence[str | None]) -
             found[key, task] = SourceEpisode(episode, task, f"{key}.{seen[key]}" if seen[key] else key)
             seen[key] += 1
     return list(found.values())
+
+
+def episode_tasks(catalog: Catalog, task: str | CustomField | None, task_key: str) -> list[str | McapError | None]:
+    """None where a topic gives the text. Without `task`, the table's column comes first and then the metadata."""
+    if task is not None:
+        return [task if isinstance(task, str) else None] * len(catalog.episodes)
+    table = catalog.columns
+    # A manifest's column names are in lower case.
+    names = [name for name in (task_key, task_key.lower()) if table is not None and name in table.column_names]
+    column = table[names[0]].to_pylist() if table is not None and names else None
+    listed = [_text(column and column[episode.row]) for episode in catalog.episodes]
+    asked = list({one.recording: None for one, text in zip(catalog.episodes, listed, strict=True) if text is None})
+    stored = dict(zip(asked, overlapped(_entries, asked, remote=False), strict=True))
+    tasks: list[str | McapError | None] = []
+    for episode, text in zip(catalog.episodes, listed, strict=True):
+        entries = {} if text else stored[episode.recording]
+        if isinstance(entries, McapError):
+            tasks.append(entries)
+        else:
+            tasks.append(text or _text(entries.get(task_key)) or _no_task(episode.recording, task_key, entries))
+    return tasks
+
+
+def _no_task(recording: Recording, task_key: str, entries: dict[str, str]) -> McapError:
+    keys = ", ".join(sorted(entries))
+    return McapError(
+        f"LeRobot needs the text of its task, and neither a manifest nor its "
+        f"metadata has a {task_key!r}{f' (the metadata has {keys})' if keys else ''}. Give the text, a topic, "
+        "or another key: task= and task_key=, or --task, --task-topic and --task-key.",
+        path=recording.path,
+    )
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value).strip() or None
+
+
+def _entries(recording: Recording) -> dict[str, str] | McapError:
+    try:
+        return {key: value for record in metadata_records(recording) for key, value in record.entries}
+    except McapError as error:
+        return error

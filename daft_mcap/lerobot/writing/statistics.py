@@ -49,22 +49,18 @@ class PictureLevels:
         self._frames += 1
 
     def stats(self) -> Stats:
-        return _picture_stats(self._histograms, self._frames)
-
-
-def _picture_stats(histograms: np.ndarray, frames: int) -> Stats:
-    """From the count of each 8-bit level in each channel. Values run from 0 to 1, in the shape `(3, 1, 1)`."""
-    levels, reached = np.arange(256) / 255, histograms.cumsum(1)
-    pixels = reached[:, -1:]
-    mean = (histograms * levels).sum(1, keepdims=True) / pixels
-    values = {
-        "min": levels[(reached > 0).argmax(1)],
-        "max": levels[(reached == pixels).argmax(1)],
-        "mean": mean,
-        "std": np.sqrt((histograms * (levels - mean) ** 2).sum(1, keepdims=True) / pixels),
-        **{name: levels[(reached >= q * pixels).argmax(1)] for name, q in _QUANTILES.items()},
-    }
-    return {**{name: value.reshape(3, 1, 1) for name, value in values.items()}, "count": np.array([frames])}
+        """From the count of each 8-bit level in each channel. Values run from 0 to 1, in the shape `(3, 1, 1)`."""
+        levels, reached = np.arange(256) / 255, self._histograms.cumsum(1)
+        pixels = reached[:, -1:]
+        mean = (self._histograms * levels).sum(1, keepdims=True) / pixels
+        values = {
+            "min": levels[(reached > 0).argmax(1)],
+            "max": levels[(reached == pixels).argmax(1)],
+            "mean": mean,
+            "std": np.sqrt((self._histograms * (levels - mean) ** 2).sum(1, keepdims=True) / pixels),
+            **{name: levels[(reached >= q * pixels).argmax(1)] for name, q in _QUANTILES.items()},
+        }
+        return {**{name: value.reshape(3, 1, 1) for name, value in values.items()}, "count": np.array([self._frames])}
 
 
 def combine(episodes: Sequence[Stats]) -> Stats:

@@ -22,9 +22,9 @@ from daft_mcap.lerobot.writing.holes import overdue_after
 from daft_mcap.lerobot.writing.job import ConversionRequest, nothing_to_write, write_dataset
 from daft_mcap.lerobot.writing.rates import MOST_FPS, usual_fps
 from daft_mcap.lerobot.writing.resampler import Resampler
-from daft_mcap.lerobot.writing.tasks import check_task, episode_tasks
+from daft_mcap.lerobot.writing.sources import episode_tasks
 from daft_mcap.limits import Limits
-from daft_mcap.samples.fields import Field
+from daft_mcap.samples.fields import Field, ValueType
 from daft_mcap.samples.fields.custom import CustomField
 from daft_mcap.samples.opening import MAX_GAP_S, MAX_SKEW_S, open_sampler, sampling
 from daft_mcap.scan.arguments import TimeRange, scan_options
@@ -125,7 +125,15 @@ class WriteOptions:
     max_skew_s: float = MAX_SKEW_S
 
     def __post_init__(self) -> None:
-        check_task(self.task, self.task_key)
+        task, task_key = self.task, self.task_key
+        if not (task.value_type is ValueType.OBJECTS if isinstance(task, Field) else isinstance(task, str | None)):
+            raise TypeError(f"task must be text, or a CustomField that takes it from a topic, not {task!r}.")
+        if isinstance(task, str) and not task.strip():
+            raise ValueError("task must not be empty.")
+        if isinstance(task, Field) and len(task.offsets or task.offsets_s or ()) > 1:
+            raise ValueError("The field of the task cannot have several offsets.")
+        if not isinstance(task_key, str):
+            raise TypeError(f"task_key must be text, not {task_key!r}.")
         if self.fps is not None:
             check_number("fps", self.fps, 1 / MOST_FPS, MOST_FPS)
         if not isinstance(self.robot_type, str | None):
