@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import shlex
 import sys
+from pathlib import Path
 
 from daft_mcap.cli.prepare import run_and_print
 
@@ -18,17 +19,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from daft_mcap.demo.job import draw_clips, set_up
     from daft_mcap.demo.recordings import write_episodes
+    from daft_mcap.storage import is_url
 
-    job = set_up(arguments.out, [name for name in ("caption", "hands") if getattr(arguments, name)])
-    if not job.manifest.exists():
-        print(f"Recording 4 episodes, two of them with faults, in {job.folder / 'episodes'}", file=sys.stderr)
-        write_episodes(job.folder, flaws=True)
-    print(f"Drawing their clips in {job.folder / 'clips.png'}", file=sys.stderr)
-    draw_clips(job.manifest, job.folder / "clips.png")
-    manifest, shards, config = str(job.manifest), str(job.shards), str(job.config)
-    command = ["daft-mcap", "prepare", manifest, "--out", shards, "--config", config]
+    if is_url(arguments.out):
+        raise ValueError("--out must be a local folder.")
+    folder = Path(arguments.out).expanduser()
+    config, shards = map(str, set_up(folder, [name for name in ("caption", "hands") if getattr(arguments, name)]))
+    if not (manifest := folder / "manifest.jsonl").exists():
+        print(f"Recording 4 episodes, two of them with faults, in {folder / 'episodes'}", file=sys.stderr)
+        write_episodes(folder, flaws=True)
+    print(f"Drawing their clips in {folder / 'clips.png'}", file=sys.stderr)
+    draw_clips(manifest, folder / "clips.png")
+    command = ["daft-mcap", "prepare", str(manifest), "--out", shards, "--config", config]
     print(f"Running: {shlex.join(command)}", file=sys.stderr)
-    status = run_and_print([manifest], shards, config)
+    status = run_and_print([str(manifest)], shards, config)
     if arguments.caption:
         print(f"The demo's tiny model only shows that captioning runs. For good captions, see {config}.")
     return status

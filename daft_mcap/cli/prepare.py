@@ -45,11 +45,11 @@ def run_and_print(inputs: Sequence[str], out: str, config_file: str | None, ray_
     from daft_mcap.cli.cluster import join_cluster
     from daft_mcap.io_config import storage_options
     from daft_mcap.jobs.output import open_output
-    from daft_mcap.preparation.config import load_config
+    from daft_mcap.preparation.config import Config
     from daft_mcap.preparation.job import run_job
 
     began = time.monotonic()
-    config, folder = load_config(config_file, storage_options(None)), open_output(out, None)
+    config, folder = Config(config_file, storage_options(None)), open_output(out, None)
     if ray_address is not None:
         join_cluster(ray_address)
     outcome = run_job(inputs, folder, config, _print_plan)

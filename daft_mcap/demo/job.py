@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import daft
@@ -16,8 +15,8 @@ from daft_mcap.dataframe.read import read
 from daft_mcap.dataframe.thumbnails import thumbnail
 from daft_mcap.demo.recordings import CAMERAS, COMMANDS, STATES
 from daft_mcap.errors import McapError
-from daft_mcap.preparation.config import load_config
-from daft_mcap.storage import StorageOptions, is_url, open_folder
+from daft_mcap.preparation.config import Config
+from daft_mcap.storage import StorageOptions, open_folder
 from daft_mcap.timeline.windows import WindowSpec
 from daft_mcap.video.options import VideoOptions
 
@@ -37,19 +36,8 @@ _MODELS = {"caption": {"model": _SMALL_MODEL, "cameras": ["front"], "frames_per_
 _CAPTION_NOTE = "# The caption's model is small enough for a CPU, and poor. Remove its line to use the default model.\n"
 
 
-@dataclass(frozen=True)
-class DemoJob:
-    folder: Path
-    manifest: Path
-    config: Path
-    shards: Path
-
-
-def set_up(out: str, models: Sequence[str]) -> DemoJob:
-    """Takes the folder and writes the config. Each choice of `models` is a job of its own, with its own shards."""
-    if is_url(out):
-        raise ValueError("--out must be a local folder.")
-    folder = Path(out).expanduser()
+def set_up(folder: Path, models: Sequence[str]) -> tuple[Path, Path]:
+    """Takes the folder, and gives the config and the shards' folder. Each choice of `models` has its own."""
     if not (folder / _MARK).exists() and (taken := [name for name in _OWN_FILES if (folder / name).exists()]):
         raise McapError("the demo would overwrite this. Choose another folder with --out.", path=folder / taken[0])
     folder.mkdir(parents=True, exist_ok=True)
@@ -61,8 +49,8 @@ def set_up(out: str, models: Sequence[str]) -> DemoJob:
             _JOB | {one: _MODELS.get(one, {}) for one in models}
         )
         open_folder(str(folder), StorageOptions()).put(config.name, text.encode())
-    load_config(config, StorageOptions())  # A missing extra is better named before the wait than after it.
-    return DemoJob(folder, folder / "manifest.jsonl", config, folder / "-".join(["shards", *models]))
+    Config(config, StorageOptions())  # A missing extra is better named before the wait than after it.
+    return config, folder / "-".join(["shards", *models])
 
 
 def draw_clips(manifest: Path, file: Path) -> None:

@@ -1,1 +1,1 @@
-"""Jobs that write clips out: mp4, shards, annotations."""
+"""Writes rows out. An output format is a module in `formats`, and `resume` makes its writer resumable."""

@@ -16,10 +16,6 @@ FORMAT = 2
 RECORD = f"{STATE}/job.json"
 
 
-class OptionsChangedError(McapError):
-    """The folder holds the work of a job with other options."""
-
-
 @dataclass(frozen=True)
 class JobRecord:
     """What a rerun must agree with. Values are JSON."""
@@ -53,13 +49,13 @@ def write_job(folder: Folder, job: JobRecord) -> None:
 
 
 def refuse_changes(folder: Folder, earlier: JobRecord, job: JobRecord) -> None:
-    """Raises `OptionsChangedError`, naming each option, unless `job` continues `earlier`."""
+    """Raises `McapError`, naming each option, unless `job` continues `earlier`."""
     if earlier.writer != job.writer:
-        raise OptionsChangedError(
+        raise McapError(
             f"the folder was made by {earlier.writer}, not {job.writer}. Choose another folder.", path=folder.path
         )
     if changes := changed_options(earlier, job):
-        raise OptionsChangedError(
+        raise McapError(
             f"the folder holds work done with other options: {'; '.join(changes)}. "
             "Go back to those, or choose another folder.",
             path=folder.path,

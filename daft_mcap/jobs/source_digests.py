@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import sha256
 
@@ -67,8 +66,3 @@ def closeness(stored: str, path: str) -> int:
     whole, *endings = (stored if is_digest(stored) else movable_digest(stored)).split()
     own, *own_endings = movable_digest(path).split()
     return _DEEPEST_ENDING if whole == own else sum(map(str.__eq__, endings, own_endings))
-
-
-def producer(stored: str, paths: Sequence[str]) -> int:
-    """Which of some recordings with one version 1 id made it. `stored` is a path, or its `movable_digest`."""
-    return max(range(len(paths)), key=lambda index: closeness(stored, paths[index]))

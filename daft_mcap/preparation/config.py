@@ -6,10 +6,10 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args
 
 import daft
 from pydantic import BeforeValidator, Field
@@ -20,14 +20,16 @@ from daft_mcap.annotate.quality.signal import SignalProblem, SignalThresholds
 from daft_mcap.annotate.quality.video import VideoProblem, VideoThresholds
 from daft_mcap.export.mp4 import Mp4Options
 from daft_mcap.jobs.config_file import ConfigFile, ConfigSource, ConfigTable, Subtable, table_of
-from daft_mcap.jobs.field_tables import NOT_FOR_CAMERAS, Signal, camera_field, signal_field, video_field
+from daft_mcap.jobs.field_tables import NOT_FOR_CAMERAS, camera_field, signal_field, video_field
 from daft_mcap.limits import Limits
 from daft_mcap.samples.fields.video import VideoField
 from daft_mcap.samples.proposal import TAKEN_NAMES
-from daft_mcap.scan.arguments import ScanOptions, scan_options
+from daft_mcap.scan.arguments import scan_options
 from daft_mcap.storage import StorageOptions
 from daft_mcap.timeline.units import duration_ns, exact
 from daft_mcap.timeline.windows import WindowSpec
+
+T = TypeVar("T")
 
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,59}")
 _REQUESTS_AT_ONCE = 16
@@ -88,82 +90,51 @@ _TABLES: dict[str, type[ConfigTable]] = {
 }
 
 
-@dataclass(frozen=True)
-class ModelStep:
+class ModelStep(NamedTuple):
     """`cameras` of None is all of them. `arguments` are those of the step's UDF."""
 
     cameras: tuple[str, ...] | None
     arguments: Mapping[str, Any]
 
 
-@dataclass(frozen=True)
 class Config:
-    path: str | None
-    scan: ScanOptions
-    window: WindowSpec
-    clock: str
-    max_gap_s: float
-    mp4: Mp4Options
-    any_camera: VideoField
-    """The options of a camera that has none of its own."""
-    cameras: Mapping[str, VideoField] | None
-    signals: Mapping[str, Signal] | None
-    """None, like `cameras`, where the recordings are to decide."""
-    matched: frozenset[str] | None
-    """The cameras whose `match` the config gives. None is all of them."""
-    video_thresholds: VideoThresholds
-    signal_thresholds: SignalThresholds
-    drop: tuple[str, ...]
-    caption: ModelStep | None
-    hands: ModelStep | None
-    samples_per_shard: int
-    options: Mapping[str, Any]
-    """What a rerun must agree with, by dotted name. One at its default is left out, so new options break no folder."""
+    """With no source, the defaults. `cameras` and `signals` are None where the recordings are to decide."""
+
+    def __init__(self, source: ConfigSource | None, storage: StorageOptions) -> None:
+        file = replace(ConfigFile.read({} if source is None else source, storage), tables=_TABLES)
+        document = file.table("", file.document, _TopLevel)
+        tables = {name: file.table(name, document[name], model) for name, model in _TABLES.items()}
+        clips, video, quality = tables["clips"], tables["video"], tables["quality"]
+        self.path = file.path
+
+        with file.checking("input"):
+            self.scan = scan_options(storage, limits=file.make("limits", document["limits"], Limits), **tables["input"])
+        with file.checking("clips"):
+            fps, self.clock, self.max_gap_s = map(clips.pop, ("fps", "clock", "max_gap_s"))
+            self.window, mp4 = WindowSpec(**clips), Mp4Options(fps)
+            duration_ns("max_gap_s", self.max_gap_s)
+            if (frames := exact("length_s", self.window.length_s) * exact("fps", fps)).denominator != 1:
+                raise ValueError(f"length_s times fps must be a whole number of frames, not {float(frames):g}.")
+        with file.checking("video"):
+            self.mp4 = replace(mp4, crf=video.pop("crf"))
+            self.any_camera = video_field(topic="*", **video)
+            """The options of a camera that has none of its own."""
+        self.cameras = _fields(file, "cameras", partial(camera_field, **video))
+        self.signals = _fields(file, "signals", signal_field)
+        matched = {name for name, one in document["cameras"].items() if isinstance(one, dict) and "match" in one}
+        self.matched = None if "match" in document["video"] else matched
+        """The cameras whose `match` the config gives. None is all of them."""
+        self.video_thresholds = file.make("quality.video", quality["video"], VideoThresholds)
+        self.signal_thresholds = file.make("quality.signal", quality["signal"], SignalThresholds)
+        self.drop = tuple(quality["drop"])
+        self.caption = _caption(file, tables["caption"]) if "caption" in file.document else None
+        self.hands = _hands(file, tables["hands"]) if "hands" in file.document else None
+        self.samples_per_shard: int = tables["shards"]["samples_per_shard"]
+        self.options = {name: value for name, value in file.changed.items() if not _FREE.fullmatch(name)}
+        """What a rerun must agree with, by dotted name. Defaults are left out, so new options break no folder."""
 
 
-def load_config(source: ConfigSource | None, storage: StorageOptions) -> Config:
-    """With no source, the defaults."""
-    file = replace(ConfigFile.read({} if source is None else source, storage), tables=_TABLES)
-    document = file.table("", file.document, _TopLevel)
-    tables = {name: file.table(name, document[name], model) for name, model in _TABLES.items()}
-    clips, video, quality = tables["clips"], tables["video"], tables["quality"]
-
-    limits = file.make("limits", document["limits"], Limits)
-    with file.checking("input"):
-        scan = scan_options(storage, limits=limits, **tables["input"])
-    with file.checking("clips"):
-        fps, clock, max_gap_s = map(clips.pop, ("fps", "clock", "max_gap_s"))
-        window, mp4 = WindowSpec(**clips), Mp4Options(fps)
-        duration_ns("max_gap_s", max_gap_s)
-        if (frames := exact("length_s", window.length_s) * exact("fps", fps)).denominator != 1:
-            raise ValueError(f"length_s times fps must be a whole number of frames, not {float(frames):g}.")
-    with file.checking("video"):
-        mp4 = replace(mp4, crf=video.pop("crf"))
-        any_camera = video_field(topic="*", **video)
-    matched = (name for name, one in document["cameras"].items() if isinstance(one, dict) and "match" in one)
-
-    return Config(
-        path=file.path,
-        scan=scan,
-        window=window,
-        clock=clock,
-        max_gap_s=max_gap_s,
-        mp4=mp4,
-        any_camera=any_camera,
-        cameras=_fields(file, "cameras", partial(camera_field, **video)),
-        signals=_fields(file, "signals", signal_field),
-        matched=None if "match" in document["video"] else frozenset(matched),
-        video_thresholds=file.make("quality.video", quality["video"], VideoThresholds),
-        signal_thresholds=file.make("quality.signal", quality["signal"], SignalThresholds),
-        drop=tuple(quality["drop"]),
-        caption=_caption(file, tables["caption"]) if "caption" in file.document else None,
-        hands=_hands(file, tables["hands"]) if "hands" in file.document else None,
-        samples_per_shard=tables["shards"]["samples_per_shard"],
-        options={name: value for name, value in file.changed.items() if not _FREE.fullmatch(name)},
-    )
-
-
-def _fields(file: ConfigFile, table: str, make: Callable[[ConfigFile, str, Any], Any]) -> dict[str, Any] | None:
+def _fields(file: ConfigFile, table: str, make: Callable[[ConfigFile, str, Any], T]) -> dict[str, T] | None:
     if (given := file.document.get(table)) is None:
         return None
     with file.checking(table):

@@ -11,15 +11,14 @@ import pyarrow as pa
 from daft_mcap.errors import Warner, reason_of
 from daft_mcap.export.resume.writer import hold
 from daft_mcap.io_config import storage_options
-from daft_mcap.jobs.inputs import read_input
+from daft_mcap.jobs.inputs import read_input, relative_paths
 from daft_mcap.jobs.output import open_output
 from daft_mcap.jobs.progress import counted, follow
 from daft_mcap.jobs.record import JobRecord, refuse_changes
 from daft_mcap.jobs.totals import Totals
-from daft_mcap.preparation.config import Config, load_config
+from daft_mcap.preparation.config import Config
 from daft_mcap.preparation.outcome import Outcome, account
 from daft_mcap.preparation.plan import JobPlan, clips_missing, make_plan
-from daft_mcap.preparation.public_paths import relative_paths
 from daft_mcap.preparation.report import write_report
 from daft_mcap.preparation.steps import compose, with_extras
 from daft_mcap.preparation.summary import Summary, summarize
@@ -62,7 +61,7 @@ def prepare(
         McapError: The config is wrong, or `out` is busy or holds work done with other options. Or some episodes or
             clips failed: it names them all, with the counts, once the others are in the shards.
     """
-    outcome = run_job(paths, open_output(out, io_config), load_config(config, storage_options(io_config)))
+    outcome = run_job(paths, open_output(out, io_config), Config(config, storage_options(io_config)))
     if outcome.failed:
         raise outcome.failure()
     return outcome.totals
@@ -113,7 +112,7 @@ def _warn(path: str, plan: JobPlan, summary: Summary) -> None:
             f"the shards also hold {counted(len(stale), 'episode')} that the input no longer has in the same form, "
             f"such as {stale[0].path}. To be rid of them, use a new folder.",
         )
-    if edited := [one for key, one in held.items() if key in plan.episodes and plan.episodes[key].task != one.task]:
+    if edited := [one for key, one in held.items() if plan.tasks.get(key, one.task) != one.task]:
         warner.emit(
             path,
             f"the task of {counted(len(edited), 'episode')} has changed, such as {edited[0].path}. "

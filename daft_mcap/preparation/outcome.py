@@ -42,8 +42,8 @@ def account(plan: JobPlan, left: Remainder, summary: Summary, made: int) -> Outc
     failed, without_clips, dropped = [] if skips else [one.path for one in catalog.left_out], [], 0
     totals.add("skipped" if skips else "failed", recordings=len(catalog.left_out))
     unfinished = {episode_key(plan.fields.example_id(episode)) for episode in left.catalog.episodes}
-    for key, listed in plan.episodes.items():
-        held, path = summary.episodes.get(key), listed.episode.recording.path
+    for key, episode in plan.episodes.items():
+        held, path = summary.episodes.get(key), episode.recording.path
         dropped += held.dropped if held else 0
         if key in unfinished or path in summary.faults:
             totals.add("failed")

@@ -24,19 +24,14 @@ from daft_mcap.timeline.units import FOREVER
 _PRESUMED_GAP_NS = 120 * 10**9
 
 
-@dataclass(frozen=True, slots=True)
-class ListedEpisode:
-    episode: Episode
-    task: str | None
-
-
 @dataclass(frozen=True)
 class JobPlan:
     fields: JobFields
     catalog: Catalog
     """The distinct episodes. Its `repeats` include the copies."""
-    episodes: Mapping[str, ListedEpisode]
-    """By `episode_key`."""
+    episodes: Mapping[str, Episode]
+    tasks: Mapping[str, str | None]
+    """Like `episodes`, by `episode_key`."""
     left: Remainder
 
 
@@ -72,22 +67,22 @@ def _plan(catalog: Catalog, config: Config, output: Output) -> JobPlan:
     begun = {(episode.name, episode.fingerprint) for episode, _ in output.history.stored}
     fields = choose_fields(catalog, config, output.earlier.found if output.earlier else {}, begun)
     table = catalog.columns
-    tasks = table["task"].to_pylist() if table is not None and "task" in table.column_names else None
+    texts = table["task"].to_pylist() if table is not None and "task" in table.column_names else None
     listed = catalog.episodes
     examples = [(fields.example_id(episode), episode.recording.path) for episode in listed]
     settled = output.recognize(examples, config.scan.settings.storage)
-    episodes: dict[str, ListedEpisode] = {}
+    episodes: dict[str, Episode] = {}
     for episode, (row_id, _) in zip(listed, examples, strict=True):
         # A copy of a recording has the same key. The first stays, so no run can pick the other.
-        episodes.setdefault(episode_key(row_id), ListedEpisode(episode, tasks[episode.row] if tasks else None))
-    distinct = [one.episode for one in episodes.values()]
-    catalog = replace(catalog, episodes=distinct, repeats=catalog.repeats + len(listed) - len(distinct))
+        episodes.setdefault(episode_key(row_id), episode)
+    catalog = replace(catalog, episodes=[*episodes.values()], repeats=catalog.repeats + len(listed) - len(episodes))
     left = _clips_left(fields.sampler, catalog, settled.has if len(settled) else None, exact=False)
     if not left.rows:
         advice = "Under [clips] in a config, set a shorter length_s, or drop_partial = false."
         message = f"Of the recordings that can be read, no episode holds a whole clip of {config.window.length_s} s."
         raise _refusal(f"{message} {advice}", catalog)
-    return JobPlan(fields, catalog, episodes, left)
+    tasks = {key: texts[one.row] if texts else None for key, one in episodes.items()}
+    return JobPlan(fields, catalog, episodes, tasks, left)
 
 
 def clips_missing(plan: JobPlan, output: Output) -> Remainder:

@@ -108,7 +108,7 @@ def summarize(output: Output, plan: JobPlan, public_paths: Mapping[str, str]) ->
         current = output.history.successors.current(origin)
         if current.text not in summary.episodes:
             listed = plan.episodes.get(current.text)
-            path = listed.episode.recording.path if listed else unread.get(whole_digest(origin.source or ""))
+            path = listed.recording.path if listed else unread.get(whole_digest(origin.source or ""))
             summary.episodes[current.text] = EpisodeSummary(
                 public_paths[path] if path else current.name, task, not path
             )

@@ -1,7 +1,7 @@
 import pytest
 
 import daft_mcap as dm
-from daft_mcap.preparation.config import load_config
+from daft_mcap.preparation.config import Config
 from daft_mcap.storage import StorageOptions
 
 CONFIG = 'version = "größer"\n[clips]\nfps = 5\n[cameras]\nfront = "/front"\n'
@@ -11,7 +11,7 @@ CONFIG = 'version = "größer"\n[clips]\nfps = 5\n[cameras]\nfront = "/front"\n'
 def load(tmp_path):
     def load(content):
         (tmp_path / "job.toml").write_bytes(content.encode() if isinstance(content, str) else content)
-        return load_config(str(tmp_path / "job.toml"), StorageOptions())
+        return Config(str(tmp_path / "job.toml"), StorageOptions())
 
     return load
 

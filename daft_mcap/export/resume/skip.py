@@ -16,9 +16,8 @@ import pyarrow as pa
 
 from daft_mcap.errors import McapError
 from daft_mcap.export.resume.arrow_files import read_tables, table_bytes
-from daft_mcap.export.resume.history import History, path_column
+from daft_mcap.export.resume.history import History, Settled, path_column
 from daft_mcap.export.resume.row_ids import episode_key
-from daft_mcap.export.resume.settled import Settled
 from daft_mcap.io_config import storage_options
 from daft_mcap.jobs.output import open_output
 from daft_mcap.jobs.record import read_job

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from daft_mcap.export.resume.ledger import IDENTITY
 from daft_mcap.export.resume.row_ids import EpisodeId, RowId, parse_row_id
 from daft_mcap.export.resume.row_keys import KeySet, key_array
 from daft_mcap.timeline.units import FOREVER
@@ -57,12 +56,6 @@ def extents(rows: pa.Table) -> dict[RowOrigin, Extent]:
 
 def unsealed(sealed: pa.Table, staged: pa.Table) -> pa.Table:
     return staged.filter(~KeySet(key_array(sealed["key"])).has_keys(key_array(staged["key"])))
-
-
-def finished(sealed: pa.Table, staged: pa.Table) -> pa.Table:
-    """The rows that the folder will hold once it is packed."""
-    waiting = first_of_each(unsealed(sealed, staged)).select(IDENTITY)
-    return pa.concat_tables([sealed, waiting.cast(sealed.schema)])
 
 
 def first_of_each(entries: pa.Table) -> pa.Table:

@@ -7,23 +7,22 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import count, islice
+from itertools import count, islice, pairwise
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 import daft
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from daft_mcap.errors import McapError, Warner
-from daft_mcap.export.resume.counts import count_input
 from daft_mcap.export.resume.file_format import FileFormat
-from daft_mcap.export.resume.history import History, path_column
+from daft_mcap.export.resume.history import History, Settled, path_column
 from daft_mcap.export.resume.ledger import IDENTITY, TRIES, Ledger
 from daft_mcap.export.resume.packing import pack
 from daft_mcap.export.resume.row_ids import parse_row_id
 from daft_mcap.export.resume.row_keys import KeySet, row_keys
-from daft_mcap.export.resume.settled import Settled
 from daft_mcap.export.resume.skip import EARLY, forget_skipped, read_skipped, without_settled
 from daft_mcap.export.resume.staging import ENTRY, segment_writer
 from daft_mcap.export.resume.stored_rows import RowOrigin, each_row, extents, first_of_each, unsealed
@@ -181,9 +180,37 @@ class Output:
             self.ledger.record_superseded(superseded)
 
     def totals(self) -> Totals:
-        """Of the recordings and the rows that `stage` was given. It comes after `seal`."""
+        """Of the recordings and the rows that `stage` was given. It comes after `seal`.
+
+        A recording is failed if any of its rows is, and otherwise out if any is.
+        """
         dropped = pa.concat_tables(rows.select(IDENTITY) for rows in (self.history.sealed[:0], *self.ledger.dropped()))
-        return count_input(self._made, self._skipped, Settled(dropped, self.history.successors.of))
+        made = self._made.append_column("number", pa.array(np.arange(len(self._made))))
+        done = first_of_each(made.filter(made["segment"].is_valid()))
+        failed = first_of_each(unsealed(done, made.filter(made["segment"].is_null())))
+        kept = done.filter(done["kept"])
+        counted = np.isin(made["number"], np.concatenate([kept["number"], failed["number"]]))
+        settled = self._skipped.sort_by([("row_id", "ascending"), ("path", "ascending")])
+        ids = settled["row_id"].to_pylist()
+        is_out = ~Settled(dropped, self.history.successors.of).has(ids)
+        is_out[1:] &= np.array([one != other for one, other in pairwise(ids)], bool)
+        outcomes = [
+            ("failed", failed),
+            ("out", kept),
+            ("out", settled.filter(is_out)),
+            ("skipped", settled.filter(~is_out)),
+            ("skipped", made.filter(~counted)),
+        ]
+        totals, seen = Totals(), set[object]()
+        for outcome, rows in outcomes:
+            before = len(seen)
+            for batch in hide_paths(rows.select(["row_id", "path"])).to_batches(65_536):
+                for row_id, path in zip(*batch.to_pydict().values(), strict=True):
+                    row = None if path else parse_row_id(row_id)
+                    if recording := path or (row and (row.episode.name, row.episode.fingerprint or row.episode.hash)):
+                        seen.add(recording)
+            totals.add(outcome, len(rows), len(seen) - before)
+        return totals
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 import pytest
 
-from daft_mcap.preparation.public_paths import relative_paths
+from daft_mcap.jobs.inputs import relative_paths
 
 
 @pytest.mark.parametrize(
