@@ -14,8 +14,7 @@ from daft_mcap.container.index import FileIndex, Span
 from daft_mcap.container.rebuild import rebuild_index
 from daft_mcap.container.recording import Recording
 from daft_mcap.container.records import PREFIX, MalformedRecord, RecordFields
-from daft_mcap.container.settings import DamageError, Settings
-from daft_mcap.errors import McapError
+from daft_mcap.container.settings import Settings, unreadable
 from daft_mcap.limits import LimitError, enforce
 from daft_mcap.storage import Buffer
 
@@ -96,7 +95,5 @@ def _read(
                 # Some writers overstate an attachment's length in the record, but not in the index.
                 yield parse(fields.take(min(body_length, length - PREFIX.size)), file.path)
             except (MalformedRecord, LimitError) as error:
-                failure: McapError = DamageError(f"{where} is damaged: {error}.", path=file.path)
-                if isinstance(error, LimitError):
-                    failure = LimitError(str(error), path=file.path)
+                failure = unreadable(error, where, file.path)
                 settings.skip_or_raise(file.path, f"record {offset}", failure, "It is left out")

@@ -13,8 +13,7 @@ from daft_mcap.container.chunks import message_rows, open_chunk, unpack_payloads
 from daft_mcap.container.messages import Messages
 from daft_mcap.container.recording import Recording
 from daft_mcap.container.records import MalformedRecord
-from daft_mcap.container.settings import DamageError
-from daft_mcap.errors import reason_of
+from daft_mcap.container.settings import unreadable
 from daft_mcap.limits import LimitError, enforce
 from daft_mcap.runtime import cache, per_process
 from daft_mcap.storage import Buffer
@@ -114,11 +113,7 @@ def _where(recording: Recording, number: int) -> str:
 def _give_up(recording: Recording, number: int, error: Exception) -> None:
     chunk = recording.chunks[number]
     path = recording.parts[chunk["part"]].index.file.path
-    failure = (
-        LimitError(reason_of(error), path=path)
-        if isinstance(error, LimitError)
-        else DamageError(f"{_where(recording, number)} is damaged: {error}.", path=path)
-    )
+    failure = unreadable(error, _where(recording, number), path)
     outcome = f"Its messages, from log time {chunk['start']} to {chunk['last']}, are left out"
     recording.settings.skip_or_raise(path, f"chunk {chunk['offset']}", failure, outcome)
 

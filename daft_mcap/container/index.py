@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from daft_mcap.container.channel import Channel
+from daft_mcap.container.records import Channel
 from daft_mcap.storage import File
 
 Span = tuple[int, int]

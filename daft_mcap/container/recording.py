@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from daft_mcap.container.channel import Channel
 from daft_mcap.container.discovery import Location
 from daft_mcap.container.index import FileIndex
+from daft_mcap.container.records import Channel
 from daft_mcap.container.settings import Settings
 from daft_mcap.container.splits import split_path, trailing_number
 from daft_mcap.container.summary import read_index

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-from daft_mcap.container.channel import Channel
 from daft_mcap.errors import McapError
 from daft_mcap.storage import Buffer
 
@@ -101,6 +100,19 @@ def walk(data: Buffer) -> Iterator[tuple[int, int, int]]:
         yield opcode, at - length, at
 
 
+@dataclass(frozen=True, slots=True)
+class Channel:
+    """One publisher's stream on a topic. The schema fields are empty where the file gives no schema."""
+
+    id: int
+    topic: str
+    message_encoding: str
+    schema_name: str
+    schema_encoding: str
+    schema_data: bytes
+    metadata: tuple[tuple[str, str], ...] = ()
+
+
 class Definitions:
     """Collects schema and channel records, in any order and with repeats."""
 
@@ -132,13 +144,8 @@ def _schema_id(channel: bytes) -> int:
 @lru_cache(maxsize=4096)
 def _channel(channel: bytes, schema: bytes | None) -> Channel:
     fields = RecordFields(channel)
-    channel_id, _, topic, encoding, metadata = (
-        fields.u16(),
-        fields.u16(),
-        fields.text(),
-        fields.text(),
-        fields.text_map(),
-    )
+    channel_id, _ = fields.u16(), fields.u16()
+    topic, encoding, metadata = fields.text(), fields.text(), fields.text_map()
     if schema is None:
         return Channel(channel_id, topic, encoding, "", "", b"", metadata)
     fields = RecordFields(schema)

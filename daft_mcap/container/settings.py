@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from daft_mcap.errors import McapError, Warner, reason_of
-from daft_mcap.limits import Limits
+from daft_mcap.limits import LimitError, Limits
+from daft_mcap.runtime import cores, memory
 from daft_mcap.storage import StorageOptions
 
 
@@ -20,6 +21,9 @@ class Settings:
     skip_errors: bool = False
     warner: Warner = field(default_factory=Warner)
 
+    def __post_init__(self) -> None:
+        cores(), memory()  # A bad environment variable fails here, and not deep inside a query.
+
     def skip_or_raise(self, path: str, cause: str, error: McapError, outcome: str) -> None:
         """Applies `on_error`. `outcome` says what skipping does, such as "The file is left out"."""
         if self.skip_errors:
@@ -28,6 +32,13 @@ class Settings:
             raise with_way_out(error, path) from None
         else:
             raise error
+
+
+def unreadable(error: Exception, where: str, path: str) -> McapError:
+    """For a record that is malformed, or over a limit."""
+    if isinstance(error, LimitError):
+        return LimitError(reason_of(error), path=path)
+    return DamageError(f"{where} is damaged: {error}.", path=path)
 
 
 def with_way_out(error: McapError, path: str) -> McapError:

@@ -1,8 +1,9 @@
-"""The process's caches of recently used things, each bounded by its budget."""
+"""The process's caches of recently used things and pools of idle ones, each bounded by its budget."""
 
 from __future__ import annotations
 
 import threading
+from collections import deque
 from collections.abc import Callable, Hashable
 from operator import itemgetter
 from typing import Any, TypeVar
@@ -65,3 +66,34 @@ class Cache:
 def cache(name: str) -> Cache:
     """The cache that `budgets` lists under that name. Ask for it at each use: a forked child has its own."""
     return Cache(budget(name))
+
+
+class ObjectPool:
+    """Decoders, scalers or models between uses: setting one up costs as much as several frames.
+
+    It keeps the few that were last given back, for any thread, since Daft's keep no thread-local state between calls.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self._lock = threading.Lock()
+        self._idle: deque[tuple[Hashable, Any]] = deque(maxlen=capacity)
+
+    def take(self, kind: Hashable, make: Callable[[], T]) -> T:
+        """An idle one of that kind, or `make()`."""
+        with self._lock:
+            for index, (own, _) in enumerate(self._idle):
+                if own == kind:
+                    idle: T = self._idle[index][1]
+                    del self._idle[index]
+                    return idle
+        return make()
+
+    def give_back(self, kind: Hashable, idle: object) -> None:
+        with self._lock:
+            self._idle.appendleft((kind, idle))
+
+
+@per_process
+def object_pool(name: str) -> ObjectPool:
+    """The pool that `budgets` lists under that name. Ask for it at each use: a forked child has its own."""
+    return ObjectPool(budget(name))

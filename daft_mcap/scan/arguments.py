@@ -8,7 +8,6 @@ from datetime import datetime
 from daft_mcap.argument_checks import check_choice, check_count
 from daft_mcap.container import Settings
 from daft_mcap.limits import Limits
-from daft_mcap.runtime import cores, memory
 from daft_mcap.storage import StorageOptions
 from daft_mcap.timeline.units import FOREVER, time_ns
 
@@ -32,7 +31,6 @@ def scan_options(
     task_bytes: int | None = None,
     limits: Limits | None = None,
 ) -> ScanOptions:
-    cores(), memory()  # A bad setting fails here, and not deep inside a query.
     check_choice("on_error", on_error, ("raise", "skip"))
     if not isinstance(merge_splits, bool):
         raise TypeError(f"merge_splits must be True or False, not {merge_splits!r}.")

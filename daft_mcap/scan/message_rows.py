@@ -42,18 +42,14 @@ class PerMessage(RowSource):
         counts = (
             (part.channel_ids.get(own), n) for part in recording.parts for own, n in (part.index.counts or {}).items()
         )
-        return sum(n for channel_id, n in counts if channel_id in ids) * share_read(episode)
+        share = (episode.end_ns - episode.start_ns) / max(recording.end_ns - recording.start_ns, 1)
+        return sum(n for channel_id, n in counts if channel_id in ids) * share
 
     def span(self, piece: Piece) -> tuple[int, int]:
         return max(piece.start_ns, piece.episode.start_ns), min(piece.end_ns, piece.episode.end_ns)
 
     def messages(self, piece: Piece, reader: Reader) -> Messages:
         return reader.between(self.channel_ids(reader.recording), *self.span(piece))
-
-
-def share_read(episode: Episode) -> float:
-    recording = episode.recording
-    return (episode.end_ns - episode.start_ns) / max(recording.end_ns - recording.start_ns, 1)
 
 
 def message_column(name: str, messages: Messages, recording: Recording) -> pa.Array:

@@ -1,15 +1,25 @@
-"""Opens many recordings at once."""
+"""Opens many recordings at once: on threads, and very many on the Ray cluster that this process drives."""
 
 from __future__ import annotations
 
+import sys
+import warnings
 from collections.abc import Sequence
-from functools import partial
+from contextlib import suppress
+from types import ModuleType
+from typing import Any
 
 from daft_mcap.container import Location, Recording, Settings, open_recording
 from daft_mcap.container.settings import with_way_out
-from daft_mcap.errors import McapError
+from daft_mcap.errors import McapError, McapWarning
 from daft_mcap.runtime import overlapped
-from daft_mcap.scan.opening_on_ray import open_on_cluster
+from daft_mcap.storage.local import LocalFile
+
+SPREAD_FROM = 4000
+"""Files. One process plans fewer in about the time that Ray needs to start its workers."""
+
+_BATCH = 500
+_BATCHES_PER_NODE = 4
 
 
 def open_all(locations: Sequence[Location], settings: Settings) -> list[Recording | None]:
@@ -20,8 +30,29 @@ def open_all(locations: Sequence[Location], settings: Settings) -> list[Recordin
 def open_each(
     locations: Sequence[Location], settings: Settings, keep_going: bool = False
 ) -> list[Recording | McapError]:
-    """Each recording, or the error for which it is left out. `keep_going` neither raises that nor warns of it."""
-    return open_on_cluster(partial(_open_here, keep_going=keep_going), locations, settings)
+    """Each recording, or the error for which it is left out. `keep_going` neither raises that nor warns of it.
+
+    A batch that fails on a worker is opened here, so errors are the same with and without Ray.
+    """
+    ray = _driven_ray() if len(locations) >= SPREAD_FROM else None
+    if ray is None or any(isinstance(file, LocalFile) for location in locations for file in location.files):
+        return _open_here(locations, settings, keep_going)
+    # Daft's workers hold every CPU for as long as the job lives, so a task that asked for one would never start.
+    task = ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(_open_on_worker)
+    batches = [locations[start : start + _BATCH] for start in range(0, len(locations), _BATCH)]
+    at_once = _BATCHES_PER_NODE * sum(node["Alive"] for node in ray.nodes())
+    started = [task.remote(batch, settings, keep_going) for batch in batches[:at_once]]
+    recordings: list[Recording | McapError] = []
+    for number, batch in enumerate(batches):
+        result = None
+        with suppress(ray.exceptions.RayError):
+            result = ray.get(started.pop(0))
+        started += [task.remote(later, settings, keep_going) for later in batches[number + at_once :][:1]]
+        opened, messages = result or (_open_here(batch, settings, keep_going), [])
+        recordings += [Recording(**one) if isinstance(one, dict) else one for one in opened]
+        for message in messages:
+            warnings.warn(message, McapWarning, stacklevel=2)
+    return recordings
 
 
 def _open_here(locations: Sequence[Location], settings: Settings, keep_going: bool) -> list[Recording | McapError]:
@@ -34,3 +65,23 @@ def _open_here(locations: Sequence[Location], settings: Settings, keep_going: bo
             return error if settings.skip_errors else with_way_out(error, location.path)
 
     return overlapped(attempt, locations, any(file.remote for location in locations for file in location.files))
+
+
+def _driven_ray() -> ModuleType | None:
+    ray = sys.modules.get("ray")
+    if ray is None or not ray.is_initialized():
+        return None
+    return ray if ray.get_runtime_context().worker.mode != ray.WORKER_MODE else None
+
+
+def _open_on_worker(
+    batch: Sequence[Location], settings: Settings, keep_going: bool
+) -> tuple[list[dict[str, Any] | McapError], list[str]] | None:
+    with warnings.catch_warnings(record=True) as caught, suppress(McapError):
+        warnings.simplefilter("always")
+        opened = _open_here(batch, settings, keep_going)
+        # Field by field: a long recording's own pickle holds only the way to open it again.
+        if any(isinstance(one, Recording) for one in opened):
+            messages = [str(warning.message) for warning in caught if warning.category is McapWarning]
+            return [vars(one) if isinstance(one, Recording) else one for one in opened], messages
+    return None

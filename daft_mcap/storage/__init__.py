@@ -1,5 +1,6 @@
 """Bytes: listing and byte ranges, local or remote."""
 
+# ruff: noqa: F401
 from daft_mcap.storage.base import (
     Buffer,
     File,
@@ -13,22 +14,3 @@ from daft_mcap.storage.listing import list_beside, list_matches, open_beside
 from daft_mcap.storage.locations import is_url, open_file, open_folder
 from daft_mcap.storage.options import StorageOptions
 from daft_mcap.storage.ranges import join_ranges, read_joined
-
-__all__ = [
-    "Buffer",
-    "File",
-    "FileChangedError",
-    "Folder",
-    "MissingFileError",
-    "StorageOptions",
-    "UnavailableError",
-    "UnreadableFile",
-    "is_url",
-    "join_ranges",
-    "list_beside",
-    "list_matches",
-    "open_beside",
-    "open_file",
-    "open_folder",
-    "read_joined",
-]

@@ -106,7 +106,8 @@ class LocalFolder(Folder):
         return False
 
     def list(self, prefix: str = "") -> Iterator[tuple[str, int]]:
-        for path in _walk(os.path.join(self.path, prefix)):
+        folders = os.walk(os.path.join(self.path, prefix))
+        for path in (os.path.join(parent, name) for parent, _, names in folders for name in names):
             if not path.endswith(_PARTIAL):
                 with suppress(FileNotFoundError):
                     yield os.path.relpath(path, self.path).replace(os.sep, "/"), os.path.getsize(path)
@@ -136,12 +137,6 @@ class LocalFolder(Folder):
         finally:
             with suppress(OSError):
                 os.unlink(partial)
-
-
-def _walk(folder: str) -> Iterator[str]:
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            yield os.path.join(parent, name)
 
 
 def entries_in(folder: str) -> FolderEntries:

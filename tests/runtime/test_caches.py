@@ -1,8 +1,7 @@
 import threading
 
 from daft_mcap.runtime import map_on_threads
-from daft_mcap.runtime.caches import Cache
-from daft_mcap.runtime.pools import ObjectPool
+from daft_mcap.runtime.caches import Cache, ObjectPool
 
 
 def test_the_least_recently_used_goes_and_the_newest_stays_however_heavy():

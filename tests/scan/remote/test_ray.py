@@ -122,10 +122,10 @@ def test_very_many_files_are_planned_on_the_cluster(cluster, fleet, tmp_path):
     def plan(paths, spread, **options):
         from unittest import mock
 
-        from daft_mcap.scan import opening, opening_on_ray
+        from daft_mcap.scan import opening
 
         with (
-            mock.patch.multiple(opening_on_ray, SPREAD_FROM=2 if spread else 99, _BATCH=3),
+            mock.patch.multiple(opening, SPREAD_FROM=2 if spread else 99, _BATCH=3),
             mock.patch.object(opening, "open_recording", wraps=opening.open_recording) as opened_here,
             warnings.catch_warnings(record=True) as caught,
         ):
