@@ -88,6 +88,8 @@ def parsing(path: str, message: str) -> Iterator[None]:
     """Blames the file for content of the wrong form. The cause goes into the braces of `message`."""
     try:
         yield
+    except McapError:
+        raise
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise McapError(message.format(cause), path=path) from error
