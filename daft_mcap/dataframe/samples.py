@@ -19,7 +19,7 @@ from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits
 from daft_mcap.samples.fields import Field
 from daft_mcap.samples.fields.video import Video, camera_fields
-from daft_mcap.samples.opening import MAX_GAP_S, MAX_SKEW_S, Sampling, open_sampler, sampling
+from daft_mcap.samples.opening import MAX_GAP_S, MAX_SKEW_S, open_sampler, sampling
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.scan.arguments import TimeRange, scan_options
 from daft_mcap.scan.cameras import selection_column
@@ -89,18 +89,14 @@ def read_samples(
         raise TypeError(f"include_times must be True or False, not {include_times!r}.")
     max_row_bytes = check_count("max_row_bytes", max_row_bytes)
     options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, task_bytes, limits)
-    refuse_yuv(arguments)
-    catalog = open_catalog(paths, options)
-    return sample_frame(open_sampler(arguments, catalog), catalog, include_times, max_row_bytes)
-
-
-def refuse_yuv(arguments: Sampling) -> None:
     for name, field in camera_fields(arguments.fields).items():
         if field.output_format != "rgb24":
             raise ValueError(
                 f'The field {name!r} has output_format="{field.output_format}", which only the datasets of '
                 "daft_mcap.torch give. Leave it out here, for RGB."
             )
+    catalog = open_catalog(paths, options)
+    return sample_frame(open_sampler(arguments, catalog), catalog, include_times, max_row_bytes)
 
 
 def sample_frame(

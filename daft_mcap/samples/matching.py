@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,8 +18,6 @@ from daft_mcap.timeline import matching
 from daft_mcap.timeline.cadence import StaleAfter
 from daft_mcap.timeline.spans import Spans, touched
 from daft_mcap.timeline.units import FOREVER
-
-_NO_OFFSET = np.zeros(1, np.int64)
 
 
 @dataclass(frozen=True)
@@ -64,33 +62,7 @@ class Wanted:
     times: np.ndarray
     ends: np.ndarray | None
     possible: np.ndarray
-    by_cadence: bool = False
-
-    @staticmethod
-    def of(
-        request: RowRequest,
-        offsets: Sequence[int] | None,
-        offsets_ns: Sequence[int] | None,
-        match: str,
-        staleness_ns: int,
-        by_cadence: bool,
-    ) -> Wanted:
-        ticks, episode = request.ticks, request.episode
-        in_ticks = _NO_OFFSET if offsets is None else np.array(offsets)
-        in_ns = np.array(offsets_ns or _NO_OFFSET)
-        times, exists = (ticks.times + in_ns, True) if offsets is None else ticks.shifted(in_ticks)
-        ends = (ticks.slot_ends(in_ticks) + in_ns).reshape(-1) if match == "slot" else None
-
-        start, end = np.int64(episode.start_ns), np.int64(episode.end_ns)
-        if request.indexed:
-            start, end = np.minimum(start, ticks.times), np.maximum(end, ticks.times + 1)
-        possible = (times < end) & exists
-        if match in ("nearest", "dejitter"):
-            possible &= times >= start
-        elif match != "slot":
-            possible &= np.maximum(times, ticks.times) >= start
-        times, possible = times.reshape(-1), possible.reshape(-1)
-        return Wanted(request, match, staleness_ns, times, ends, possible, by_cadence)
+    by_cadence: bool
 
     def __len__(self) -> int:
         return len(self.times)

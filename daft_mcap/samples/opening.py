@@ -71,15 +71,14 @@ def sampling(
 
 def _check_fields(fields: object) -> None:
     example = '{"state": NumericField("/joint_states", "position")}'
+    rule = f"fields must be a dict of names and fields, such as {example}"
     if not isinstance(fields, Mapping):
-        raise TypeError(f"fields must be a dict of names and fields, such as {example}, not {fields!r}.")
+        raise TypeError(f"{rule}, not {fields!r}.")
     if not fields:
         raise ValueError(f"fields is empty. Give at least one, such as {example}.")
     for name, field in fields.items():
         if not isinstance(name, str) or not isinstance(field, Field):
-            raise TypeError(
-                f"fields must be a dict of names and fields, such as {example}, but has {name!r}: {field!r}."
-            )
+            raise TypeError(f"{rule}, but has {name!r}: {field!r}.")
         if not name or name in _OWN_COLUMNS or name.startswith(("mask:", "time:", "daft_mcap:")) or "*" in name:
             raise ValueError(
                 f"A field cannot be named {name!r}. The names {', '.join(_OWN_COLUMNS)}, mask:… and time:… are taken, "

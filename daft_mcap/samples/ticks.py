@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -24,22 +24,6 @@ RowTimes: TypeAlias = Runs | np.ndarray
 """The ascending times of rows: ticks, or the starts of windows. Use `len`, `searchsorted`, slices and index arrays."""
 
 _STRETCH_BYTES = 16 << 20
-
-
-class Ticks(Protocol):
-    """The ticks of some rows. Results have an axis for rows, one for the ticks in a row, and one for offsets."""
-
-    @property
-    def rate(self) -> Rate | None: ...
-
-    @property
-    def times(self) -> np.ndarray: ...
-
-    def shifted(self, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The ticks so many ticks away, and whether each exists."""
-
-    def slot_ends(self, offsets: np.ndarray) -> np.ndarray:
-        """Where the slots of those ticks end."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +92,7 @@ class _RateTicks:
         return tick_times(self.rate, self.numbers)
 
     def shifted(self, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The ticks so many ticks away, and whether each exists."""
         times = tick_times(self.rate, self.numbers + offsets)
         return times, np.ones(times.shape, bool)
 
@@ -187,6 +172,8 @@ class _IndexTicks:
 
 
 Timetable: TypeAlias = RateTimetable | IndexTimetable
+Ticks: TypeAlias = _RateTicks | _IndexTicks
+"""The ticks of some rows. Results have an axis for rows, one for the ticks in a row, and one for offsets."""
 
 
 def stretches(

@@ -13,6 +13,8 @@ from enum import Enum, auto
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from daft_mcap.argument_checks import check_choice
 from daft_mcap.container import Recording
 from daft_mcap.samples.arguments import check_items, set_argument
@@ -166,10 +168,22 @@ class BoundField:
 
     def wanted(self, request: RowRequest) -> Wanted:
         """The times that the field wants for some rows."""
-        field = self.field
-        return Wanted.of(
-            request, field.offsets, offsets_ns(field), field.match, staleness_ns(field), stale_by_cadence(field)
-        )
+        field, ticks, episode = self.field, request.ticks, request.episode
+        in_ticks = np.array(field.offsets or [0])
+        in_ns = np.array(offsets_ns(field) or [0])
+        times, exists = (ticks.times + in_ns, True) if field.offsets is None else ticks.shifted(in_ticks)
+        ends = (ticks.slot_ends(in_ticks) + in_ns).reshape(-1) if field.match == "slot" else None
+
+        start, end = np.int64(episode.start_ns), np.int64(episode.end_ns)
+        if request.indexed:
+            start, end = np.minimum(start, ticks.times), np.maximum(end, ticks.times + 1)
+        possible = (times < end) & exists
+        if field.match in ("nearest", "dejitter"):
+            possible &= times >= start
+        elif field.match != "slot":
+            possible &= np.maximum(times, ticks.times) >= start
+        times, possible = times.reshape(-1), possible.reshape(-1)
+        return Wanted(request, field.match, staleness_ns(field), times, ends, possible, stale_by_cadence(field))
 
     @property
     def axes(self) -> tuple[int, ...]:

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from daft_mcap.messages import Decoder, FieldPath
 from daft_mcap.samples.arguments import check_text, set_argument
-from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Found
 from daft_mcap.samples.fields import BindContext, BoundField, Field, timing_identity
-from daft_mcap.samples.fields.video import VideoField, camera_fields
+from daft_mcap.samples.fields.video import camera_fields
 from daft_mcap.samples.matching import RowRequest
 from daft_mcap.samples.parsing.selects import Select
-from daft_mcap.samples.probe import TopicProbe
 from daft_mcap.samples.streams import DecodedMessages, Key, Readings
 from daft_mcap.timeline.units import FOREVER
 from daft_mcap.video.options import Framing, VideoOptions
@@ -54,7 +52,7 @@ class CameraInfoField(Field):
         set_argument(self, "resize", VideoOptions(resize=self.resize, fit=self.fit).resize)
 
     def bind(self, context: BindContext) -> BoundField:
-        return Intrinsics(self, context.clock.of(self.clock), context.probe, [*camera_fields(context.fields).values()])
+        return Intrinsics(self, context)
 
 
 @dataclass(frozen=True)
@@ -117,13 +115,13 @@ def _rescaling(scale: np.ndarray, shift: np.ndarray) -> np.ndarray:
     return np.array([[scale[0], 0, shift[0]], [0, scale[1], shift[1]], [0, 0, 1]])
 
 
-def _beside_rectified(field: CameraInfoField, topic: str, probe: TopicProbe, cameras: Sequence[VideoField]) -> bool:
+def _beside_rectified(field: CameraInfoField, topic: str, context: BindContext) -> bool:
     """ROS puts `camera_info` beside `image_raw` and `image_rect`, and each transport's topic one level below those."""
     namespace = topic.strip("/").split("/")[:-1]
     beside: dict[str, bool] = {}
     alike: dict[str, bool] = {}
-    for camera in cameras:
-        parts = (name := probe.topic(camera.topic)).strip("/").split("/")
+    for camera in camera_fields(context.fields).values():
+        parts = (name := context.probe.topic(camera.topic)).strip("/").split("/")
         own = parts[len(namespace) :]
         if parts[: len(namespace)] == namespace and own and (len(own) == 1 or own[0].startswith("image")):
             beside[name] = own[0].startswith("image_rect")
@@ -141,10 +139,11 @@ class Intrinsics(BoundField):
     dtype = "float32"
     shape = (3, 3)
 
-    def __init__(self, field: CameraInfoField, clock: Clock, probe: TopicProbe, cameras: Sequence[VideoField]) -> None:
+    def __init__(self, field: CameraInfoField, context: BindContext) -> None:
+        probe, clock = context.probe, context.clock.of(field.clock)
         topic, framing = probe.topic(field.topic), Framing(field.resize, field.fit)
         self.field, self.topics = field, frozenset([topic])
-        rectified = _beside_rectified(field, topic, probe, cameras) if field.rectified is None else field.rectified
+        rectified = _beside_rectified(field, topic, context) if field.rectified is None else field.rectified
         self._stream = probe.stream(topic, clock, _Calibration(framing, rectified), floating=True, latched=True)
         self.identity = {
             "field": "camera_info",

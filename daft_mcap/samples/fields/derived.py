@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -180,24 +180,19 @@ class _Derived(BoundField):
 class _TopicValues(BoundField):
     """An input that is a topic: what `decode` makes of its messages."""
 
+    field: DerivedField
     dtype = "object"
-    shape = ()
 
     def __init__(self, field: DerivedField, topic: str, context: BindContext) -> None:
         check_choice(f"match of a {type(field).__name__} with a topic as input", field.match, Field._matches)
         probe, clock = context.probe, context.clock.of(field.clock)
         topic = probe.topic(topic)
         self.field, self.topics = field, frozenset([topic])
-        self._stream = probe.check_clock(probe.stream(topic, clock, _DecodeFunction(field.decode)))
+        self._stream = probe.check_clock(probe.stream(topic, clock, self))
         self.identity = {"topic": topic, **timing_identity(field, clock)}
 
     def find(self, request: RowRequest) -> Found:
         return self.wanted(request).find(self._stream, (), object)
-
-
-@dataclass(frozen=True)
-class _DecodeFunction:
-    decode: Callable[[Any], Any]
 
     def paths(self, decoder: Decoder) -> list[FieldPath] | None:
         return [] if decoder.channel.message_encoding == "json" else None
@@ -208,6 +203,6 @@ class _DecodeFunction:
             messages = [json.loads(bytes(payload)) for payload in decoded.messages.views()]
         else:
             messages = decoded.batch.to_pylist()
-        values = as_objects([self.decode(message) for message in messages])
+        values = as_objects([self.field.decode(message) for message in messages])
         rows = np.flatnonzero([value is not None for value in values])
         return {None: Readings(rows, values[rows])}

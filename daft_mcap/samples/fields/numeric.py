@@ -17,8 +17,7 @@ from daft_mcap.samples.fields import BindContext, BoundField, Field, timing_iden
 from daft_mcap.samples.fields.concat import Joined
 from daft_mcap.samples.matching import Matches, RowRequest, Wanted
 from daft_mcap.samples.parsing.joint_layouts import JointLayout
-from daft_mcap.samples.parsing.joint_names import JointNames, find_joint_names
-from daft_mcap.samples.parsing.joints import Joints, RepeatedNameError
+from daft_mcap.samples.parsing.joints import JointNames, Joints, RepeatedNameError, find_joint_names
 from daft_mcap.samples.parsing.selects import Ragged, Select
 from daft_mcap.samples.probe import TopicProbe
 from daft_mcap.samples.streams import DecodedMessages, Key, Readings, TimeSeries, TopicStream, as_objects
@@ -62,7 +61,24 @@ class NumericField(Field):
         set_argument(self, "dtype", check_number_type(self.dtype, floating=self.match == "linear"))
 
     def bind(self, context: BindContext) -> BoundField:
-        return _bind(self, context.clock.of(self.clock), context.probe)
+        texts = [self.select] if isinstance(self.select, str) else self.select
+        parts = [_Numbers(self, Select.parse(text), context.clock.of(self.clock), context.probe) for text in texts]
+        bound = parts[0] if len(parts) == 1 else Joined(self, parts, texts)
+        if self.names is not None and not any(part.joints for part in parts):
+            labels = f"The messages on {self.topic} name no joints, so names can only label their values,"
+            own = [name.rpartition(".")[2] for name in bound.names or ()]
+            if any(name in own and own[index : index + 1] != [name] for index, name in enumerate(self.names)):
+                remedy = "To choose or reorder those, give select a list of them."
+                raise ValueError(f"{labels} which are {list(bound.names or ())}. {remedy}")
+            if all(part.shape == (len(self.names),) for part in parts) and len(parts) > 1:
+                bound.names = tuple(f"{text}.{name}" for text in texts for name in self.names)
+            elif bound.shape == (len(self.names),) or not any(part.has_values for part in parts):
+                bound.names = tuple(self.names)
+            else:
+                count = "a varying number" if bound.shape is None else sum(bound.shape)
+                remedy = "To pick by index, select a slice."
+                raise ValueError(f"{labels} of which there are {count}, but it has {len(self.names)}. {remedy}")
+        return bound
 
     def with_joints(self, names: Sequence[str]) -> Self:
         return replace(self, names=names)
@@ -265,27 +281,3 @@ def _unmatched_joints(
                 )
             return order
     return ()
-
-
-def _bind(field: NumericField, clock: Clock, probe: TopicProbe) -> BoundField:
-    texts = [field.select] if isinstance(field.select, str) else field.select
-    parts = [_Numbers(field, Select.parse(text), clock, probe) for text in texts]
-    bound = parts[0] if len(parts) == 1 else Joined(field, parts, texts)
-    if field.names is not None and not any(part.joints for part in parts):
-        own = [name.rpartition(".")[2] for name in bound.names or ()]
-        if any(name in own and own[index : index + 1] != [name] for index, name in enumerate(field.names)):
-            raise ValueError(
-                f"The messages on {field.topic} name no joints, so names can only label their values, which are "
-                f"{list(bound.names or ())}. To choose or reorder those, give select a list of them."
-            )
-        if all(part.shape == (len(field.names),) for part in parts) and len(parts) > 1:
-            bound.names = tuple(f"{text}.{name}" for text in texts for name in field.names)
-        elif bound.shape == (len(field.names),) or not any(part.has_values for part in parts):
-            bound.names = tuple(field.names)
-        else:
-            raise ValueError(
-                f"The messages on {field.topic} name no joints, so names can only label their values, of which there "
-                f"are {'a varying number' if bound.shape is None else sum(bound.shape)}, but it has "
-                f"{len(field.names)}. To pick by index, select a slice."
-            )
-    return bound

@@ -17,7 +17,7 @@ from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Found
 from daft_mcap.samples.fields import BindContext, BoundField, Field, timing_identity
 from daft_mcap.samples.matching import RowRequest, Wanted
-from daft_mcap.samples.parsing.joint_names import JointNames, find_joint_names
+from daft_mcap.samples.parsing.joints import JointNames, find_joint_names
 from daft_mcap.samples.parsing.selects import Select
 from daft_mcap.samples.probe import TopicProbe
 from daft_mcap.samples.search import Reach, gather

@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daft_mcap.messages import FieldPath
-from daft_mcap.samples.parsing.joint_names import joint_of
 from daft_mcap.samples.parsing.selects import Ragged, Select, Step, element_type, members_of
 
 T = TypeVar("T")
@@ -132,6 +131,11 @@ class JointLayout:
         """A joint's own name will do where each has one number."""
         joints = tuple(map(joint_of, names))
         return joints if self.nested and len(set(joints)) == len(joints) else names
+
+
+def joint_of(name: str) -> str:
+    """Of one of a joint's several numbers."""
+    return name.rpartition("/")[0]
 
 
 def _per_joint(

@@ -33,10 +33,8 @@ class _LinkPaths:
         link = schema
         outer: FieldPath = ()
         if "transforms" in schema.names and pa.types.is_large_list(kind := schema.field("transforms").type):
-            link, outer = (
-                pa.schema(list(kind.value_type) if pa.types.is_struct(kind.value_type) else []),
-                ("transforms",),
-            )
+            link = pa.schema(list(kind.value_type) if pa.types.is_struct(kind.value_type) else [])
+            outer = ("transforms",)
         if {"header", "child_frame_id", "transform"} <= set(link.names):
             return _LinkPaths(
                 outer, ("header", "frame_id"), [("transform", *path) for path in _NUMBERS], find_stamp(link)
