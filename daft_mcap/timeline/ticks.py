@@ -31,8 +31,8 @@ class Runs:
     origin: int
     firsts: np.ndarray
     """The number of each run's first time."""
-    places: np.ndarray
-    """The place of each run's first time, and then the length."""
+    bounds: np.ndarray
+    """The index of each run's first time, and then the length."""
 
     @staticmethod
     def within(rate: Rate, spans: Spans, origin: int = 0) -> Runs:
@@ -42,20 +42,20 @@ class Runs:
         return Runs(rate, origin, firsts[filled], np.r_[0, np.cumsum((stops - firsts)[filled])])
 
     def __len__(self) -> int:
-        return int(self.places[-1])
+        return int(self.bounds[-1])
 
     def __getitem__(self, which: slice | np.ndarray) -> np.ndarray:
-        places = np.arange(*which.indices(len(self))) if isinstance(which, slice) else which
-        runs = np.searchsorted(self.places, places, "right") - 1
-        return tick_times(self.rate, self.firsts[runs] + (places - self.places[runs])) + self.origin
+        indexes = np.arange(*which.indices(len(self))) if isinstance(which, slice) else which
+        runs = np.searchsorted(self.bounds, indexes, "right") - 1
+        return tick_times(self.rate, self.firsts[runs] + (indexes - self.bounds[runs])) + self.origin
 
     def searchsorted(self, times: np.ndarray) -> np.ndarray:
         """How many of its times lie before each of these."""
         first, last = self[np.array([0, len(self) - 1])]
         numbers = tick_numbers(self.rate, np.clip(times, first, last + 1) - self.origin)
         runs = np.searchsorted(self.firsts, numbers, "right") - 1
-        return np.minimum(self.places[runs] + numbers - self.firsts[runs], self.places[runs + 1])
+        return np.minimum(self.bounds[runs] + numbers - self.firsts[runs], self.bounds[runs + 1])
 
     def spans(self) -> Spans:
         """From the first time of each run to just past its last."""
-        return list(zip(self[self.places[:-1]].tolist(), (self[self.places[1:] - 1] + 1).tolist(), strict=True))
+        return list(zip(self[self.bounds[:-1]].tolist(), (self[self.bounds[1:] - 1] + 1).tolist(), strict=True))
