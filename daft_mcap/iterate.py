@@ -58,7 +58,8 @@ def _rows(reading: ReadCall, columns: list[str]) -> Iterator[dict[str, Any]]:
     source, catalog = reading.source, reading.catalog
     pieces = [piece for task in Plan(catalog.episodes, source).tasks(catalog.options.task_bytes) for piece in task]
     batches = read_pieces(source, pieces, columns, catalog.columns)
-    threads = min(cores(), _MOST_BATCHES_AHEAD)
+    # Only decoding lets go of the GIL. Other batches would gain nothing ahead, and be held twice over.
+    threads = min(cores(), _MOST_BATCHES_AHEAD) if reading.cameras else 0
     decoded = read_ahead(lambda batch: _as_dicts(batch, columns, reading.cameras), batches, threads)
     yield from chain.from_iterable(decoded)
 
