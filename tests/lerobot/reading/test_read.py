@@ -138,7 +138,7 @@ def test_a_shard_s_index_is_read_once_and_its_packets_once(tmp_path, monkeypatch
     write_dataset(tmp_path / "bucket", [20] * 4, per_file=4, movflags="faststart")
     monkeypatch.setattr(scan, "_TASK_BYTES", 1)
     monkeypatch.setattr(scan, "_FEWEST_ROWS", 20)
-    with WebServer(tmp_path, delay_s=0.01) as server:
+    with WebServer(tmp_path) as server:
         assert len(seen(dm.read_lerobot("s3://bucket", True, io_config=server.io_config()))) == 80
     index, *packets = (request.sent for request in server.requests if request.path.endswith(".mp4"))
     assert len(packets) == 4 and sum(packets) < index
