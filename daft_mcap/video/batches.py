@@ -10,9 +10,9 @@ from functools import partial
 
 import numpy as np
 
-from daft_mcap.runtime import buffers, run_all
+from daft_mcap.runtime import buffers, object_pool, run_all
 from daft_mcap.timeline.matching import hold
-from daft_mcap.video.convert import converter_for, frame_shape
+from daft_mcap.video.convert import PixelConverter, frame_shape
 from daft_mcap.video.options import Framing
 from daft_mcap.video.reader import FrameReader, convert_checked
 from daft_mcap.video.stills.pictures import Decoded, role_in
@@ -101,14 +101,17 @@ def read_batch(selections: Sequence[FrameSelection], framing: Framing, dtype: st
 
 def _read_into(outs: dict[int, np.ndarray], reader: _Reader, framing: Framing, dtype: str) -> dict[int, np.ndarray]:
     """A frame that is decoded now goes straight to its array in `outs`. One that was kept has an array of its own."""
-    with converter_for((reader.track.source.topic, framing)) as converter:
+    kind = reader.track.source.topic, framing
+    converter = object_pool("scalers").take(kind, PixelConverter)
 
-        def convert(frame: int, picture: Decoded) -> np.ndarray | None:
-            out = outs[frame] if frame in outs else np.empty_like(next(iter(outs.values())))
-            to_array = partial(converter.to_array, out=out)
-            return convert_checked(reader.track, framing, dtype, out.shape[:2], to_array, frame, picture)
+    def convert(frame: int, picture: Decoded) -> np.ndarray | None:
+        out = outs[frame] if frame in outs else np.empty_like(next(iter(outs.values())))
+        to_array = partial(converter.to_array, out=out)
+        return convert_checked(reader.track, framing, dtype, out.shape[:2], to_array, frame, picture)
 
-        return reader.read(outs, framing, convert, np.copy)
+    found = reader.read(outs, framing, convert, np.copy)
+    object_pool("scalers").give_back(kind, converter)
+    return found
 
 
 def _apart(source: Track | bytes, targets: _Targets) -> Iterator[tuple[_Reader, _Targets]]:

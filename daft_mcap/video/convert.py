@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -12,7 +10,7 @@ import av
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 
-from daft_mcap.runtime import buffers, object_pool
+from daft_mcap.runtime import buffers
 from daft_mcap.video.options import Framing, Placement
 from daft_mcap.video.raw import to_frame
 from daft_mcap.video.stills.pictures import Decoded
@@ -47,7 +45,10 @@ def chroma_size(size: tuple[int, int]) -> tuple[int, int]:
 
 
 class PixelConverter:
-    """Scales a picture and converts its colours, in one pass. For one thread at a time."""
+    """Scales a picture and converts its colours, in one pass. For one thread at a time.
+
+    Setting one up costs as much as several frames, so readers pool them by the kind of pictures.
+    """
 
     def __init__(self) -> None:
         self._scaler, self._packer, self._to_yuv = VideoReformatter(), VideoReformatter(), VideoReformatter()
@@ -132,17 +133,6 @@ class PixelConverter:
         planar = self._packer.reformat(packed, format="gbrp", threads=1)
         how = Interpolation.BILINEAR | _EXACT
         return self._to_yuv.reformat(planar, format="yuv420p", interpolation=how, **_LIMITED_BT601)
-
-
-Converter = PixelConverter
-
-
-@contextmanager
-def converter_for(kind: Hashable) -> Iterator[PixelConverter]:
-    """One that was last used for the same `kind` of pictures, and so is set up for them."""
-    converter = object_pool("scalers").take(kind, PixelConverter)
-    yield converter
-    object_pool("scalers").give_back(kind, converter)
 
 
 def to_8_bits(values: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from daft_mcap.errors import Warner
+from daft_mcap.errors import SilentWarner, Warner
 from daft_mcap.limits import Limits
 from daft_mcap.messages.cameras.packet import Packet
 from daft_mcap.runtime import cache
@@ -106,7 +106,7 @@ class Mp4InMemory(Mp4Video):
     """It gives no warnings. Its index is not cached, since that would keep the bytes."""
 
     def __init__(self, data: bytes) -> None:
-        super().__init__(_BytesFile(data), "its video", Warner(), Limits())
+        super().__init__(_BytesFile(data), "its video", SilentWarner(), Limits())
 
     @cached_property
     def index(self) -> Mp4Index:

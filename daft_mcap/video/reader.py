@@ -13,10 +13,10 @@ import av
 import numpy as np
 
 from daft_mcap.errors import McapError
-from daft_mcap.runtime import buffers
+from daft_mcap.runtime import buffers, object_pool
 from daft_mcap.timeline.matching import hold
 from daft_mcap.video.bitstream import stills
-from daft_mcap.video.convert import as_frame, converter_for, frame_shape
+from daft_mcap.video.convert import PixelConverter, as_frame, frame_shape
 from daft_mcap.video.decode import decode
 from daft_mcap.video.options import Framing, Placement
 from daft_mcap.video.stills.pictures import Decoded, role_in
@@ -167,7 +167,7 @@ def read_rows(
     little: it takes the track over, and drops each packet that it no longer needs.
     """
     axes, by_row = frames.shape[1:], frames.reshape(len(frames), -1)
-    shape = frame_shape(size, dtype, framing.channels)[2], *size
+    shape, kind = (frame_shape(size, dtype, framing.channels)[2], *size), (track.source.topic, framing, yuv420)
     ordered = np.sort(by_row, axis=1)
     wanted, uses = np.unique(ordered[np.diff(ordered, axis=1, prepend=-1) > 0], return_counts=True)
     reader = FrameReader[Any](track, dict(zip(wanted.tolist(), uses.tolist(), strict=True)))
@@ -175,9 +175,10 @@ def read_rows(
 
     def take(row: int) -> tuple[np.ndarray | Yuv420Pictures | None, np.ndarray, np.ndarray]:
         own, own_times, reached = by_row[row].tolist(), times[row, ...], reader.reached
-        with converter_for((track.source.topic, framing, yuv420)) as converter:
-            convert = converter.to_yuv420 if yuv420 else partial(converter.to_channels_first, shape=shape, dtype=dtype)
-            found = reader.read(set(own), framing, partial(convert_checked, track, framing, dtype, size, convert))
+        converter = object_pool("scalers").take(kind, PixelConverter)
+        convert = converter.to_yuv420 if yuv420 else partial(converter.to_channels_first, shape=shape, dtype=dtype)
+        found = reader.read(set(own), framing, partial(convert_checked, track, framing, dtype, size, convert))
+        object_pool("scalers").give_back(kind, converter)
         for picture in track.pictures[reached + 1 : reader.reached + 1]:
             picture.parts, picture.packet.data = [], None
 

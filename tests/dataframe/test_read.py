@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from datetime import UTC, datetime
 
 import daft
@@ -260,16 +261,16 @@ def test_a_row_read_in_another_process_fetches_its_own_packets(recording):
     from daft_mcap.video.track import FrameSelection
 
     opened = open_recording(locate(recording, Settings())[0], Settings())
-    cut = FrameSelection(
+    selection = FrameSelection(
         Camera(opened, "/front", 10 * SECOND).track(T0 + SECOND, T0 + 5 * SECOND), np.array([40, 3]), (64, 96)
     )
-    assert len(sent := pickle.dumps(cut)) < os.path.getsize(recording) / 10
+    assert len(sent := pickle.dumps(selection)) < os.path.getsize(recording) / 10
     assert numbers_of(read_batch([pickle.loads(sent)], Framing()).clips[0]) == [70, 33]
 
 
 def test_iter_windows_holds_few_rows_however_slow_the_caller(recording, monkeypatch):
     pool = ThreadPoolExecutor(2)
-    monkeypatch.setattr("daft_mcap.iterate.ThreadPoolExecutor", lambda workers: pool)
+    monkeypatch.setattr("daft_mcap.runtime.ahead.thread_pool", lambda threads: nullcontext(pool))
     with measure() as work:
         rows = dm.iter_windows(recording, "/wrist", dm.WindowSpec(0.1), dm.VideoOptions(), task_bytes=1)
         assert isinstance(next(rows)["frame_times:/wrist"], np.ndarray)
