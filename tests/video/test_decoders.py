@@ -17,6 +17,8 @@ class UpsideDown:
 
     def __init__(self, parameters):
         self.context = av.CodecContext.create(parameters.codec, "r")
+        # FFmpeg's threads do not survive a fork.
+        self.context.thread_count = 1
 
     def decode(self, data, pts, is_keyframe):
         packet = av.Packet(len(data))
@@ -30,7 +32,7 @@ class UpsideDown:
         return map(self.flipped, frames)
 
     def flipped(self, frame):
-        flipped = av.VideoFrame.from_ndarray(frame.to_ndarray(format="rgb24")[::-1].copy(), "rgb24")
+        flipped = av.VideoFrame.from_ndarray(frame.to_ndarray(format="rgb24", threads=1)[::-1].copy(), "rgb24")
         flipped.pts = frame.pts
         return flipped
 
