@@ -54,10 +54,8 @@ def track_hands(
     if model_path is not None and not Path(model_path).expanduser().is_file():
         raise ValueError(f"model_path must be a hand_landmarker.task file, and there is no file {str(model_path)!r}.")
     model = None if model_path is None else str(Path(model_path).expanduser().absolute())
-    max_hands, min_confidence = (
-        check_count("max_hands", max_hands),
-        check_number("min_confidence", min_confidence, 0, 1),
-    )
+    max_hands = check_count("max_hands", max_hands)
+    min_confidence = check_number("min_confidence", min_confidence, 0, 1)
     for module in (RUNTIME, WARPER):
         import_extra(module, "hands")
     return _track_hands(frames, model, max_hands, min_confidence)

@@ -139,8 +139,7 @@ def gather(
             return [Location.failed(folder.path, error)]
 
     found = [selection.settled for selection in selections if selection.settled]
-    by_folder = zip(folders.values(), each(recordings_in, list(folders.values())), strict=True)
-    for folder, locations in by_folder:
+    for folder, locations in zip(folders.values(), each(recordings_in, list(folders.values())), strict=True):
         found += locations
         if folder.chosen:
             indexes.setdefault(folder.path, min(indexes[file.path] for file in folder.chosen.values()))

@@ -66,10 +66,6 @@ class Messages:
         return self.rows["log_time"]
 
     @property
-    def publish_time(self) -> np.ndarray:
-        return self.rows["publish_time"]
-
-    @property
     def sequence(self) -> np.ndarray:
         return self.rows["sequence"]
 

@@ -67,10 +67,8 @@ class Reader:
         numbers = recording.chunks_with(channel_ids, recording.start_ns, recording.end_ns)
         positions = chunks["position"][numbers]
         numbers = numbers[(positions <= last) & (positions + chunks["size"][numbers] > first)]
-        if (
-            chunks["size"][[number for number in numbers.tolist() if number not in self._chunks]].sum()
-            > _OVERLAPPING_BYTES
-        ):
+        unopened = [number for number in numbers.tolist() if number not in self._chunks]
+        if chunks["size"][unopened].sum() > _OVERLAPPING_BYTES:
             return Messages.join([])
         messages = Messages.join(self.load(numbers))
         return messages.where((messages.position >= first) & (messages.position <= last) & messages.mask(channel_ids))
@@ -114,9 +112,8 @@ class Reader:
         reaches_out = (chunks["start"] < start_ns) | (chunks["last"] >= end_ns)
         if reaches_out.sum() <= _OVERLAPPING_CHUNKS or chunks["size"][reaches_out].sum() <= _OVERLAPPING_BYTES:
             return _within(Messages.join(self.load(numbers)), channel_ids, start_ns, end_ns).in_time_order()
-        parts = self.load(numbers[~reaches_out]) + self._scan_overlapping(
-            numbers[reaches_out], channel_ids, start_ns, end_ns
-        )
+        parts = self.load(numbers[~reaches_out])
+        parts += self._scan_overlapping(numbers[reaches_out], channel_ids, start_ns, end_ns)
         messages = _within(Messages.join(parts), channel_ids, start_ns, end_ns)
         return messages[np.lexsort((messages.position, messages.log_time))]
 

@@ -159,7 +159,7 @@ def rebuild_index(file: File, settings: Settings, closed: bool) -> FileIndex:
     """`closed` says that the file has its footer, so a broken record is damage and not the place where it was cut."""
     state = _FileScan(file, settings)
     if state.buffer.read(0, len(MAGIC)) != MAGIC:
-        raise McapError(f"{describe_not_mcap(bytes(state.buffer.read(0, 256)))}", path=file.path)
+        raise McapError(describe_not_mcap(bytes(state.buffer.read(0, 256))), path=file.path)
     offset, broken = len(MAGIC), None
     try:
         while True:
@@ -196,15 +196,14 @@ def rebuild_index(file: File, settings: Settings, closed: bool) -> FileIndex:
         settings.skip_or_raise(file.path, "channel", damage, "They are left out")
     if not closed:
         settings.warner.warn(file.path, "cut short", _describe_cut(state.chunks, file.size - offset))
-    spans = state.spans
     return FileIndex(
         file,
         b"",
         channels,
         state.chunks,
         state.counts,
-        spans[records.METADATA],
-        spans[records.ATTACHMENT],
+        state.spans[records.METADATA],
+        state.spans[records.ATTACHMENT],
         from_summary=False,
         cut_at=None if closed else offset,
         fingerprint=state.heads.digest(),
@@ -215,11 +214,9 @@ def rebuild_index(file: File, settings: Settings, closed: bool) -> FileIndex:
 
 def _describe_cut(chunks: list[ChunkEntry], unread: int) -> str:
     last = max((chunk.last for chunk in chunks), default=None)
-    ending = (
-        "It holds no whole message"
-        if last is None
-        else f"It ends at log time {last} ({datetime.fromtimestamp(last // 10**9, UTC):%Y-%m-%d %H:%M:%S} UTC)"
-    )
+    ending = "It holds no whole message"
+    if last is not None:
+        ending = f"It ends at log time {last} ({datetime.fromtimestamp(last // 10**9, UTC):%Y-%m-%d %H:%M:%S} UTC)"
     return (
         f"the file is cut short (truncated, with no footer), as when a recorder dies. {ending}, and its last "
         f"{unread:,} bytes are not read. `mcap recover` writes a copy with an index."

@@ -94,6 +94,15 @@ class Recording:
     def channel_ids(self, topics: Collection[str]) -> frozenset[int]:
         return frozenset(channel.id for channel in self.channels.values() if channel.topic in topics)
 
+    def stated_count(self, channel_ids: Collection[int]) -> int | None:
+        """How many messages these channels have, where every file's index says."""
+        total = 0
+        for part in self.parts:
+            if part.index.counts is None:
+                return None
+            total += sum(count for own, count in part.index.counts.items() if part.channel_ids.get(own) in channel_ids)
+        return total
+
     def chunks_with(self, channel_ids: Collection[int], start_ns: int, end_ns: int) -> np.ndarray:
         """The numbers of the chunks that may hold a message of these channels in `[start_ns, end_ns)`."""
         start_ns, end_ns = max(start_ns, self.start_ns), min(end_ns, self.end_ns)

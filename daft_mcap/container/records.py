@@ -39,21 +39,17 @@ def check_time(path: str, time: int, kind: str = "log") -> int:
 class RecordFields:
     """Reads a record's fields in order. Fields that a later version of the format appends are passed over."""
 
-    __slots__ = ("_at", "_body")
+    __slots__ = ("_body", "consumed")
 
     def __init__(self, body: Buffer) -> None:
         self._body = body
-        self._at = 0
-
-    @property
-    def consumed(self) -> int:
-        return self._at
+        self.consumed = 0
 
     def take(self, length: int) -> Buffer:
-        start, self._at = self._at, self._at + length
-        if self._at > len(self._body):
+        start, self.consumed = self.consumed, self.consumed + length
+        if self.consumed > len(self._body):
             raise MalformedRecord(f"a field of {length:,} bytes runs past the end of its record")
-        return self._body[start : self._at]
+        return self._body[start : self.consumed]
 
     def unpack(self, layout: struct.Struct) -> tuple[int, ...]:
         return layout.unpack(self.take(layout.size))

@@ -1,21 +1,8 @@
 """Payloads to typed Arrow columns, from the schemas that a recording carries. No I/O."""
 
+# ruff: noqa: F401
 from daft_mcap.messages.decoder import Decoder
 from daft_mcap.messages.encodings import needs_sample, open_decoder, refine, schema_of, with_float_numbers
 from daft_mcap.messages.errors import PayloadError, SchemaError
 from daft_mcap.messages.schema_union import conform, unite
 from daft_mcap.messages.selection import FieldPath
-
-__all__ = [
-    "Decoder",
-    "FieldPath",
-    "PayloadError",
-    "SchemaError",
-    "conform",
-    "needs_sample",
-    "open_decoder",
-    "refine",
-    "schema_of",
-    "unite",
-    "with_float_numbers",
-]

@@ -138,9 +138,9 @@ def open_catalog(paths: Paths, options: ScanOptions, *, keep_going: bool = False
         if split is not None:
             start, end = spans[split.path]
         episode = _episode(recording, start, end, row, options)
-        episodes.append(
-            replace(episode, joined=True, split=split.path if split else None) if location.joined else episode
-        )
+        if location.joined:
+            episode = replace(episode, joined=True, split=split.path if split else None)
+        episodes.append(episode)
     return Catalog(episodes, columns, options, tuple(left_out), repeats)
 
 

@@ -33,14 +33,10 @@ class RequestedSpan(NamedTuple):
         return self if self.split is None else RequestedSpan(Location(self.split.path, (self.split,)), row=self.row)
 
 
-def wanted_by_paths(
-    names: Sequence[str], options: ScanOptions, keep_going: bool = False
-) -> tuple[list[RequestedSpan], int]:
+def wanted_by_paths(names: Sequence[str], options: ScanOptions, keep_going: bool) -> tuple[list[RequestedSpan], int]:
     """Also counts the repeats. A path that cannot be located gives a location that raises when it is opened."""
-    selections = _select_all(names, options, keep_going)
-    locations, repeats = gather(
-        [selections[name] for name in names], options.settings, options.merge_splits, overlapped
-    )
+    by_name = _select_all(names, options, keep_going)
+    locations, repeats = gather([by_name[name] for name in names], options.settings, options.merge_splits, overlapped)
     return [RequestedSpan(location) for location in locations], repeats
 
 

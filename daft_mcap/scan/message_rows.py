@@ -36,14 +36,10 @@ class PerMessage(RowSource):
         return recording.channel_ids(self.topics)
 
     def estimate_rows(self, episode: Episode) -> float:
-        recording, ids = episode.recording, self.channel_ids(episode.recording)
-        if any(part.index.counts is None for part in recording.parts):
+        recording = episode.recording
+        if (count := recording.stated_count(self.channel_ids(recording))) is None:
             return float(recording.chunks["size"].sum()) / _GUESSED_MESSAGE_BYTES
-        counts = (
-            (part.channel_ids.get(own), n) for part in recording.parts for own, n in (part.index.counts or {}).items()
-        )
-        share = (episode.end_ns - episode.start_ns) / max(recording.end_ns - recording.start_ns, 1)
-        return sum(n for channel_id, n in counts if channel_id in ids) * share
+        return count * ((episode.end_ns - episode.start_ns) / max(recording.end_ns - recording.start_ns, 1))
 
     def span(self, piece: Piece) -> tuple[int, int]:
         return max(piece.start_ns, piece.episode.start_ns), min(piece.end_ns, piece.episode.end_ns)
@@ -123,7 +119,6 @@ class MessageRows(PerMessage):
             positions = pa.array(np.ascontiguousarray(messages.position)).cast(pa.large_string())
             arrays["row_id"] = pc.binary_join_element_wise(name, positions, digest, nothing)
             if incomplete is not None and incomplete.any():
-                arrays["row_id"] = pa.array(
-                    mark_incomplete(arrays["row_id"].to_pylist(), incomplete), pa.large_string()
-                )
+                marked = mark_incomplete(arrays["row_id"].to_pylist(), incomplete)
+                arrays["row_id"] = pa.array(marked, pa.large_string())
         return arrays

@@ -51,9 +51,9 @@ def connect(bucket: str, options: S3Options | GcsOptions | AzureOptions, *, retr
     }
     if isinstance(options, S3Options):
         return _s3(bucket, options, common)
-    return Connection(
-        _gcs(bucket, options, common) if isinstance(options, GcsOptions) else _azure(bucket, options, common)
-    )
+    if isinstance(options, GcsOptions):
+        return Connection(_gcs(bucket, options, common))
+    return Connection(_azure(bucket, options, common))
 
 
 def _s3(bucket: str, options: S3Options, common: dict[str, Any]) -> Connection:

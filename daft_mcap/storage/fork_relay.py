@@ -82,11 +82,7 @@ class _Relay:
             return Connection(near.detach())
 
 
-@per_process
-def _relay() -> _Relay:
-    return _Relay()
-
-
+_relay = per_process(_Relay)
 after_fork(lambda: setattr(_relay(), "needed", "obstore" in sys.modules))
 
 

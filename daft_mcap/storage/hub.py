@@ -61,9 +61,8 @@ class HubDataset(Store):
                 self.repository, folder or None, recursive=deep, revision=self._ref, repo_type="dataset"
             ):
                 if isinstance(entry, RepoFile):
-                    listing.files[entry.path] = FileVersion(
-                        entry.size, entry.lfs.sha256 if entry.lfs else entry.blob_id
-                    )
+                    tag = entry.lfs.sha256 if entry.lfs else entry.blob_id
+                    listing.files[entry.path] = FileVersion(entry.size, tag)
                 elif not deep:
                     listing.folders.append(entry.path)
         except errors.EntryNotFoundError:

@@ -62,9 +62,8 @@ def parse_remote(location: str, options: StorageOptions) -> tuple[Store, str] | 
     name, _, key = rest.partition("/")
     if not re.fullmatch(r"[\w.-]+", name):
         raise LocationError(f"A URL has no plain bucket name. Write {scheme}://BUCKET/KEY, with any keys in io_config.")
-    return Bucket(
-        f"{scheme}://{name}", name, options.s3 if scheme[0] == "s" else options.gcs, options.suffix_ranges
-    ), key
+    store_options = options.s3 if scheme[0] == "s" else options.gcs
+    return Bucket(f"{scheme}://{name}", name, store_options, options.suffix_ranges), key
 
 
 def _azure(scheme: str, rest: str, options: StorageOptions) -> tuple[Store, str]:

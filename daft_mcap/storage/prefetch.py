@@ -48,9 +48,7 @@ class _Fetcher:
         future.add_done_callback(give_back)
 
 
-@per_process
-def _fetcher() -> _Fetcher:
-    return _Fetcher()
+_fetcher = per_process(_Fetcher)
 
 
 def fetch_ahead(read: Read, ranges: Sequence[Range]) -> Generator[Buffer, None, None]:

@@ -27,7 +27,7 @@ class TopicIndex:
         """Whether a message of one of the topics may lie in a span."""
         ids = self._recording.channel_ids(topics)
         numbers = self._recording.chunks_with(ids, start_ns, end_ns)
-        if not len(numbers) or self._count(ids) == 0:
+        if not len(numbers) or self._recording.stated_count(ids) == 0:
             return False
         starts, lasts = self._spans(ids, numbers)
         return bool(((starts < end_ns) & (lasts >= start_ns)).any())
@@ -35,7 +35,7 @@ class TopicIndex:
     def rate(self, topic: str) -> tuple[int | None, int]:
         """The number of messages, where the summary gives it, and roughly their mean interval."""
         ids = self._recording.channel_ids([topic])
-        chunks, count = self._recording.chunks[self._chunks(ids)], self._count(ids)
+        chunks, count = self._recording.chunks[self._chunks(ids)], self._recording.stated_count(ids)
         if len(chunks) == 1:
             self._load(self._chunks(ids))
         starts, lasts = self._spans(ids, self._chunks(ids))
@@ -64,7 +64,7 @@ class TopicIndex:
 
     def _misses_messages(self, ids: frozenset[int], numbers: np.ndarray, limit_ns: int) -> bool:
         """Whether the topic has too few messages for its first chunk's rate, even with the silences that are known."""
-        early, count = self._spans(ids, numbers[:1])[0], self._count(ids)
+        early, count = self._spans(ids, numbers[:1])[0], self._recording.stated_count(ids)
         if count is None or len(early) <= _FEWEST_INTERVALS:
             return False
         starts, lasts = self._spans(ids, numbers)
@@ -75,14 +75,6 @@ class TopicIndex:
     def _chunks(self, ids: frozenset[int]) -> np.ndarray:
         numbers = self._recording.chunks_with(ids, 0, FOREVER)
         return numbers[np.argsort(self._recording.chunks["start"][numbers], kind="stable")]
-
-    def _count(self, ids: frozenset[int]) -> int | None:
-        total = 0
-        for part in self._recording.parts:
-            if part.index.counts is None:
-                return None
-            total += sum(count for own, count in part.index.counts.items() if part.channel_ids.get(own) in ids)
-        return total
 
     def _load(self, numbers: np.ndarray) -> None:
         new = sorted(set(numbers.tolist()) - self._read.keys())

@@ -100,10 +100,10 @@ class LoadedModel:
         for row, matcher in zip(tokens[:, inputs["input_ids"].shape[1] :].tolist(), constraint.matchers, strict=True):
             if matcher.is_error():
                 answers.append(Failure(f"The answer could not be held to the schema: {matcher.get_error()[:200]}"))
+            elif end in row:
+                answers.append(self.vocabulary.decode_str(row[: row.index(end)]))
             else:
-                answers.append(
-                    self.vocabulary.decode_str(row[: row.index(end)]) if end in row else cut_short(max_tokens)
-                )
+                answers.append(cut_short(max_tokens))
         return answers
 
 

@@ -149,11 +149,8 @@ def _single(
     present[spans.rows] = True
     found = int(np.count_nonzero(present))
     if field.message_type:
-        spans = (
-            spans
-            if len(spans) == found == count
-            else RowSpans(np.cumsum(present)[spans.rows] - 1, spans.starts, spans.ends)
-        )
+        if not len(spans) == found == count:
+            spans = RowSpans(np.cumsum(present)[spans.rows] - 1, spans.starts, spans.ends)
         return arrays.spread(_messages(data, spans, found, field.message_type, kind, selection), present)
     last = spans if len(spans) == found else spans.where(np.diff(spans.rows, append=count) > 0)
     values = arrays.spread(_scalars(data, last, field), present)
