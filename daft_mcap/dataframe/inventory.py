@@ -15,8 +15,8 @@ from daft_mcap.container import Recording, attachments, metadata_records
 from daft_mcap.dataframe.daft_source import Query, Scan, ScanTask
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits
-from daft_mcap.scan.arguments import ScanOptions, TimeRange, scan_options
-from daft_mcap.scan.episodes import open_catalog
+from daft_mcap.scan.arguments import TimeRange, scan_options
+from daft_mcap.scan.episodes import Catalog, open_catalog
 from daft_mcap.scan.inventory import topics_of
 from daft_mcap.timeline.units import FOREVER
 
@@ -46,7 +46,7 @@ def list_topics(
     options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, task_bytes, limits)
     columns = dict.fromkeys(("topic", "schema_name", "message_encoding"), _TEXT)
     columns |= {"message_count": pa.int64(), "is_video": pa.bool_(), "start_time": _TIME, "end_time": _TIME}
-    return _InventoryScan("topics", _topic_rows, columns, paths, options, per_task=256).read()
+    return _InventoryScan("topics", _topic_rows, columns, open_catalog(paths, options), per_task=256).read()
 
 
 def read_metadata(
@@ -62,7 +62,7 @@ def read_metadata(
     """A row per metadata record: `path`, `name` and the map `metadata`. The arguments are those of `list_topics`."""
     options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, task_bytes, limits)
     columns = {"name": _TEXT, "metadata": pa.map_(_TEXT, _TEXT)}
-    return _InventoryScan("metadata", _metadata_rows, columns, paths, options, per_task=16).read()
+    return _InventoryScan("metadata", _metadata_rows, columns, open_catalog(paths, options), per_task=16).read()
 
 
 def read_attachments(
@@ -78,7 +78,7 @@ def read_attachments(
     """A row per attachment: `path`, `name`, `media_type`, `log_time` and `data`. The arguments are `list_topics`'s."""
     options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, task_bytes, limits)
     columns = {"name": _TEXT, "media_type": _TEXT, "log_time": _TIME, "data": pa.large_binary()}
-    return _InventoryScan("attachments", _attachment_rows, columns, paths, options, per_task=1).read()
+    return _InventoryScan("attachments", _attachment_rows, columns, open_catalog(paths, options), per_task=1).read()
 
 
 RowsOf = Callable[[Recording], Iterable[tuple[Any, ...]]]
@@ -99,19 +99,12 @@ def _attachment_rows(recording: Recording) -> Iterable[tuple[Any, ...]]:
 
 class _InventoryScan(Scan):
     def __init__(
-        self,
-        what: str,
-        rows: RowsOf,
-        columns: dict[str, pa.DataType],
-        paths: Paths,
-        options: ScanOptions,
-        per_task: int,
+        self, what: str, rows: RowsOf, columns: dict[str, pa.DataType], catalog: Catalog, per_task: int
     ) -> None:
-        catalog = open_catalog(paths, options)
         self._what, self._rows, self._per_task = what, rows, per_task
         super().__init__(catalog.row_columns(columns), "path")
         added = [] if catalog.columns is None else catalog.columns.to_pylist()
-        any_time = (options.start_ns, options.end_ns) == (-FOREVER, FOREVER)
+        any_time = (catalog.options.start_ns, catalog.options.end_ns) == (-FOREVER, FOREVER)
         episodes = [episode for episode in catalog.episodes if any_time or episode.start_ns < episode.end_ns]
         pairs = [(episode.recording, tuple(added[episode.row].values()) if added else ()) for episode in episodes]
         self._recordings = list(

@@ -36,8 +36,7 @@ class _Peek(ExpressionVisitor[_FilterNode]):
     def visit_lit(self, value: Any) -> _FilterNode:
         return _FilterNode("lit", [value])
 
-    def visit_function(self, name: str, args: list[Expression]) -> _FilterNode:
-        return _FilterNode(name, args)
+    visit_function = visit_
 
     def _wrapper(self, inner: Any, *_: Any) -> _FilterNode:
         return _FilterNode("wrapper", [inner])

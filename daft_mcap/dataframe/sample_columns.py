@@ -11,6 +11,7 @@ from daft import DataType, Series
 
 from daft_mcap.container import offsets_of
 from daft_mcap.dataframe.tensors import flatten, is_image, is_tensor, tensor_series
+from daft_mcap.samples.dtypes import arrow_type
 from daft_mcap.samples.entries import Entries
 
 
@@ -39,28 +40,9 @@ def numbers(values: np.ndarray, dtype: str, present: np.ndarray | None = None) -
 
 def custom_type(name: str, dtype: Any) -> DataType:
     """A field's `object_type`, however it was given."""
-    plain = {
-        str: DataType.string,
-        int: DataType.int64,
-        float: DataType.float64,
-        bytes: DataType.binary,
-        object: DataType.python,
-    }
-    try:
-        if isinstance(dtype, DataType):
-            return dtype
-        if isinstance(dtype, pa.DataType):
-            return DataType.from_arrow_type(dtype)
-        if dtype in plain or dtype in ("str", "string"):
-            return plain.get(dtype, DataType.string)()
-        if np.dtype(dtype).kind in "biuf" and dtype is not None:
-            return DataType.from_numpy_dtype(np.dtype(dtype))
-    except TypeError:
-        pass
-    raise TypeError(
-        f"The dtype of the field {name!r} must be a daft.DataType, an Arrow or NumPy type, or str, int, float, bool or "
-        f"bytes, not {dtype!r}."
-    )
+    if isinstance(dtype, DataType):
+        return dtype
+    return DataType.python() if (kind := arrow_type(name, dtype)) is None else DataType.from_arrow_type(kind)
 
 
 def listed_type(dtype: DataType, axes: tuple[int, ...]) -> DataType:

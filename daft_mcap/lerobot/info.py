@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from daft_mcap.errors import McapError
@@ -139,8 +138,3 @@ def _feature(entry: dict[str, Any]) -> Feature:
         tuple(names) if isinstance(names, list) and shape == (len(names),) else None,
         bool(details.get("is_depth_map") or details.get("video.is_depth_map")),
     )
-
-
-def numpy_dtype(kind: pa.DataType) -> np.dtype[Any]:
-    """Arrow's own way to say it needs pandas."""
-    return np.dtype(pa.array([], kind).to_numpy(zero_copy_only=False).dtype)

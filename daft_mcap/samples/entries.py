@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -27,6 +27,11 @@ class Found:
     @staticmethod
     def nothing(count: int, shape: tuple[int, ...], dtype: Any) -> Found:
         return Found(np.zeros((count, *shape), dtype), np.zeros(count, bool), np.zeros(count, np.int64))
+
+    @staticmethod
+    def joined(values: np.ndarray, parts: Sequence[Found]) -> Found:
+        """An entry is real where those of all parts are, and has the time of the newest."""
+        return Found(values, np.all([one.real for one in parts], 0), np.max([one.times for one in parts], 0))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from daft_mcap.container import Recording
-from daft_mcap.samples.fields import offsets_ns
+from daft_mcap.samples.fields import shifts_ns
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.samples.ticks import RateTimetable
 from daft_mcap.scan.cameras import INTER_CODED_SPAN_NS
@@ -81,16 +81,14 @@ class SampleSource(RowSource):
             return [piece]
         plain = Episode(**episode_fields(episode))
         first = np.searchsorted(episode.spans[:, 1], piece.start_ns, "right")
-        spans = episode.spans[first : np.searchsorted(episode.spans[:, 0], piece.end_ns)].clip(
-            piece.start_ns, piece.end_ns
-        )
+        stop = np.searchsorted(episode.spans[:, 0], piece.end_ns)
+        spans = episode.spans[first:stop].clip(piece.start_ns, piece.end_ns)
         return [Piece(plain, start, end, max(piece.size // len(spans), 1)) for start, end in spans.tolist()]
 
     def _chunks(self, episode: Episode) -> np.ndarray:
         recording = episode.recording
-        return recording.chunks[
-            recording.chunks_with(recording.channel_ids(self._topics), episode.start_ns, episode.end_ns)
-        ]
+        ids = recording.channel_ids(self._topics)
+        return recording.chunks[recording.chunks_with(ids, episode.start_ns, episode.end_ns)]
 
     def _shortest_task_ns(self, row_period_ns: float) -> int:
         """Neighbouring tasks both decode a lead-in, and the frames that their rows share."""
@@ -98,7 +96,7 @@ class SampleSource(RowSource):
         stride = 0 if timetable.window is None else Grid.of(timetable.window, 0).stride
         period = timetable.longest_ns(1) if isinstance(timetable, RateTimetable) else row_period_ns
         for bound in self.sampler.cameras.values():
-            offsets = offsets_ns(bound.field) or [ticks * period for ticks in bound.field.offsets or [0]]
+            offsets = shifts_ns(bound.field, lambda ticks: ticks * period)
             shared = max(offsets) - min(offsets) + max(timetable.length_ns - stride, 0)
             shortest = max(shortest, INTER_CODED_SPAN_NS * (not bound.stills) + int(_OVERLAPS_PER_TASK * shared))
         return max(shortest, stride)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from daft_mcap.container import Recording, message_counts
+from daft_mcap.container import Channel, Recording, message_counts
 from daft_mcap.messages.cameras.envelopes import is_camera
 from daft_mcap.video.camera import CameraKind, camera_channels, camera_kind
 from daft_mcap.video.transports import base_topic
@@ -20,11 +20,19 @@ _LOSSLESS = ("raw", "zstd", "png", "tiff", "bmp", "rvl")
 _NEARLY_ALL = 0.98
 
 
+def channels_of(recordings: Sequence[Recording]) -> Iterator[Channel]:
+    return (channel for recording in recordings for channel in recording.channels.values())
+
+
+def type_of(channel: Channel) -> str:
+    """The same for ROS 1 and ROS 2."""
+    return channel.schema_name.replace("/msg/", "/")
+
+
 def find_cameras(recordings: Sequence[Recording], taken: Collection[str]) -> dict[str, str]:
     """By name, one topic for each camera. Depth is left out, since an mp4 cannot hold it."""
     transports: dict[str, list[str]] = defaultdict(list)
-    channels = (channel for recording in recordings for channel in recording.channels.values())
-    for topic in sorted({channel.topic for channel in channels if is_camera(channel)}):
+    for topic in sorted({channel.topic for channel in channels_of(recordings) if is_camera(channel)}):
         transports[base_topic(topic)].append(topic)
     best = filter(None, (_best_transport(recordings, topics) for topics in transports.values()))
     return _distinct({topic: _telling_words(base_topic(topic)) or "camera" for topic in best}, taken)
@@ -57,15 +65,11 @@ def _faults(kind: CameraKind) -> tuple[bool, ...]:
 
 def joint_selects(recordings: Sequence[Recording]) -> dict[str, str]:
     """For each topic of joints, where its messages hold the positions."""
-    channels = (channel for recording in recordings for channel in recording.channels.values())
-    return {
-        one.topic: select for one in channels if (select := JOINT_SELECTS.get(one.schema_name.replace("/msg/", "/")))
-    }
+    return {one.topic: select for one in channels_of(recordings) if (select := JOINT_SELECTS.get(type_of(one)))}
 
 
 def trajectory_topics(recordings: Sequence[Recording]) -> set[str]:
-    channels = (channel for recording in recordings for channel in recording.channels.values())
-    return {one.topic for one in channels if one.schema_name.replace("/msg/", "/") == "trajectory_msgs/JointTrajectory"}
+    return {one.topic for one in channels_of(recordings) if type_of(one) == "trajectory_msgs/JointTrajectory"}
 
 
 def find_signals(recordings: Sequence[Recording], taken: Collection[str]) -> dict[str, str]:

@@ -13,7 +13,7 @@ import numpy as np
 from daft_mcap.container import Reader
 from daft_mcap.samples.clock import Clock
 from daft_mcap.samples.entries import Entries
-from daft_mcap.samples.fields import BoundField, ValueType, offsets_ns, staleness_ns
+from daft_mcap.samples.fields import BoundField, ValueType, shifts_ns, staleness_ns
 from daft_mcap.samples.fields.video import FrameEntries, Video
 from daft_mcap.samples.matching import RowRequest
 from daft_mcap.samples.ticks import IndexTimetable, RowTimes, Timetable, stretches
@@ -23,7 +23,7 @@ from daft_mcap.timeline.cadence import StaleAfter, stale_after
 from daft_mcap.timeline.matching import reach
 from daft_mcap.timeline.units import FOREVER, SECOND
 
-_SLAB_BYTES = 8 << 20
+_BATCH_BYTES = 8 << 20
 _ROW_BYTES = 192
 
 
@@ -85,14 +85,14 @@ class Sampler:
         """A whole episode in order, as the times and the fields of some rows at a time, in bounded memory."""
         recording = episode.recording
         ids = recording.channel_ids(self.topics)
-        for start, end, reader in stretches(recording, ids, episode.start_ns, episode.end_ns, None):
+        for start, end, reader in stretches(recording, ids, episode.start_ns, episode.end_ns):
             start, end = -FOREVER if start == episode.start_ns else start, FOREVER if end == episode.end_ns else end
             for times in self.batches(self.rows(episode, start, end, reader), names):
                 yield times, self.resolve(episode, times, reader, names)
 
     def batches(self, rows: RowTimes, names: Collection[str] | None = None) -> Iterator[np.ndarray]:
         """Rows in parts that are small enough to resolve at once."""
-        most = max(_SLAB_BYTES // self.row_bytes(names), 1)
+        most = max(_BATCH_BYTES // self.row_bytes(names), 1)
         size = -(-len(rows) // max(-(-len(rows) // most), 1))
         return (rows[at : at + size] for at in range(0, len(rows), max(size, 1)))
 
@@ -158,7 +158,7 @@ class Sampler:
         before = after = 0
         for bound in self.fields.values():
             for field in bound.field.leaves:
-                offsets = offsets_ns(field) or [self.timetable.longest_ns(ticks) for ticks in field.offsets or [0]]
+                offsets = shifts_ns(field, self.timetable.longest_ns)
                 staleness = staleness_ns(field)
                 back, ahead = reach(field.match, unlimited_ns if staleness == FOREVER else staleness)
                 skew = self.clock.of(field.clock).skew_ns

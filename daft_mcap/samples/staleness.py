@@ -143,7 +143,7 @@ class Staleness:
         recording, stream = self.reader.recording, self._by_log_time
         ids, start = recording.channel_ids([stream.topic]), recording.start_ns + number * _BLOCK_NS
         parts: dict[Key, list[np.ndarray]] = {}
-        for first, stop, reader in stretches(recording, ids, start, start + _BLOCK_NS, None):
+        for first, stop, reader in stretches(recording, ids, start, start + _BLOCK_NS):
             for key, series in stream.read(reader.between(ids, first, stop), recording).items():
                 parts.setdefault(key, []).append(series.log_times)
         return {key: Cadence.of(np.unique(np.concatenate(times))) for key, times in parts.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeAlias
 from uuid import uuid4
 
@@ -52,9 +52,8 @@ class TimeSeries:
         values = [part.values for part in parts]
         if len({one.shape[1:] for one in values}) > 1:
             values = [as_objects(one) for one in values]
-        return TimeSeries(times, log_times, positions, np.concatenate(values))[
-            np.lexsort((positions, log_times, times))
-        ]
+        order = np.lexsort((positions, log_times, times))
+        return TimeSeries(times, log_times, positions, np.concatenate(values))[order]
 
     def __len__(self) -> int:
         return len(self.times)
@@ -113,7 +112,7 @@ class TopicStream:
         for key, series in self._parsed(messages, recording, skipped):
             if self.latched:
                 times = np.where(self.clock.counts(series.times, series.log_times), series.times, series.log_times)
-                series = TimeSeries(times, series.log_times, series.positions, series.values)
+                series = replace(series, times=times)
             elif self.clock.name != "log":
                 series = series[self.clock.believed(series.times, series.log_times, recording, self.topic)]
             if len(series):
@@ -121,10 +120,9 @@ class TopicStream:
         return {key: TimeSeries.join(own) for key, own in parts.items()}
 
     def check_clock(self, sample: Messages, recording: Recording) -> None:
-        if self.clock.name != "log" and not self.latched:
-            parts = [(series.times, series.log_times) for _, series in self._parsed(sample, recording)]
-            times, log_times = np.concatenate([np.empty((2, 0), np.int64), *parts], axis=1)
-            self.clock.require(times, log_times, recording, self.topic)
+        parts = [(series.times, series.log_times) for _, series in self._parsed(sample, recording)]
+        times, log_times = np.concatenate([np.empty((2, 0), np.int64), *parts], axis=1)
+        self.clock.require(times, log_times, recording, self.topic)
 
     def _parsed(
         self, messages: Messages, recording: Recording, skipped: list[int] | None = None

@@ -177,7 +177,7 @@ Ticks: TypeAlias = _RateTicks | _IndexTicks
 
 
 def stretches(
-    recording: Recording, ids: frozenset[int], start_ns: int, end_ns: int, reader: Reader | None
+    recording: Recording, ids: frozenset[int], start_ns: int, end_ns: int, reader: Reader | None = None
 ) -> Iterator[tuple[int, int, Reader]]:
     """A span in parts, each with a reader. Without a `reader` to fill, only one part's chunks are held at a time."""
     if reader is not None:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from daft_mcap.timeline.episode_bounds import join_runs
 from daft_mcap.timeline.spans import Spans, union
 
 
 def active(times: np.ndarray, gap_ns: int) -> Spans:
     """From the ascending times of messages."""
-    if not len(times):
-        return []
-    breaks = np.flatnonzero(np.diff(times) > gap_ns)
-    return list(zip(times[np.r_[0, breaks + 1]].tolist(), (times[np.r_[breaks, -1]] + 1).tolist(), strict=True))
+    firsts, lasts = join_runs(times, times, gap_ns)
+    return list(zip(firsts.tolist(), (lasts + 1).tolist(), strict=True))
 
 
 def surely_active(starts: np.ndarray, lasts: np.ndarray, gap_ns: int) -> Spans:

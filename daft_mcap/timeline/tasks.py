@@ -6,7 +6,7 @@ import numpy as np
 
 from daft_mcap.runtime import split_evenly
 
-_TANGLED = 16
+_MOST_OVERLAPPING = 16
 
 
 def cut_points(starts: np.ndarray, lasts: np.ndarray, sizes: np.ndarray, budget: int) -> list[tuple[int, int]]:
@@ -24,7 +24,7 @@ def cut_points(starts: np.ndarray, lasts: np.ndarray, sizes: np.ndarray, budget:
 
     # Where many chunks span the same time, their ends say nothing of where the bytes lie: spread them evenly.
     open_at_ends = np.searchsorted(np.sort(starts), ends) - np.arange(len(ends))
-    if open_at_ends.max() > _TANGLED and np.median(starts) > 0:
+    if open_at_ends.max() > _MOST_OVERLAPPING and np.median(starts) > 0:
         quantiles = np.linspace(0, 1, min(-(-total // budget), len(sizes)) + 1)[1:-1]
         first, last = int(np.median(starts)), int(np.median(lasts))
         pieces = {first + int((last - first) * quantile): budget for quantile in quantiles} | pieces

@@ -23,6 +23,11 @@ def tick_numbers(rate: Rate, times: np.ndarray) -> np.ndarray:
     return rate.slots(times - 1) + 1
 
 
+def indexes_in_runs(counts: np.ndarray) -> np.ndarray:
+    """Each item's index within its run, where runs of these lengths lie end to end."""
+    return np.asarray(np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts))
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Runs:
     """Ascending times on a grid, kept as runs of consecutive numbers. It has a length and is indexed like an array."""

@@ -7,6 +7,7 @@ from datetime import datetime
 
 import numpy as np
 
+from daft_mcap.timeline.ticks import indexes_in_runs
 from daft_mcap.timeline.units import duration_ns, time_ns
 
 
@@ -64,5 +65,4 @@ class Grid:
         stop = np.minimum(since // self.stride + 1, len(among))
         first[1:] = np.maximum(first[1:], stop[:-1])
         first, counts = first[stop > first], (stop - first)[stop > first]
-        numbers = np.repeat(first - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
-        return among[0] + numbers * self.stride
+        return among[0] + (np.repeat(first, counts) + indexes_in_runs(counts)) * self.stride

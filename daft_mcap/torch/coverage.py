@@ -11,7 +11,7 @@ import numpy as np
 from daft_mcap.container import Reader, Recording
 from daft_mcap.errors import McapError
 from daft_mcap.runtime import overlapped
-from daft_mcap.samples.fields import BoundField, offsets_ns, stale_by_cadence
+from daft_mcap.samples.fields import BoundField, shifts_ns, stale_by_cadence
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.samples.ticks import RowTimes
 from daft_mcap.scan.episodes import Episode
@@ -98,7 +98,7 @@ def _holes(
 ) -> list[tuple[tuple[int, int], bool]]:
     """Spans of rows in which the indexes show no entry for a field, and whether the messages could prove them wrong."""
     field, timetable, at_fixed_rate = part.field, sampler.timetable, isinstance(rows, Runs)
-    shifts = offsets_ns(field) or [timetable.longest_ns(ticks) for ticks in field.offsets or [0]]
+    shifts = shifts_ns(field, timetable.longest_ns)
     earliest, latest = min(shifts), max(shifts) + timetable.length_ns - 1
     if field.offsets and at_fixed_rate:
         # A whole number of ticks is not a whole number of nanoseconds.

@@ -14,7 +14,7 @@ import numpy as np
 from daft_mcap.container import Reader, Recording
 from daft_mcap.errors import McapError, format_bytes
 from daft_mcap.runtime import overlapped
-from daft_mcap.samples.fields import offsets_ns
+from daft_mcap.samples.fields import shifts_ns
 from daft_mcap.samples.keyframes import Keyframes
 from daft_mcap.samples.opening import Sampling, open_sampler
 from daft_mcap.samples.sampler import Sampler
@@ -103,7 +103,7 @@ class DatasetSource:
         interval = self.profile.interval_ns
         for name, video in self.sampler.cameras.items():
             height, width = video.own_size(recording)
-            offsets = offsets_ns(video.field) or [ticks * interval for ticks in video.field.offsets or [0]]
+            offsets = shifts_ns(video.field, lambda ticks: ticks * interval)
             kept = max(math.prod(self.sampler.axes(name)), (max(offsets) - min(offsets)) // interval + 1)
             total += _DECODER_BYTES + _DECODER_BYTES_PER_PIXEL * (height * width or _UNKNOWN_PIXELS)
             total += (kept - 1) * video.frame_bytes(video.framing.resize or (height, width))

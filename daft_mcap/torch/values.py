@@ -12,11 +12,10 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from daft_mcap.samples.dtypes import arrow_type, is_number, numpy_dtype
 from daft_mcap.samples.fields import BoundField, ValueType
 from daft_mcap.torch.yuv import Yuv420Frame
 from daft_mcap.video.reader import Yuv420Pictures
-
-_PLAIN = {int: "int64", float: "float64", bool: "bool"}
 
 
 def converter(name: str, bound: BoundField, axes: int) -> Callable[[Any], Any]:
@@ -52,23 +51,11 @@ class CustomValues:
         """From a `CustomField`'s `dtype`, however it was given."""
         if hasattr(dtype, "to_arrow_dtype"):
             return _of_daft(name, dtype)
-        if isinstance(dtype, pa.DataType):
-            shape = tuple(dtype.shape) if isinstance(dtype, pa.FixedShapeTensorType) else None
-            while hasattr(dtype, "value_type"):
-                dtype = dtype.value_type
-            numeric = pa.types.is_integer(dtype) or pa.types.is_floating(dtype) or pa.types.is_boolean(dtype)
-            return CustomValues(name, pa.array([], dtype).to_numpy(False).dtype if numeric else None, shape)
-        if dtype in (str, bytes, object, "str", "string"):
-            return CustomValues(name, None)
-        try:
-            if dtype is not None and (kind := np.dtype(_PLAIN.get(dtype, dtype))).kind in "biuf":
-                return CustomValues(name, kind)
-        except TypeError:
-            pass
-        raise TypeError(
-            f"The dtype of the field {name!r} must be a daft.DataType, an Arrow or NumPy type, or str, int, float, "
-            f"bool or bytes, not {dtype!r}."
-        )
+        kind = arrow_type(name, dtype)
+        shape = tuple(kind.shape) if isinstance(kind, pa.FixedShapeTensorType) else None
+        while kind is not None and hasattr(kind, "value_type"):
+            kind = kind.value_type
+        return CustomValues(name, numpy_dtype(kind) if kind is not None and is_number(kind) else None, shape)
 
     def __call__(self, values: Any, axes: int) -> Any:
         """Entries of differing shape give a list for each axis."""

@@ -20,17 +20,13 @@ from daft_mcap.samples.fields import Field
 from daft_mcap.samples.fields.custom import CustomField
 from daft_mcap.samples.fields.video import camera_fields
 from daft_mcap.samples.frame_times import runs_at
-from daft_mcap.samples.proposal import IS_COMMAND, JOINT_SELECTS, find_cameras, trajectory_topics
+from daft_mcap.samples.proposal import IS_COMMAND, JOINT_SELECTS, channels_of, find_cameras, trajectory_topics, type_of
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.topics import one_topic
 
 Document = dict[str, dict[str, Any]]
 
-_COMMANDS = {
-    **JOINT_SELECTS,
-    "std_msgs/Float64MultiArray": "data",
-    "std_msgs/Float32MultiArray": "data",
-}
+_COMMANDS = {**JOINT_SELECTS, "std_msgs/Float64MultiArray": "data", "std_msgs/Float32MultiArray": "data"}
 _LISTED_FIELDS = 8
 _TEXT_KEYS = ("task", "instruction", "text", "data", "message", "value", "values")
 
@@ -52,14 +48,14 @@ def text_of(message: Any) -> str | None:
 def propose(catalog: Catalog, origin: DatasetOrigin | None) -> Document:
     if origin:
         return _as_before({key: about for key, about in origin.features.items() if key not in LANGUAGE_TYPES})
-    channels = {one.topic: one for recording in catalog.recordings for one in recording.channels.values()}
+    channels = {one.topic: one for one in channels_of(catalog.recordings)}
     signals: dict[str, list[dict[str, str]]] = {"state": [], "action": []}
     trajectories = trajectory_topics(catalog.recordings)
     for topic, channel in sorted(channels.items()):
         name, selects = ("action", _COMMANDS) if IS_COMMAND.search(topic.lower()) else ("state", JOINT_SELECTS)
         if topic in trajectories:
             signals["action"].append({"trajectory": topic})
-        elif select := selects.get(channel.schema_name.replace("/msg/", "/")):
+        elif select := selects.get(type_of(channel)):
             signals[name].append({"topic": topic, "select": select})
     return {
         "cameras": find_cameras(catalog.recordings, signals),

@@ -17,6 +17,8 @@ from daft_mcap.lerobot.reading.numbering import check_own_episode
 from daft_mcap.lerobot.reading.row_groups import RowGroup, find_row_groups
 from daft_mcap.runtime import cache
 
+_FIXED_TYPES = dict.fromkeys(INDEX_COLUMNS, pa.int64()) | LANGUAGE_TYPES
+
 
 def _plain(kind: pa.DataType) -> pa.DataType:
     """Writers differ in their kinds of list and string, and Daft takes no foreign extension type."""
@@ -49,9 +51,7 @@ class DatasetRows:
             name = next((row_group.name for row_group in find_row_groups(dataset, indices, False)), name)
         file, cameras = files.parquet(name), {key for key, one in files.info.features.items() if one.is_camera}
         types = {
-            field.name: pa.int64()
-            if field.name in INDEX_COLUMNS
-            else LANGUAGE_TYPES.get(field.name, _plain(field.type))
+            field.name: _FIXED_TYPES.get(field.name, _plain(field.type))
             for field in file.schema
             if field.name not in cameras and not field.name.startswith("__index_level_")
         }

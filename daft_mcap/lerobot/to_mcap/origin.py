@@ -26,7 +26,7 @@ class DatasetOrigin:
     fps: float
     robot_type: str | None
     features: dict[str, dict[str, Any]]
-    types: pa.DatasetSchema
+    types: pa.Schema
     """Of the columns that are not cameras."""
     declared: dict[str, dict[str, Any]]
     """The features, as `meta/info.json` has them."""

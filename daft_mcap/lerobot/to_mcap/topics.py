@@ -18,8 +18,9 @@ from google.protobuf.descriptor import FileDescriptor
 from google.protobuf.message import DecodeError
 
 from daft_mcap.container import Channel, Recording
-from daft_mcap.lerobot.info import Feature, numpy_dtype
+from daft_mcap.lerobot.info import Feature
 from daft_mcap.lerobot.outputs import UnfitError
+from daft_mcap.samples.dtypes import is_number, numpy_dtype
 from daft_mcap.timeline.slots import Rate
 from daft_mcap.timeline.ticks import tick_times
 from daft_mcap.timeline.units import SECOND
@@ -121,7 +122,7 @@ def feature_topic(key: str, feature: Feature | None, values: pa.ChunkedArray) ->
             message.joints.add(name=name, position=position)
         return message
 
-    if shape is None or not (is_float or pa.types.is_integer(leaf) or pa.types.is_boolean(leaf)):
+    if shape is None or not is_number(leaf):
         texts = _values_type("Texts")
         return topic(
             texts, lambda v: texts(values=[v if isinstance(v, str) else json.dumps(v, default=repr)]), "string"

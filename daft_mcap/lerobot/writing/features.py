@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from daft_mcap.dataframe.sample_columns import custom_type
 from daft_mcap.errors import McapError
-from daft_mcap.lerobot.info import LANGUAGE_TYPES, OWN_COLUMNS, numpy_dtype
+from daft_mcap.lerobot.info import LANGUAGE_TYPES, OWN_COLUMNS
+from daft_mcap.samples.dtypes import is_number, numpy_dtype
 from daft_mcap.samples.fields import Field, ValueType
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.timeline.slots import Rate
@@ -119,6 +120,6 @@ def _custom_dtype(key: str, dtype: Any) -> str:
     kind = pa.float32() if dtype is float else custom_type(key, dtype).to_arrow_dtype()
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         return "string"
-    if pa.types.is_boolean(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind):
+    if is_number(kind):
         return numpy_dtype(kind).name
     raise ValueError(f"{key} has the dtype {kind}. In a LeRobot dataset a CustomField gives text or one number.")

@@ -131,10 +131,7 @@ def _episodes(folder: Folder) -> Iterator[tuple[pa.Table, dict[str, Any]]]:
             )
             stats: dict[str, dict[str, Any]] = {}
             for column, value in about.items():
-                if (
-                    value is not None
-                    and column.startswith("stats/")
-                    and (key := column.split("/")[1]) not in INDEX_COLUMNS
-                ):
-                    stats.setdefault(key, {})[column.rpartition("/")[2]] = value
+                kind, *names = column.split("/")
+                if kind == "stats" and names and value is not None and names[0] not in INDEX_COLUMNS:
+                    stats.setdefault(names[0], {})[names[-1]] = value
             yield rows.filter(pc.field("episode_index") == about["episode_index"]), as_arrays(stats)

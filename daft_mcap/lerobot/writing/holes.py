@@ -47,14 +47,14 @@ def kept_ticks(numbers: np.ndarray, missing: np.ndarray) -> tuple[np.ndarray, np
 
 
 class KeptTicks:
-    """`kept_ticks`, a slab at a time. It lags by `MOST_HELD_TICKS`, since only then is a hole known to be long."""
+    """`kept_ticks`, a batch at a time. It lags by `MOST_HELD_TICKS`, since only then is a hole known to be long."""
 
     def __init__(self, features: int) -> None:
         count = MOST_HELD_TICKS + 1
         self._before = self._after = np.zeros(count, np.int64), np.ones((count, features), bool)
 
     def decide(self, numbers: np.ndarray, missing: np.ndarray) -> tuple[list[bool], list[bool]]:
-        """For the `MOST_HELD_TICKS` before a slab, then its own. It may be asked again until `advance`."""
+        """For the `MOST_HELD_TICKS` before a batch, then its own. It may be asked again until `advance`."""
         numbers, missing = np.concatenate([self._before[0], numbers]), np.concatenate([self._before[1], missing])
         kept, begins = kept_ticks(numbers, missing)
         # All that matters of earlier ticks is whether the last settled one is in an episode.

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from daft_mcap.lerobot.info import DATA_PATH, EPISODES_PATH, FILES_PER_CHUNK, OWN_COLUMNS, STATS, TASKS, VIDEO_PATH
+from daft_mcap.lerobot.info import DATA_PATH, EPISODES_PATH, FILES_PER_CHUNK, INDEX_COLUMNS, STATS, TASKS, VIDEO_PATH
 from daft_mcap.lerobot.writing import staging
 from daft_mcap.lerobot.writing.features import TASK, DatasetSchema
 from daft_mcap.lerobot.writing.staging import Staged, file_indexes, parquet_bytes, video_name
@@ -97,10 +97,8 @@ class Publication:
             height, width, channels = schema.columns[key].shape
             size = {"video.height": height, "video.width": width, "video.channels": channels, "video.fps": fps}
             features[key]["info"] = {**size, **schema.encoding.info, "has_audio": False, "is_depth_map": False}
-        for key in OWN_COLUMNS:
-            features.setdefault(
-                key, {"dtype": "float32" if key == "timestamp" else "int64", "shape": [1], "names": None}
-            )
+        features.setdefault("timestamp", {"dtype": "float32", "shape": [1], "names": None})
+        features |= {key: {"dtype": "int64", "shape": [1], "names": None} for key in INDEX_COLUMNS}
         info = {
             "codebase_version": "v3.0",
             "robot_type": robot_type,

@@ -57,7 +57,7 @@ class Resampler(EpisodeConverter):
 
     def predict(self, episode: Episode) -> Staged:
         reader = TickReader(self.schema, self.sampler, episode)
-        for _ in reader.slabs():
+        for _ in reader.batches():
             pass
         return self._staged(episode, reader)
 

@@ -189,7 +189,7 @@ def _messages(episode: Episode, topics: dict[str, str]) -> dict[str, tuple[np.nd
     times: dict[str, list[int]] = {key: [] for key in topics}
     values: dict[str, list[list[Any]]] = {key: [] for key in topics}
     ids = recording.channel_ids(topics.values())
-    for start, end, reader in stretches(recording, ids, episode.start_ns, episode.end_ns, None):
+    for start, end, reader in stretches(recording, ids, episode.start_ns, episode.end_ns):
         for key, topic in topics.items():
             for number in recording.channel_ids([topic]):
                 messages = reader.between(frozenset([number]), start, end)
@@ -202,7 +202,7 @@ def _packets(episode: Episode, topic: str) -> Iterator[tuple[str, bytes]]:
     """A video's codec, and each frame's bytes."""
     channels = episode.recording.channels.values()
     ids = frozenset(one.id for one in channels if (one.topic, one.schema_name) == (topic, "foxglove.CompressedVideo"))
-    for start, end, reader in stretches(episode.recording, ids, episode.start_ns, episode.end_ns, None):
+    for start, end, reader in stretches(episode.recording, ids, episode.start_ns, episode.end_ns):
         for payload in reader.between(ids, start, end).views():
             message = CompressedVideo.FromString(bytes(payload))
             yield message.format, message.data

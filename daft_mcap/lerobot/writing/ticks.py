@@ -32,8 +32,8 @@ from daft_mcap.timeline.units import SECOND
 
 
 @dataclass(frozen=True)
-class _Slab:
-    """`real` says, by field, which ticks have a value. `following` is the next slab's entries."""
+class _TickBatch:
+    """`real` says, by field, which ticks have a value. `following` is the next batch's entries."""
 
     times: np.ndarray
     numbers: np.ndarray
@@ -52,7 +52,7 @@ class _Slab:
 
 
 class TickReader:
-    """Once `frames` or `slabs` is used up, `ticks` and `values` have what was read."""
+    """Once `frames` or `batches` is used up, `ticks` and `values` have what was read."""
 
     def __init__(self, schema: DatasetSchema, sampler: Sampler, episode: Episode) -> None:
         self._schema, self._sampler, self._episode = schema, sampler, episode
@@ -61,7 +61,7 @@ class TickReader:
         self._values: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {
             key: [] for key in self._fields if key not in self._cameras
         }
-        """For each slab, the ticks that have a value, and those values."""
+        """For each batch, the ticks that have a value, and those values."""
         self._ticks: list[tuple[np.ndarray, ...]] = []
         self._not_finite: set[str] = set()
         ends = {key: early_end(episode.recording, self._fields[key], self._tick_ns) for key in self._columns}
@@ -81,18 +81,18 @@ class TickReader:
         shown: dict[str, TimedPicture] = {}
         waiting: deque[list[TimedPicture]] = deque([[]] * MOST_HELD_TICKS)
         kept = begins = [False] * MOST_HELD_TICKS
-        for slab in self.slabs():
-            kept, begins = ticks.decide(slab.numbers, self._missing(slab))
-            frames = self._sampler.frames(slab.entries)
+        for batch in self.batches():
+            kept, begins = ticks.decide(batch.numbers, self._missing(batch))
+            frames = self._sampler.frames(batch.entries)
             streams = [decoded(frames[key], self._columns[key].shape) for key in cameras]
             for index, pictures in enumerate(zip(*streams, strict=True)):
                 for key, picture in zip(cameras, pictures, strict=True):
                     if picture is not None:
                         shown[key] = picture
-                    elif slab.real[key][index]:
+                    elif batch.real[key][index]:
                         # A picture that the decoder refuses is a hole that no header showed.
-                        slab.real[key][index] = False
-                        kept, begins = ticks.decide(slab.numbers, self._missing(slab))
+                        batch.real[key][index] = False
+                        kept, begins = ticks.decide(batch.numbers, self._missing(batch))
                 waiting.append([shown[key] for key in cameras if key in shown])
                 settled = waiting.popleft()
                 if kept[index]:
@@ -100,8 +100,8 @@ class TickReader:
             ticks.advance()
         yield from ((waiting[index], begins[index]) for index in range(-MOST_HELD_TICKS, 0) if kept[index])
 
-    def slabs(self) -> Iterator[_Slab]:
-        """It decodes nothing. A slab's holes are noted once the caller is done with it."""
+    def batches(self) -> Iterator[_TickBatch]:
+        """It decodes nothing. A batch's holes are noted once the caller is done with it."""
         stream = chain(self._sampler.stream(self._episode), [(np.empty(0), {})])
         for (times, entries), (_, following) in pairwise(stream):
             for key, end in self._ends.items():
@@ -113,14 +113,14 @@ class TickReader:
                 key: found.present.copy() if key in self._cameras else self._keep_values(key, found, held)
                 for key, found in entries.items()
             }
-            yield (slab := _Slab(times, tick_numbers(self._schema.rate, times), entries, following, real))
-            missing = self._missing(slab)
+            yield (batch := _TickBatch(times, tick_numbers(self._schema.rate, times), entries, following, real))
+            missing = self._missing(batch)
             for key, earlier in self._latest.items():
-                latest = latest_times(slab.matched(key), earlier)
+                latest = latest_times(batch.matched(key), earlier)
                 self._latest[key] = latest[-1]
                 if key in self._cameras:
                     repeats += latest[1:] == latest[:-1]
-            self._ticks.append((slab.numbers, missing, held | missing.any(1), repeats))
+            self._ticks.append((batch.numbers, missing, held | missing.any(1), repeats))
 
     def ticks(self) -> list[np.ndarray]:
         """Each tick's number, the features that it lacks, whether it holds a value, and the cameras that repeat."""
@@ -131,11 +131,11 @@ class TickReader:
     def values(self) -> dict[str, np.ndarray]:
         """A tick with no value repeats the last. Only the task can lack one at the start, and takes its first."""
         filled = {}
-        for key, slabs in self._values.items():
-            real = np.concatenate([real for real, _ in slabs])
+        for key, batches in self._values.items():
+            real = np.concatenate([real for real, _ in batches])
             if not real.any():
                 raise self._unfit(f"{self.named(key)} has no value")
-            found = np.concatenate([values for _, values in slabs if len(values)])
+            found = np.concatenate([values for _, values in batches if len(values)])
             filled[key] = found[(np.cumsum(real) - 1)[hold(real[None])[0]]]
         return filled
 
@@ -149,11 +149,11 @@ class TickReader:
     def named(self, key: str) -> str:
         return f"{key} ({', '.join(sorted(self._fields[key].topics))})"
 
-    def _missing(self, slab: _Slab) -> np.ndarray:
-        holes = {key: ~slab.real[key] for key in self._columns}
+    def _missing(self, batch: _TickBatch) -> np.ndarray:
+        holes = {key: ~batch.real[key] for key in self._columns}
         for key, period in self._periods.items():
-            wanted = slab.times + round(self._offsets(key)[0] * self._tick_ns)
-            matches = slab.matched(key), slab.matched_next(key), self._latest[key]
+            wanted = batch.times + round(self._offsets(key)[0] * self._tick_ns)
+            matches = batch.matched(key), batch.matched_next(key), self._latest[key]
             holes[key] = stale_ticks(wanted, *matches, self._tick_ns, period)
         return np.stack(list(holes.values()), 1)
 

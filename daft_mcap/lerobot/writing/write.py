@@ -143,10 +143,8 @@ class WriteOptions:
         features = read = keyed(fields)
         fps = exact("fps", usual_fps(catalog, fields) if self.fps is None else self.fps).limit_denominator(10_000)
         if isinstance(task := self.task, Field):
-            read = {
-                **features,
-                TASK: task.with_timing(max_staleness_s=math.inf) if task.max_staleness_s is None else task,
-            }
+            held = task.with_timing(max_staleness_s=math.inf) if task.max_staleness_s is None else task
+            read = {**features, TASK: held}
         arguments = sampling(read, float(fps), None, None, self.clock, self.max_gap_s, self.max_skew_s)
         sampler = open_sampler(replace(arguments, stale_after=partial(overdue_after, SECOND // fps)), catalog)
         columns = {key: column_of(key, sampler, catalog.episodes[0].recording.path) for key in features}

@@ -7,7 +7,7 @@ needs, what its type is, how it finds its values at given times, and what identi
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from numbers import Integral
@@ -221,6 +221,11 @@ def offsets_ns(field: Field) -> tuple[int, ...] | None:
     if max(map(abs, offsets)) > SECOND**2:
         raise ValueError(f"offsets_s is in seconds, and {max(field.offsets_s, key=abs)!r} is over 30 years.")
     return offsets
+
+
+def shifts_ns(field: Field, duration_of: Callable[[int], Any]) -> Sequence[int]:
+    """A field's offsets in time, however they were given. `duration_of` takes a number of ticks."""
+    return offsets_ns(field) or [duration_of(ticks) for ticks in field.offsets or [0]]
 
 
 def stale_by_cadence(field: Field) -> bool:

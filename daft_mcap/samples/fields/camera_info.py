@@ -84,11 +84,9 @@ class _Calibration:
         if self.framing.resize:
             sound &= (numbers[:, 9:11] > 0).all(1)
         if not sound.all():
-            message = (
-                f"a calibration on {decoded.channel.topic} has no {'P' if self.rectified else 'K'}, as from a camera "
-                "that was never calibrated."
-            )
-            decoded.warn("empty calibration", f"{message} Such messages are left out.")
+            lack = f"has no {'P' if self.rectified else 'K'}, as from a camera that was never calibrated"
+            message = f"a calibration on {decoded.channel.topic} {lack}. Such messages are left out."
+            decoded.warn("empty calibration", message)
         distinct, indexes = np.unique(numbers[sound], axis=0, return_inverse=True)
         adjusted = np.array([self._adjusted(one) for one in distinct], np.float32).reshape(-1, 3, 3)
         return {None: Readings(np.flatnonzero(sound), adjusted[indexes.reshape(-1)])}

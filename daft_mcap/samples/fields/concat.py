@@ -68,8 +68,6 @@ class ConcatField(Field):
 
 
 class Joined(BoundField):
-    """An entry's time is that of its newest message."""
-
     def __init__(self, field: Field, parts: Sequence[BoundField], prefixes: Sequence[str]) -> None:
         """`prefixes` tell the parts' names apart, where some are the same."""
         self.field, self._parts = field, tuple(parts)
@@ -95,4 +93,4 @@ class Joined(BoundField):
             values = as_objects([np.concatenate(row, dtype=self.dtype) for row in zip(*columns, strict=True)])
         else:
             values = np.concatenate(columns, axis=1, dtype=self.dtype)
-        return Found(values, np.all([one.real for one in found], 0), np.max([one.times for one in found], 0))
+        return Found.joined(values, found)

@@ -124,8 +124,6 @@ class DerivedField(Field):
 
 
 class _Derived(BoundField):
-    """An entry's time is that of its newest input."""
-
     field: DerivedField
 
     def __init__(self, field: DerivedField, inputs: Sequence[BoundField]) -> None:
@@ -156,7 +154,7 @@ class _Derived(BoundField):
             # Objects that pass through, as those of a CustomField do, need no look at each.
             unchanged = computed is own[0].values and self.dtype == self._inputs[0].dtype == "object"
             values[real] = computed if unchanged else self._checked(computed, int(real.sum()))
-        return Found(values, real, np.max([one.times for one in inputs], 0))
+        return Found.joined(values, inputs)
 
     def _checked(self, computed: Any, count: int) -> np.ndarray:
         """NumPy would broadcast a wrong shape, and cut off a fraction."""

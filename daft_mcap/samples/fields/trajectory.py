@@ -23,6 +23,7 @@ from daft_mcap.samples.probe import TopicProbe
 from daft_mcap.samples.search import Reach, gather
 from daft_mcap.samples.streams import DecodedMessages, Key, Readings, TimeSeries, stamps_in
 from daft_mcap.timeline.spans import Spans, touched
+from daft_mcap.timeline.ticks import indexes_in_runs
 from daft_mcap.timeline.trajectories import Trajectories
 from daft_mcap.timeline.units import FOREVER, SECOND
 
@@ -108,7 +109,7 @@ class _Points:
         encoded = names.flat.fill_null("").dictionary_encode()
         codes, seen = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
         name_owners = np.repeat(np.arange(len(messages)), names.counts)
-        name_indexes = np.arange(len(codes)) - (np.cumsum(names.counts) - names.counts)[name_owners]
+        name_indexes = indexes_in_runs(names.counts)
         firsts, flat = np.cumsum(positions.counts) - positions.counts, np.r_[positions.flat, np.nan]
 
         found: dict[Key, Readings] = {}
@@ -167,8 +168,7 @@ class Trajectory(BoundField):
                 break
             parts = [_follow(gathered.by_key[name], gathered.lost, wanted, reach) for name in names]
             if len(found := [part for part in parts if part is not None]) == len(parts):
-                values = np.stack([part.values for part in found], 1).astype(self.dtype)
-                return Found(values, np.all([one.real for one in found], 0), np.max([one.times for one in found], 0))
+                return Found.joined(np.stack([part.values for part in found], 1).astype(self.dtype), found)
             depth *= 8
         return Found.nothing(len(wanted), (len(names),), self.dtype)
 

@@ -123,10 +123,11 @@ class Transform(BoundField):
         static = fixed.by_key
         gathered = wanted.gather(self._moving, lambda seen: self._links_between({**seen, **static}) - set(static))
         moving = gathered.by_key
-        on_the_way = self._links_between({**moving, **static}) - set(static)
+        tree = {**moving, **static}
+        on_the_way = self._links_between(tree) - set(static)
         matches = wanted.matches(self._moving, gathered, [child for child in moving if child in on_the_way])
         found = Found.nothing(len(wanted), (7,), np.float64)
-        targets, sources = (self._chain(end, wanted, {**moving, **static}, matches, fixed) for end in self._ends)
+        targets, sources = (self._chain(end, wanted, tree, matches, fixed) for end in self._ends)
         # Ancestors come nearest first, so each entry goes by way of the lowest ancestor that its two frames share.
         for source in sources:
             for target in (one for one in targets if one.frame == source.frame):
@@ -141,7 +142,7 @@ class Transform(BoundField):
         if fixed.lost:
             wanted.note_damage(~found.real)
         if moving and wanted.possible.any() and not {one.frame for one in targets} & {one.frame for one in sources}:
-            self._report_apart(wanted, {**moving, **static})
+            self._report_apart(wanted, tree)
         return replace(found, values=found.values.astype(self.dtype))
 
     def _report_apart(self, wanted: Wanted, tree: Tree) -> None:
@@ -203,7 +204,7 @@ class Transform(BoundField):
         ids, lost = recording.channel_ids([self._static.topic]), set[tuple[int, int]]()
         listed = np.array([bool(held and held & ids) for held in recording.channel_sets], bool)
         holders = set(recording.chunks[["start", "last"]][listed[recording.chunks["channel_set"]]].tolist())
-        for start, end, reader in stretches(recording, ids, recording.start_ns, recording.end_ns, None):
+        for start, end, reader in stretches(recording, ids, recording.start_ns, recording.end_ns):
             skipped: list[int] = []
             by_key = self._static.read(reader.between(ids, start, end), recording, skipped)
             lost |= holders.intersection(reader.lost(ids, start, end)) | {(time, time) for time in skipped}

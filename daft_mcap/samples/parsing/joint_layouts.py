@@ -11,7 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from daft_mcap.messages import FieldPath
+from daft_mcap.samples.dtypes import is_number
 from daft_mcap.samples.parsing.selects import Ragged, Select, Step, element_type, members_of
+from daft_mcap.timeline.ticks import indexes_in_runs
 
 T = TypeVar("T")
 Pick = int | slice | None
@@ -31,7 +33,7 @@ class _Within:
 
     def labels(self, structs: pa.StructArray, counts: np.ndarray) -> pa.Array:
         """For each number, where the structs have `counts` of them."""
-        indexes = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        indexes = indexes_in_runs(counts)
         if self.members:
             return pa.array(self.members, pa.large_string()).take(indexes)
         numbered = pa.array(indexes).cast(pa.large_string())
@@ -80,7 +82,7 @@ class JointLayout:
                     return _per_joint(Select(select.text, head), (*head, "name"), pick, element, rest)
             elif names is None:
                 continue
-            elif _is_number(element):
+            elif is_number(element):
                 return JointLayout(Select(select.text, head), Select("names", names), pick)
             elif not pa.types.is_null(_member(element, "time_from_start")):
                 if not isinstance(pick, int) and rest and pa.types.is_large_list(_member(element, str(rest[0]))):
@@ -148,9 +150,9 @@ def _per_joint(
         path, inner = rest[:-1], last
     for step in path:
         owner, kind = kind, _member(kind, step) if isinstance(step, str) else pa.null()
-    if _is_number(kind):
+    if is_number(kind):
         return JointLayout(Select(head.text, (*head.steps, *rest)), listed, pick)
-    if pa.types.is_large_list(kind) and _is_number(kind.value_type):
+    if pa.types.is_large_list(kind) and is_number(kind.value_type):
         beside = [one.name for one in owner if one.type == _TEXTS and one.name.endswith(("name", "names"))]
         own = Select("names", (*path[:-1], beside[0])) if beside else None
         return JointLayout(head, listed, pick, _Within(Select(head.text, path), own, (), inner))
@@ -179,10 +181,6 @@ def _member(kind: pa.DataType, name: str) -> pa.DataType:
     return kind.field(name).type if pa.types.is_struct(kind) and name in kind.names else pa.null()
 
 
-def _is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind))
-
-
 def _is_plain(kind: pa.DataType) -> bool:
     """A number, or structs of such, with no list."""
-    return all(_is_plain(one.type) for one in kind) if pa.types.is_struct(kind) else _is_number(kind)
+    return all(_is_plain(one.type) for one in kind) if pa.types.is_struct(kind) else is_number(kind)

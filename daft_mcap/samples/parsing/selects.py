@@ -10,6 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from daft_mcap.samples.dtypes import is_number
+from daft_mcap.timeline.ticks import indexes_in_runs
+
 Step: TypeAlias = "str | int | slice"
 
 _WHOLE = r"\s*(-?\d+)?\s*"
@@ -143,9 +146,7 @@ def _innermost(kind: pa.DataType) -> pa.DataType:
 
 def _all_numbers(kind: pa.DataType) -> bool:
     kind = _innermost(kind)
-    if pa.types.is_struct(kind):
-        return all(_all_numbers(field.type) for field in kind)
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind))
+    return all(_all_numbers(field.type) for field in kind) if pa.types.is_struct(kind) else is_number(kind)
 
 
 def members_of(kind: pa.DataType) -> list[str]:
@@ -199,8 +200,7 @@ def _take_from_lists(array: pa.LargeListArray, steps: tuple[Step, ...]) -> Ragge
     else:
         firsts, stride = _bound(step.start, sizes, 0 * sizes), step.step or 1
         counts = np.maximum(-((firsts - _bound(step.stop, sizes, sizes)) // stride), 0)
-    within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-    indexes = np.repeat(offsets[:-1] + firsts, counts) + within * stride
+    indexes = np.repeat(offsets[:-1] + firsts, counts) + indexes_in_runs(counts) * stride
     return _take(array.values.take(indexes), steps[1:]).grouped(counts, valid)
 
 

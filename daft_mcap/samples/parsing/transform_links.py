@@ -52,25 +52,25 @@ class Links:
     """A key per child frame."""
 
     def paths(self, decoder: Decoder) -> list[FieldPath]:
-        dialect = _LinkPaths.of(decoder.schema)
-        inner = [("child_frame_id",), dialect.parent, *dialect.numbers, *filter(None, [dialect.stamp])]
-        paths = [(*dialect.outer, *path) for path in inner]
+        layout = _LinkPaths.of(decoder.schema)
+        inner = [("child_frame_id",), layout.parent, *layout.numbers, *filter(None, [layout.stamp])]
+        paths = [(*layout.outer, *path) for path in inner]
         decoder.decode(pa.array([], pa.large_binary()), paths)
         return paths
 
     def parse(self, decoded: DecodedMessages) -> Mapping[Key, Readings]:
-        dialect, links = _LinkPaths.of(decoded.schema), decoded.batch.to_struct_array()
+        layout, links = _LinkPaths.of(decoded.schema), decoded.batch.to_struct_array()
         rows = np.arange(len(links))
-        if dialect.outer:
-            lists = links.field(dialect.outer[0])
+        if layout.outer:
+            lists = links.field(layout.outer[0])
             links, rows = lists.flatten(), pc.list_parent_indices(lists).to_numpy()
         if not len(links):
             return {}
         values = np.empty(len(links), LINK)
-        for index, path in enumerate(dialect.numbers):
+        for index, path in enumerate(layout.numbers):
             # Protobuf leaves out a translation of zero.
             values["pose"][:, index] = pc.struct_field(links, list(path)).fill_null(0).to_numpy()
-        parent_codes, parents = _frames(links, dialect.parent)
+        parent_codes, parents = _frames(links, layout.parent)
         values["parent"] = parents[parent_codes]
         norms = np.linalg.norm(values["pose"][:, 3:], axis=1)
         sound = np.isfinite(values["pose"]).all(1) & (norms > 0)
@@ -78,7 +78,7 @@ class Links:
             message = f"a transform on {decoded.channel.topic} has NaN or a rotation of all zeros."
             decoded.warn("unsound transforms", f"{message} Such transforms are left out.")
         values["pose"][sound, 3:] /= norms[sound, None]
-        stamps = stamps_in(pa.RecordBatch.from_struct_array(links), dialect.stamp)
+        stamps = stamps_in(pa.RecordBatch.from_struct_array(links), layout.stamp)
         codes, children = _frames(links, ("child_frame_id",))
         indexes = {child: np.flatnonzero(sound & (codes == code)) for code, child in enumerate(children)}
         return {child: Readings(rows[own], values[own], stamps[own]) for child, own in indexes.items()}

@@ -67,7 +67,7 @@ class RunningStatistics:
         counts, step = self.counts + other.counts, other.mean - self.mean
         share = other.counts / np.maximum(counts, 1)
         kept = self.kept + other.kept
-        if len(kept) > _PARTS or sum(len(ranks) for _, ranks in kept) > 2 * _room(len(counts)):
+        if len(kept) > _PARTS or sum(len(ranks) for _, ranks in kept) > 2 * _capacity(len(counts)):
             kept = (_lowest_ranks(kept),)
         return RunningStatistics(
             counts,
@@ -107,13 +107,13 @@ def _of_levels(levels: np.ndarray) -> np.ndarray:
     return np.asarray(lower + (upper - lower) * (at % 1))
 
 
-def _room(width: int) -> int:
+def _capacity(width: int) -> int:
     return min(max(_KEPT_NUMBERS // max(width, 1), _KEPT_AT_LEAST), _KEPT_AT_MOST)
 
 
 def _lowest_ranks(parts: Sequence[Ranked]) -> Ranked:
     vectors, ranks = (np.concatenate(column) for column in zip(*parts, strict=True))
-    if len(ranks) <= (room := _room(vectors.shape[1])):
+    if len(ranks) <= (capacity := _capacity(vectors.shape[1])):
         return vectors, ranks
-    lowest = np.argpartition(ranks, room)[:room]
+    lowest = np.argpartition(ranks, capacity)[:capacity]
     return vectors[lowest], ranks[lowest]

@@ -6,6 +6,8 @@ import hashlib
 
 import numpy as np
 
+from daft_mcap.timeline.ticks import indexes_in_runs
+
 _FEISTEL_ROUNDS = 8
 _MASK = (1 << 64) - 1
 
@@ -22,8 +24,7 @@ def _noise(count: int, key: object) -> np.ndarray:
 def block_bounds(episodes: np.ndarray, size: int) -> np.ndarray:
     """Splits each episode every `size` samples. Bounds are each part's first sample, and then the total."""
     counts = -(-np.diff(episodes) // size)
-    within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-    return np.r_[np.repeat(episodes[:-1], counts) + within * size, episodes[-1]]
+    return np.r_[np.repeat(episodes[:-1], counts) + indexes_in_runs(counts) * size, episodes[-1]]
 
 
 def moved_to_keyframes(bounds: np.ndarray, episodes: np.ndarray, keyframes: np.ndarray, reach: int) -> np.ndarray:

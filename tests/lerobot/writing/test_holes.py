@@ -160,7 +160,7 @@ def test_a_row_of_several_offsets_holds_no_entry_for_more_than_two_ticks(tmp_pat
 @pytest.mark.parametrize("seed", range(6))
 def test_random_holes_give_the_episodes_of_a_plain_rule(tmp_path, monkeypatch, seed):
     random, count = np.random.default_rng(seed), 90
-    monkeypatch.setattr(sampler, "_SLAB_BYTES", int(random.choice([1000, 5000, 1 << 20])))
+    monkeypatch.setattr(sampler, "_BATCH_BYTES", int(random.choice([1000, 5000, 1 << 20])))
     frames, states = (
         but(count, *(range(at, at + random.integers(1, 6)) for at in random.integers(0, count, 5))) for _ in range(2)
     )

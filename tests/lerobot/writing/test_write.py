@@ -89,9 +89,9 @@ def test_each_frame_has_the_recording_s_picture_state_and_action(episodes, out, 
         assert [packet.is_keyframe for packet in video.demux() if packet.size] == [True, False] * 6
 
 
-@pytest.mark.parametrize("slab_bytes", [1 << 20, 4000])
-def test_ticks_before_every_field_are_trimmed_and_repeated_frames_counted(tmp_path, out, monkeypatch, slab_bytes):
-    monkeypatch.setattr(sampler, "_SLAB_BYTES", slab_bytes)
+@pytest.mark.parametrize("batch_bytes", [1 << 20, 4000])
+def test_ticks_before_every_field_are_trimmed_and_repeated_frames_counted(tmp_path, out, monkeypatch, batch_bytes):
+    monkeypatch.setattr(sampler, "_BATCH_BYTES", batch_bytes)
     frames = [*range(2, 9), *range(10, 15), *range(50, 60)]
     path = write_episode(tmp_path / "a.mcap", 0, 60, frames=frames, states=range(7, 60, 2))
     with pytest.warns(dm.McapWarning, match=rf"35 ticks \(1.2 s\) are dropped, where {FRONT} \(/camera\) has no"):
