@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from daft import DataFrame
+from daft.io import IOConfig
 from daft.recordbatch import RecordBatch
 
 from daft_mcap.container import Recording, attachments, metadata_records
@@ -21,8 +22,6 @@ from daft_mcap.scan.inventory import topics_of
 from daft_mcap.timeline.units import FOREVER
 
 if TYPE_CHECKING:
-    from daft.io import IOConfig
-
     from daft_mcap.scan.episodes import Paths
 
 _TEXT, _TIME = pa.large_string(), pa.int64()

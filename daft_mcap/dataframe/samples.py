@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import daft
 import pyarrow as pa
 from daft import DataFrame, DataType, Expression, Series, col
+from daft.io import IOConfig
 
 from daft_mcap.argument_checks import check_count
 from daft_mcap.dataframe.recording_scan import scan
@@ -28,8 +29,6 @@ from daft_mcap.scan.reading import MAX_ROW_BYTES
 from daft_mcap.timeline.windows import WindowSpec
 
 if TYPE_CHECKING:
-    from daft.io import IOConfig
-
     from daft_mcap.scan.episodes import Paths
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 import daft
 import pyarrow as pa
+from daft.io import IOConfig
 
 from daft_mcap.argument_checks import check_count
 from daft_mcap.dataframe.recording_scan import scan
@@ -19,8 +20,6 @@ from daft_mcap.scan.topics import one_topic
 from daft_mcap.scan.typed_rows import TypedRows
 
 if TYPE_CHECKING:
-    from daft.io import IOConfig
-
     from daft_mcap.scan.episodes import Paths
 
 SAMPLE_MESSAGES = 10_000

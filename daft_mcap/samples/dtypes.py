@@ -23,10 +23,10 @@ def arrow_type(name: str, dtype: Any) -> pa.DataType | None:
     if isinstance(dtype, pa.DataType):
         return dtype
     with suppress(TypeError):
-        if dtype is not None and (kind := np.dtype({int: "int64", "string": str}.get(dtype, dtype))).kind in "biuf":
-            return pa.from_numpy_dtype(kind)
         if dtype in (str, bytes, object, "str", "string"):
-            return {"U": pa.large_string(), "S": pa.large_binary(), "O": None}[kind.kind]
+            return None if dtype in (object,) else pa.large_binary() if dtype in (bytes,) else pa.large_string()
+        if dtype is not None and (kind := np.dtype("int64" if dtype is int else dtype)).kind in "biuf":
+            return pa.from_numpy_dtype(kind)
     raise TypeError(
         f"The dtype of the field {name!r} must be a daft.DataType, an Arrow or NumPy type, or str, int, float, bool or "
         f"bytes, not {dtype!r}."

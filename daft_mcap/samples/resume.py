@@ -45,6 +45,5 @@ def remainder(sampler: Sampler, catalog: Catalog, finished: Finished | None) -> 
 
     counted = overlapped(left_of, catalog.episodes)
     episodes = [episode for episode, _, pending in counted if pending]
-    return Remainder(
-        replace(catalog, episodes=episodes), sum(one[1] for one in counted), sum(one[2] for one in counted)
-    )
+    rows, pending = sum(one[1] for one in counted), sum(one[2] for one in counted)
+    return Remainder(replace(catalog, episodes=episodes), rows, pending)

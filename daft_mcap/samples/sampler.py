@@ -79,16 +79,14 @@ class Sampler:
         """Those of some resolved fields that are decoded later."""
         return {name: cast(FrameEntries, entries) for name, entries in resolved.items() if name in self.cameras}
 
-    def stream(
-        self, episode: Episode, names: Collection[str] | None = None
-    ) -> Iterator[tuple[np.ndarray, dict[str, Entries]]]:
+    def stream(self, episode: Episode) -> Iterator[tuple[np.ndarray, dict[str, Entries]]]:
         """A whole episode in order, as the times and the fields of some rows at a time, in bounded memory."""
         recording = episode.recording
         ids = recording.channel_ids(self.topics)
         for start, end, reader in stretches(recording, ids, episode.start_ns, episode.end_ns):
             start, end = -FOREVER if start == episode.start_ns else start, FOREVER if end == episode.end_ns else end
-            for times in self.batches(self.rows(episode, start, end, reader), names):
-                yield times, self.resolve(episode, times, reader, names)
+            for times in self.batches(self.rows(episode, start, end, reader)):
+                yield times, self.resolve(episode, times, reader)
 
     def batches(self, rows: RowTimes, names: Collection[str] | None = None) -> Iterator[np.ndarray]:
         """Rows in parts that are small enough to resolve at once."""

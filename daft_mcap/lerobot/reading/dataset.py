@@ -59,9 +59,8 @@ class DatasetFiles:
         if self.folder.path.startswith(("http://", "https://")):
             return None
         pattern = re.compile(r"\d+".join(map(re.escape, re.split(r"\{[^}]*\}", template))))
-        names = (
-            name for name, _ in self.folder.list(self.info.confined(template.partition("{")[0].rpartition("/")[0]))
-        )
+        parent = self.info.confined(template.partition("{")[0].rpartition("/")[0])
+        names = (name for name, _ in self.folder.list(parent))
         return sorted(filter(pattern.fullmatch, names), key=lambda name: list(map(int, re.findall(r"\d+", name))))
 
     def numbered(self, template: str) -> list[str]:

@@ -218,18 +218,10 @@ class _ConversionJob:
         publication = Publication(folder, self._converter.schema)
         tasks = publication.write([(numbers[source.key], source.task) for source in sources])
         info = publication.info(self._request.robot_type)
-        members = [
-            FinishedSource(
-                one.key,
-                one.origin,
-                [one.episode.start_ns, one.episode.end_ns],
-                one.task,
-                numbers[one.key],
-                self._receipts[one.key],
-                own,
-            )
-            for one, own in zip(sources, tasks, strict=True)
-        ]
+        members = []
+        for one, own in zip(sources, tasks, strict=True):
+            bounds, receipt = [one.episode.start_ns, one.episode.end_ns], self._receipts[one.key]
+            members.append(FinishedSource(one.key, one.origin, bounds, one.task, numbers[one.key], receipt, own))
         skipped = [one.path for one in self._left_out] + [one.path for one in self._sources if one.key in self._errors]
         finished = Finished(
             info_digest(info), self._request.robot_type, members, [*self._errors, *map(path_digest, skipped)]

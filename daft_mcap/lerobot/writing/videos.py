@@ -25,7 +25,6 @@ from daft_mcap.video.reader import PlacedPicture
 _STEPS_PER_FRAME = 1000
 _ROUNDING_FRAMES = 0.002
 
-
 TimedPicture = tuple[int, PlacedPicture]
 
 

@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from daft import DataFrame
+from daft.io import IOConfig
 
 from daft_mcap.argument_checks import check_number
 from daft_mcap.container import Recording
@@ -34,8 +35,6 @@ from daft_mcap.timeline.units import SECOND, exact
 from daft_mcap.video.encode import VideoEncoding
 
 if TYPE_CHECKING:
-    from daft.io import IOConfig
-
     from daft_mcap.scan.episodes import Paths
 
 T = TypeVar("T")

@@ -73,9 +73,8 @@ class DerivedField(Field):
 
     @property
     def needed_topics(self) -> tuple[str, ...]:
-        return tuple(
-            topic for one in self._inputs() for topic in ([one] if isinstance(one, str) else one.needed_topics)
-        )
+        each = ([one] if isinstance(one, str) else one.needed_topics for one in self._inputs())
+        return tuple(topic for topics in each for topic in topics)
 
     def bind(self, context: BindContext) -> BoundField:
         timing = {name: getattr(self, name) for name in TIMING}
