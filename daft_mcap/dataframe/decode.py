@@ -10,8 +10,7 @@ import pyarrow as pa
 from daft import DataType, Expression, Series
 
 from daft_mcap.argument_checks import check_count
-from daft_mcap.dataframe.pictures import IMAGE, clip_series, clip_type, picture_series
-from daft_mcap.dataframe.tensors import flatten
+from daft_mcap.dataframe.tensors import IMAGE, clip_series, clip_type, flatten, image_series
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits
 from daft_mcap.samples.fields import staleness_ns
@@ -66,8 +65,7 @@ def decode_frame(
     @daft.func.batch(return_dtype=IMAGE, batch_size=_frames_per_batch(targets))
     def frames_at(paths: Series, times: Series) -> Series:
         names, (wanted,) = _rows(paths, times)
-        images = targets.frames(names, wanted, match, staleness)
-        return picture_series(flatten(images, np.uint8)[0], images)
+        return image_series(*flatten(targets.frames(names, wanted, match, staleness), np.uint8))
 
     return frames_at(_expression(path), _expression(time))
 

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 import daft
 from daft import DataFrame, Expression, Series, col
 
-from daft_mcap.dataframe.pictures import IMAGE, clip_series, clip_type, picture_series, tensor_type
 from daft_mcap.dataframe.recording_scan import scan
-from daft_mcap.dataframe.tensors import tensor_series
+from daft_mcap.dataframe.tensors import IMAGE, clip_series, clip_type, picture_series, tensor_series, tensor_type
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits
 from daft_mcap.scan.arguments import TimeRange, scan_options

@@ -15,11 +15,10 @@ from daft_mcap.errors import McapError, format_bytes
 from daft_mcap.samples.entries import Entries
 from daft_mcap.samples.planning import SampleSource
 from daft_mcap.samples.sampler import Sampler
-from daft_mcap.scan.batches import batch_rows
 from daft_mcap.scan.cameras import selection_column
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.ids import mark_incomplete
-from daft_mcap.scan.rows import Batch, Piece
+from daft_mcap.scan.rows import Batch, Piece, batch_rows
 
 
 def matched_column(name: str) -> str:

@@ -4,24 +4,38 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 from daft import DataType, Series
 
+if TYPE_CHECKING:
+    from daft_mcap.video.batches import Clip
+
 Shape = tuple[int, ...]
 
+IMAGE = DataType.image("RGB")
 _RGB = 3  # daft.ImageMode.RGB, as it is stored
 
 
-def tensor_series(flat: np.ndarray, shapes: Sequence[Shape | None], name: str = "tensor") -> Series:
+def tensor_type(dtype: str) -> DataType:
+    return DataType.tensor(DataType.from_numpy_dtype(np.dtype(dtype)))
+
+
+def clip_type(dtype: str) -> DataType:
+    return DataType.struct({"frames": tensor_type(dtype), "frame_times": DataType.list(DataType.int64())})
+
+
+def tensor_series(flat: np.ndarray, shapes: Sequence[Shape | None]) -> Series:
     """A variable-shape tensor column over `flat`, which holds the rows end to end. A shape of None is a null row."""
     axes = np.array([size for shape in shapes if shape is not None for size in shape], np.uint64)
     children = {"data": _data(flat, shapes), "shape": _lists(axes, [len(shape or ()) for shape in shapes])}
-    return _series(children, shapes, DataType.tensor(DataType.from_numpy_dtype(flat.dtype)), name)
+    return _series(children, shapes, tensor_type(flat.dtype.name))
 
 
-def image_series(flat: np.ndarray, shapes: Sequence[Shape | None], name: str = "image") -> Series:
+def image_series(flat: np.ndarray, shapes: Sequence[Shape | None]) -> Series:
     """An RGB image column over the uint8 `flat`. Each shape is `(height, width, 3)`, or None for a null row."""
     height, width, channels = np.array([shape or (0, 0, 3) for shape in shapes], np.uint32).reshape(-1, 3).T
     if flat.dtype != np.uint8 or (channels != 3).any():
@@ -33,7 +47,20 @@ def image_series(flat: np.ndarray, shapes: Sequence[Shape | None], name: str = "
         "width": pa.array(width),
         "mode": pa.array(np.full(len(shapes), _RGB, np.uint8)),
     }
-    return _series(children, shapes, DataType.image("RGB"), name)
+    return _series(children, shapes, IMAGE)
+
+
+def picture_series(flat: np.ndarray, images: Sequence[np.ndarray | None]) -> Series:
+    return image_series(flat, [None if image is None else image.shape for image in images])
+
+
+def clip_series(flat: np.ndarray, clips: Sequence[Clip | None]) -> Series:
+    """`flat` holds the clips end to end."""
+    shapes = [clip.frames.shape if clip else None for clip in clips]
+    values = np.concatenate([np.empty(0, np.int64), *(clip.times for clip in clips if clip)])
+    times = _lists(values, [len(clip.times) if clip else 0 for clip in clips])
+    children = {"frames": tensor_series(flat, shapes).to_arrow().storage, "frame_times": times}
+    return _series(children, shapes, clip_type(flat.dtype.name))
 
 
 def flatten(arrays: Sequence[np.ndarray | None], dtype: np.typing.DTypeLike) -> tuple[np.ndarray, list[Shape | None]]:
@@ -79,14 +106,11 @@ def is_tensor(dtype: DataType) -> bool:
 
 
 def _lie_end_to_end(parts: Sequence[np.ndarray]) -> bool:
-    return bool(parts) and all(
-        part.flags.c_contiguous
-        and (
-            before is None
-            or (part.base is before.base is not None and part.ctypes.data == before.ctypes.data + before.nbytes)
-        )
-        for before, part in zip([None, *parts], parts, strict=False)
+    adjacent = (
+        part.base is before.base is not None and part.ctypes.data == before.ctypes.data + before.nbytes
+        for before, part in pairwise(parts)
     )
+    return bool(parts) and all(part.flags.c_contiguous for part in parts) and all(adjacent)
 
 
 def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
@@ -105,7 +129,7 @@ def _lists(values: np.ndarray, sizes: Sequence[int]) -> pa.Array:
     return pa.LargeListArray.from_arrays(np.cumsum([0, *sizes], dtype=np.int64), pa.array(values))
 
 
-def _series(children: dict[str, pa.Array], shapes: Sequence[Shape | None], dtype: DataType, name: str) -> Series:
+def _series(children: dict[str, pa.Array], shapes: Sequence[Shape | None], dtype: DataType) -> Series:
     nulls = pa.array([shape is None for shape in shapes], pa.bool_())
     rows = pa.StructArray.from_arrays(list(children.values()), list(children), mask=nulls)
-    return Series.from_arrow(rows, name).cast(dtype)
+    return Series.from_arrow(rows).cast(dtype)

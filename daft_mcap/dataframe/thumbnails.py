@@ -6,11 +6,11 @@ from typing import cast
 
 import daft
 import numpy as np
-from daft import DataType, Expression, Series
+from daft import Expression, Series
 
 from daft_mcap.argument_checks import check_count
 from daft_mcap.dataframe.frame_data import FrameData, frame_rows, visible_frames
-from daft_mcap.dataframe.tensors import flatten, image_series
+from daft_mcap.dataframe.tensors import IMAGE, flatten, image_series
 from daft_mcap.dataframe.udf_arguments import check_column
 
 
@@ -32,7 +32,7 @@ def strip(clip: FrameData, count: int) -> np.ndarray | None:
     return np.concatenate(list(frames), axis=1) if frames.size else None
 
 
-@daft.func.batch(return_dtype=DataType.image("RGB"))
+@daft.func.batch(return_dtype=IMAGE)
 def _thumbnail(frames: Series, count: int) -> Series:
     strips = [None if clip is None else strip(clip, count) for clip in frame_rows(frames)]
     return image_series(*flatten(strips, np.uint8))

@@ -9,10 +9,9 @@ import numpy as np
 
 from daft_mcap.container import Reader
 from daft_mcap.errors import McapError, format_bytes
-from daft_mcap.scan.batches import batch_rows
 from daft_mcap.scan.cameras import Cameras, selection_column
 from daft_mcap.scan.message_rows import MessageRows
-from daft_mcap.scan.rows import MAX_TASK_BYTES, Batch, Piece
+from daft_mcap.scan.rows import MAX_TASK_BYTES, Batch, Piece, batch_rows
 from daft_mcap.video.batches import frame_selection, image_selection, share_decoding
 from daft_mcap.video.convert import frame_bytes
 from daft_mcap.video.select import select_slots
@@ -25,9 +24,8 @@ class FrameRows(MessageRows):
     def __init__(self, topics: Sequence[str], cameras: Cameras, max_row_bytes: int) -> None:
         super().__init__(topics, max_row_bytes)
         self._cameras = cameras
-        self.columns = {**self.columns, FRAME_SELECTION: None} | {
-            selection_column(topic): None for topic in cameras.of_values
-        }
+        self._selection_columns = [FRAME_SELECTION, *map(selection_column, cameras.of_values)]
+        self.columns = {**self.columns, **dict.fromkeys(self._selection_columns)}
         self.identity["video"] = cameras.plan.identity
         self.min_span_ns = cameras.min_span_ns
         self.default_task_bytes = MAX_TASK_BYTES
@@ -36,8 +34,7 @@ class FrameRows(MessageRows):
         messages, recording, plan = self.messages(piece, reader), reader.recording, self._cameras.plan
         if not len(messages):
             return
-        keep = np.ones(len(messages), bool)
-        names = [FRAME_SELECTION, *map(selection_column, self._cameras.of_values)]
+        keep, names = np.ones(len(messages), bool), self._selection_columns
         selections: dict[str, list[FrameSelection | None]] = {name: [None] * len(messages) for name in names}
         sizes, blank = np.zeros(len(messages)), np.zeros(len(messages), bool)
         # An id tells whether its row is incomplete, whichever other columns are selected.
@@ -75,7 +72,5 @@ class FrameRows(MessageRows):
         selections = {name: share_decoding(list(compress(own, keep)), batches) for name, own in selections.items()}
         for part in batches:
             own = {name: column[part] for name, column in selections.items()}
-            yield Batch(
-                len(own[FRAME_SELECTION]),
-                {**self.arrays(messages[part], piece.episode, columns, incomplete[part]), **own},
-            )
+            arrays = self.arrays(messages[part], piece.episode, columns, incomplete[part])
+            yield Batch(len(own[FRAME_SELECTION]), {**arrays, **own})

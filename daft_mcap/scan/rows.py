@@ -9,9 +9,11 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from daft_mcap.container import Reader, Recording
+from daft_mcap.runtime import split_by_weight
 from daft_mcap.scan.episodes import Episode
 
 MAX_TASK_BYTES = 32 << 20
+_BATCH_BYTES = 16 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +32,11 @@ class Batch:
 
     length: int
     columns: Mapping[str, pa.Array | Sequence[object]]
+
+
+def batch_rows(decoded_bytes: Sequence[int], scale: int = 1) -> list[slice]:
+    """Small, to hold few pictures. They would repeat their lead-in, were it not for `video.batches.share_decoding`."""
+    return split_by_weight(decoded_bytes, scale * _BATCH_BYTES)
 
 
 class RowSource(ABC):

@@ -23,7 +23,7 @@ from daft_mcap.timeline.spans import union
 from daft_mcap.timeline.ticks import tick_times
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.video.batches import Clip, image_selection, read_clips, read_images
-from daft_mcap.video.camera import Camera, CameraKind, camera_channels, camera_kind
+from daft_mcap.video.camera import CameraKind, camera_channels, camera_kind
 from daft_mcap.video.convert import frame_bytes
 from daft_mcap.video.select import select_frames
 from daft_mcap.video.track import Track
@@ -87,9 +87,6 @@ class Targets:
 
         return self._by_cluster(paths, starts, ends, decode_cluster)
 
-    def _camera(self, reader: Reader) -> Camera:
-        return self.cameras.camera(reader.recording, self.topic)
-
     def _track_around(self, reader: Reader, wanted: np.ndarray, before_ns: int, after_ns: int, exact: bool) -> Track:
         """Reaches past the targets only as far as the next frame on each side. With `exact`, the later must be so."""
         first, last = int(wanted.min()), int(wanted.max())
@@ -97,13 +94,11 @@ class Targets:
         # Together, these chunks take one round trip, and they usually answer the two searches too.
         reader.between(ids, first, last + 1)
         # The nearest message is a frame's, unless it holds parameter sets or a later part of a picture.
-        count = 1
+        camera, count = self.cameras.camera(reader.recording, self.topic), 1
         while True:
             earlier = reader.before(ids, first + 1, count, first - before_ns).log_time
             later = reader.after(ids, last, count, last + after_ns + 1).log_time
-            track = self._camera(reader).track(
-                int(earlier.min(initial=first)), int(later.max(initial=last)) + 1, reader
-            )
+            track = camera.track(int(earlier.min(initial=first)), int(later.max(initial=last)) + 1, reader)
             follows = (track.times >= last) & (track.exact | (not exact))
             if (len(earlier) < count or (track.times <= first).any()) and (len(later) < count or follows.any()):
                 return track

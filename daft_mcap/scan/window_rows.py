@@ -10,12 +10,11 @@ import pyarrow as pa
 
 from daft_mcap.container import Messages, Reader, Recording, offsets_of
 from daft_mcap.errors import McapError, format_bytes
-from daft_mcap.scan.batches import batch_rows
 from daft_mcap.scan.cameras import Cameras, selection_column
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.scan.ids import content_hash, mark_incomplete, span_id, suffixed
 from daft_mcap.scan.message_rows import MESSAGE_COLUMNS, message_column
-from daft_mcap.scan.rows import Batch, Piece, RowSource
+from daft_mcap.scan.rows import Batch, Piece, RowSource, batch_rows
 from daft_mcap.timeline.units import FOREVER, SECOND
 from daft_mcap.timeline.windows import Grid, WindowSpec
 from daft_mcap.video.batches import share_decoding
@@ -105,9 +104,12 @@ class WindowRows(RowSource):
         selections = {topic: cameras.clips(topic, reader, begins, ends) for topic in decoded if cameras}
         messages = messages.on(listed if wants_lists else ())
         firsts, stops = np.searchsorted(messages.log_time, begins), np.searchsorted(messages.log_time, ends)
-        sizes = self._row_bytes(
-            selections, offsets_of(messages.length * ("data" in columns) + _LISTED_MESSAGE_BYTES), firsts, stops
-        )
+        before = offsets_of(messages.length * ("data" in columns) + _LISTED_MESSAGE_BYTES)
+        sizes = before[stops] - before[firsts]
+        for topic, own in selections.items():
+            assert cameras is not None
+            one_frame = frame_bytes(own[0].size, cameras.kinds[topic].dtype, cameras.kinds[topic].channels)
+            sizes += [len(one.frames) * one_frame for one in own]
         self._guard(recording, starts, sizes)
 
         incomplete = _touched(reader.lost(needed, recording.start_ns, span[1]), begins, ends, selections)
@@ -120,17 +122,6 @@ class WindowRows(RowSource):
                 ids = mark_incomplete(self._ids(episode, starts[rows].tolist(), grid.length), incomplete[rows])
                 arrays["row_id"] = pa.array(ids, pa.large_string())
             yield Batch(len(starts[rows]), arrays | {selection_column(topic): shared[topic][rows] for topic in decoded})
-
-    def _row_bytes(
-        self, selections: dict[str, list[FrameSelection]], before: np.ndarray, firsts: np.ndarray, stops: np.ndarray
-    ) -> np.ndarray:
-        sizes: np.ndarray = before[stops] - before[firsts]
-        for topic, own in selections.items():
-            assert self._cameras is not None
-            kind = self._cameras.kinds[topic]
-            one_frame = frame_bytes(own[0].size, kind.dtype, kind.channels)
-            sizes += [len(one.frames) and len(one.frames) * one_frame for one in own]
-        return sizes
 
     def _guard(self, recording: Recording, starts: np.ndarray, sizes: np.ndarray) -> None:
         for row in np.flatnonzero(sizes > self._max_row_bytes)[:1]:
@@ -149,7 +140,7 @@ class WindowRows(RowSource):
         options: dict[str, object] = {"rows": "windows", "topics": topics}
         if self._cameras and (decoded := sorted({*topics} & {*self._decoded})):
             options["video"] = [decoded, self._cameras.plan.identity]
-        # `time_range` changes the content of only those windows that it selections.
+        # `time_range` changes the content of only those windows that it shortens.
         own_start = max(recording.start_ns, episode.start_time or 0)
         own_end = recording.end_ns if episode.end_time is None else min(recording.end_ns, episode.end_time)
         whole, ids = content_hash(episode, options), []

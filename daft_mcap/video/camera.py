@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 
 from daft_mcap.container import Channel, Reader, Recording
@@ -47,11 +47,6 @@ class CameraKind:
     def is_visible(self) -> bool:
         """Whether 8-bit colour can show it."""
         return self.role not in ("depth", "values")
-
-    @property
-    def in_8_bits(self) -> CameraKind:
-        """Of one that is visible."""
-        return replace(self, dtype="uint8")
 
 
 def camera_channels(recording: Recording, topic: str) -> list[Channel]:
@@ -102,11 +97,8 @@ class Camera:
         for stream in self._streams(reader):
             own = stream.pictures(start_ns, end_ns, self.max_lead_in_ns)
             self._refuse_large(own)
-            self._warn(
-                stream,
-                [picture for picture in own if picture.fault and start_ns <= picture.packet.log_time < end_ns],
-                own,
-            )
+            faulty = [picture for picture in own if picture.fault and start_ns <= picture.packet.log_time < end_ns]
+            self._warn(stream, faulty, own)
             for picture in own:
                 if picture.decoder not in stills.NAMES:
                     # Its bytes were copied for parsing, and this view would keep the whole chunk in memory.

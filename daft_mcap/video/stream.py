@@ -255,12 +255,8 @@ class PacketStream:
     def lead_in_needed_ns(self, time_ns: int) -> int | None:
         """Enough for the whole GOP around a time; None where no keyframe precedes it."""
         earliest = time_ns - _SEARCH_NS
-        keys = (
-            packet.log_time
-            for packet in self._backward(time_ns + 1, _KeyframeSearch(earliest), keep=False)
-            if key_of(packet)
-        )
-        begin, end = next(keys, None), time_ns
+        keys = filter(key_of, self._backward(time_ns + 1, _KeyframeSearch(earliest), keep=False))
+        begin, end = next((packet.log_time for packet in keys), None), time_ns
         if begin is None:
             if not self.has_packets_before(earliest):
                 return None

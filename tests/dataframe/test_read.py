@@ -18,7 +18,6 @@ from hypothesis import strategies as st
 from mcap.reader import make_reader
 
 import daft_mcap as dm
-from daft_mcap.scan import batches
 from daft_mcap.work import measure
 from tests.support.pictures import number_of, numbered, numbers_of
 from tests.support.reading import same
@@ -101,7 +100,7 @@ def test_each_window_comes_out_once_with_its_own_messages(
 def test_no_column_depends_on_tasks_or_batches(recording, window, video, task_bytes, batch_bytes):
     expected = dm.read(recording, None, window, video).to_pylist()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(batches, "_BATCH_BYTES", batch_bytes)
+        patch.setattr("daft_mcap.scan.rows._BATCH_BYTES", batch_bytes)
         assert same(dm.read(recording, None, window, video, task_bytes=task_bytes).to_pylist(), expected)
         assert same(list(dm.iter_windows(recording, None, window, video, task_bytes=task_bytes)), expected)
 

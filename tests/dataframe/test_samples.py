@@ -77,7 +77,7 @@ def test_only_what_a_query_keeps_is_decoded(robot, query, frames):
 
 @pytest.mark.parametrize("offsets", [None, [-9, -6, -3, 0]])
 def test_a_row_per_tick_decodes_each_packet_once_however_small_the_batches(tmp_path, offsets, monkeypatch):
-    monkeypatch.setattr("daft_mcap.scan.batches._BATCH_BYTES", 3 << 20)
+    monkeypatch.setattr("daft_mcap.scan.rows._BATCH_BYTES", 3 << 20)
     packets = numbered("h264", 60, gop=60, size=(16, 48)) * 10
     cameras = camera(packets, "/a"), camera(packets[30:], "/b")
     fields = {topic: dm.VideoField(topic, (128, 128), offsets=offsets) for topic in ("/a", "/b")}

@@ -10,8 +10,7 @@ import numpy as np
 from daft import DataFrame, Expression, Series, col
 from daft.io import IOConfig
 
-from daft_mcap.dataframe.pictures import IMAGE, picture_series
-from daft_mcap.dataframe.tensors import flatten, image_series
+from daft_mcap.dataframe.tensors import IMAGE, flatten, image_series, picture_series
 from daft_mcap.io_config import storage_options
 from daft_mcap.lerobot.reading.dataset import DatasetFiles, open_dataset
 from daft_mcap.lerobot.reading.frames import decode_stored, undecodable

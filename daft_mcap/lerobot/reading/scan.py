@@ -20,7 +20,7 @@ from daft_mcap.lerobot.reading.frames import select_rows, stored_pictures
 from daft_mcap.lerobot.reading.row_groups import RowGroup, find_row_groups
 from daft_mcap.lerobot.reading.rows import DatasetRows
 from daft_mcap.runtime import overlapped, split_by_weight
-from daft_mcap.scan.batches import batch_rows
+from daft_mcap.scan.rows import batch_rows
 from daft_mcap.video.batches import share_decoding
 from daft_mcap.video.track import FrameSelection
 

@@ -170,7 +170,7 @@ class Video(BoundField):
             _require_camera(recording, self.topic)
         self.kind = kind = camera_kind(probe.recordings, self.topic)
         if field.output_format == "yuv420p" and kind.is_visible:
-            kind = kind.in_8_bits
+            kind = replace(kind, dtype="uint8")
         self.framing = Framing(field.resize, field.fit, kind.channels, field.decoder)
         self.dtype, self.stills = kind.dtype, kind.stills
         sizes = (self.camera(one).frame_size(self.framing) for one in islice(probe.holders(self.topic), 8))

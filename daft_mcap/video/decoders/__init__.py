@@ -1,4 +1,4 @@
-"""VideoDecoder back ends. A new one is a class that implements `VideoDecoder`, as `ffmpeg.FfmpegDecoder` does."""
+"""Decoder back ends. A new one is a class that implements `VideoDecoder`, as `ffmpeg.FfmpegDecoder` does."""
 
 from __future__ import annotations
 
