@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import daft
 import numpy as np
-import pyarrow as pa
 from daft import DataType, Expression, Series
 
 from daft_mcap.argument_checks import check_count
 from daft_mcap.dataframe.tensors import IMAGE, clip_series, clip_type, flatten, image_series
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits
+from daft_mcap.samples.dtypes import numpy_dtype
 from daft_mcap.samples.fields import staleness_ns
 from daft_mcap.samples.fields.video import VideoField
 from daft_mcap.scan.arguments import scan_options
@@ -99,7 +99,7 @@ def decode_clip(
         limits: The largest input that is accepted.
         io_config: Credentials and endpoints.
     """
-    name = _dtype_name(dtype)
+    name = np.dtype(numpy_dtype(dtype.to_arrow_dtype()) if isinstance(dtype, DataType) else dtype).name
     if np.dtype(name).kind not in "iuf":
         raise ValueError(f'dtype must be a type of number, such as "uint8", "uint16" or "float32", not {dtype!r}.')
     max_row_bytes = check_count("max_row_bytes", max_row_bytes)
@@ -114,12 +114,6 @@ def decode_clip(
         return clip_series(flatten([clip.frames if clip else None for clip in clips], name)[0], clips)
 
     return clips_in(_expression(path), _expression(start), _expression(end))
-
-
-def _dtype_name(dtype: Any) -> str:
-    if isinstance(dtype, DataType):
-        return pa.array([], dtype.to_arrow_dtype()).to_numpy(zero_copy_only=False).dtype.name
-    return np.dtype(dtype).name
 
 
 def _targets(

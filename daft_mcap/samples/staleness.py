@@ -91,11 +91,9 @@ class Staleness:
     def _least_period(self) -> int | None:
         """What the summary shows of the topic's period. None where it is held."""
         recording = self.reader.recording
-        ids, count = recording.channel_ids([self.stream.topic]), 0
-        for part in recording.parts:
-            if part.index.counts is None:
-                return 0
-            count += sum(number for own, number in part.index.counts.items() if part.channel_ids.get(own) in ids)
+        ids = recording.channel_ids([self.stream.topic])
+        if (count := recording.stated_count(ids)) is None:
+            return 0
         if count < (FEWEST_STREAMED if _latched(recording, ids) else FEWEST_MESSAGES):
             return None
         holds = np.array([held is not None and not held.isdisjoint(ids) for held in recording.channel_sets])

@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from daft_mcap.errors import McapError
+from daft_mcap.samples.dtypes import numpy_dtype
 
 # With the key and a dot, the longest name fills a tar header's 100 characters.
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,66}", re.IGNORECASE)
@@ -122,7 +123,7 @@ def column_values(series: daft.Series) -> list[Any]:
         inner = inner.dtype
     if not (inner.is_numeric() or inner.is_boolean()) or pa.types.is_decimal(inner.to_arrow_dtype()):
         return values
-    dtype = pa.array([], inner.to_arrow_dtype()).to_numpy(zero_copy_only=False).dtype
+    dtype = numpy_dtype(inner.to_arrow_dtype())
     return [_typed(value, dtype) for value in values]
 
 

@@ -40,8 +40,7 @@ def early_end(recording: Recording, bound: BoundField, tick_ns: float) -> int:
             continue
         topic = part.field.needed_topics[0]
         # The summaries' counts, where there are any, save reading the indexes.
-        is_counted = all(one.index.counts is not None for one in recording.parts)
-        if is_counted and count_messages(recording, [topic]) >= FEWEST_MESSAGES:
+        if (recording.stated_count(recording.channel_ids([topic])) or 0) >= FEWEST_MESSAGES:
             continue
         cadence = topic_cadence(recording, topic)
         if not _FEWEST_STEADY <= len(cadence.times) < FEWEST_MESSAGES:
