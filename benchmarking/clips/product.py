@@ -13,6 +13,7 @@ from daft import DataType, Series, col
 
 import daft_mcap as dm
 from benchmarking.clips.schemas import CAMERAS, FPS, JOINTS, SIZE, WINDOW_NS, fingerprint
+from benchmarking.gil import GilSampler
 from daft_mcap.container import chunks
 from daft_mcap.dataframe.tensors import array_views
 from daft_mcap.video import stream
@@ -40,9 +41,10 @@ def clips(folder: str, pause_s: float = 0, time_checks: bool = False) -> Callabl
         chunks.zlib_ng = type("Timed", (), {"crc32": staticmethod(_timed(chunks.zlib_ng.crc32, spent))})
         stream.PacketStream._check = _timed(stream.PacketStream._check, spent)
     _warm_up()
+    gil = GilSampler()
 
     def work() -> dict[str, float]:
-        with measure() as done:
+        with measure() as done, gil.sampling():
             df = dm.read(folder, [*CAMERAS, JOINTS], dm.WindowSpec(WINDOW_NS / 1e9), dm.VideoOptions(FPS, SIZE))
             used = use(*(col(f"frames:{topic}") for topic in CAMERAS), col("data"))
             frames, level = map(sum, zip(*df.select(used.alias("used")).to_pydict()["used"], strict=True))
@@ -52,7 +54,19 @@ def clips(folder: str, pause_s: float = 0, time_checks: bool = False) -> Callabl
             "packets": done["packets"],
             "chunks": done["chunks"],
             "checks": sum(spent),
+            **gil.ticks(),
         }
+
+    return work
+
+
+def raw_window(folder: str) -> Callable[[], list[list[int]]]:
+    """Every frame of 10 s, at 224×224. Gives the shapes of the clips."""
+    _warm_up()
+
+    def work() -> list[list[int]]:
+        df = dm.read(folder, CAMERAS[:1], dm.WindowSpec(10), dm.VideoOptions(resize=(224, 224)))
+        return [list(clip.shape) for clip in df.select(f"frames:{CAMERAS[0]}").to_pydict()[f"frames:{CAMERAS[0]}"]]
 
     return work
 

@@ -13,7 +13,10 @@ from pathlib import Path
 
 import av
 import numpy as np
+from filelock import FileLock
+from foxglove_schemas_protobuf.RawImage_pb2 import RawImage
 from mcap.writer import Writer
+from mcap_protobuf.writer import Writer as ProtobufWriter
 from PIL import Image
 
 from benchmarking.clips.schemas import CAMERAS, JOINTS, SECOND, camera_types, joint_state, joint_type
@@ -38,6 +41,7 @@ WORKLOADS = {
     "jpeg": Workload("jpeg", (1024, 1280), 20, 105),
     "h264": Workload("h264", (720, 1280), 30, 105, bit_rate=4_000_000),
     "episodes": Workload("h264", (480, 640), 30, 2, files=1000, bit_rate=1_500_000),
+    "jpeg x10": Workload("jpeg", (1024, 1280), 20, 1050),
     "h264 x10": Workload("h264", (720, 1280), 30, 1050, bit_rate=4_000_000),
 }
 GOP = 30
@@ -117,11 +121,13 @@ def _write(path: Path, workload: Workload, start: int) -> None:
 
 def cached(name: str, fill: Callable[[Path], None]) -> str:
     folder = CACHE / "clips" / name.replace(" ", "-")
-    if not folder.exists():
-        shutil.rmtree(partial := folder.with_suffix(".partial"), ignore_errors=True)
-        partial.mkdir(parents=True)
-        fill(partial)
-        partial.rename(folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            shutil.rmtree(partial := folder.with_suffix(".partial"), ignore_errors=True)
+            partial.mkdir()
+            fill(partial)
+            partial.rename(folder)
     return str(folder)
 
 
@@ -133,6 +139,20 @@ def folder_of(name: str, workload: Workload | None = None) -> str:
             _write(folder / f"{number:05}.mcap", chosen, START + number * 32_000 * SECOND)
 
     return cached(name, fill)
+
+
+def raw_1080p() -> str:
+    """10 s of one `rgb8` camera at 30 fps, in zstd chunks: 1.9 GB of pixels."""
+
+    def fill(folder: Path) -> None:
+        pictures = [picture.tobytes() for picture in islice(scenes(0, (1080, 1920)), GOP)]
+        with ProtobufWriter(str(folder / "00000.mcap")) as writer:
+            for number, data in zip(range(300), cycle(pictures)):
+                message = RawImage(width=1920, height=1080, encoding="rgb8", step=3 * 1920, data=data)
+                message.timestamp.FromNanoseconds(time := START + -(-number * SECOND // 30))
+                writer.write_message(CAMERAS[0], message, time, time, number + 1)
+
+    return cached("raw 1080p", fill)
 
 
 def small_messages(files: int, count: int) -> str:
