@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -13,8 +14,10 @@ from av.video.frame import PictureType
 from av.video.reformatter import ColorRange
 
 from daft_mcap.argument_checks import check_choice, check_count
+from daft_mcap.runtime import object_pool
 from daft_mcap.video.convert import PixelConverter
 from daft_mcap.video.reader import PlacedPicture
+from daft_mcap.video.scaler import BT601, Scaler
 
 CODECS = {"av1": ("libsvtav1", "av1", 63), "h264": ("libx264", "h264", 51), "h265": ("libx265", "hevc", 51)}
 """The encoder, FFmpeg's name for the codec, and the greatest `crf`."""
@@ -23,6 +26,9 @@ _SVT_MOST_PARALLEL = 6
 _SMPTE170M = 6
 _DEPTH_FORMAT = "gray12le"
 _X265 = "bframes=0:open-gop=0:log-level=error"
+_CONVERTED_BYTES = 8 << 20
+_TO_YUV = "bilinear+bitexact"
+"""At full size `accurate_rnd` changes no byte. It only keeps FFmpeg from writing the luma with SIMD."""
 _CLIP_X264 = {
     "bframes": "0",
     # The superfast preset turns the macroblock tree off, which doubles the size of a clip and saves no time.
@@ -125,16 +131,30 @@ def clip_as_mp4(frames: np.ndarray, fps: float, crf: float) -> bytes:
     height, width = frames.shape[1:3]
     if height % 2 or width % 2:
         frames = np.pad(frames, ((0, 0), (0, height % 2), (0, width % 2), (0, 0)), mode="edge")
-    file, converter, rate = io.BytesIO(), PixelConverter(), Fraction(fps).limit_denominator(1001)
+    file, rate = io.BytesIO(), Fraction(fps).limit_denominator(1001)
     with av.open(file, "w", format="mp4", container_options={"fflags": "+bitexact"}) as container:
         stream = container.add_stream("libx264", rate=rate)
         stream.height, stream.width = frames.shape[1:3]
         stream.thread_count = 1
         parameters = ":".join(f"{name}={value}" for name, value in _CLIP_X264.items())
         stream.options = {"preset": "superfast", "crf": str(crf), "x264-params": parameters}
-        for index, pixels in enumerate(frames):
-            frame = converter.rgb_for_encoder(pixels)
-            frame.pts, frame.time_base = index, 1 / rate
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
+        packets, time_base = [], 1 / rate
+        for index, frame in enumerate(yuv_frames(frames)):
+            frame.pts, frame.time_base = index, time_base
+            packets += stream.encode(frame)
+        container.mux(packets + stream.encode())
     return file.getvalue()
+
+
+def yuv_frames(frames: np.ndarray) -> Iterator[av.VideoFrame]:
+    """RGB frames of an even size, in limited-range BT.601 4:2:0.
+
+    Many are converted before any is given: a scaler and an encoder that take turns empty each other's CPU caches.
+    """
+    kind, at_once = ("yuv frames", frames.shape[1:]), max(_CONVERTED_BYTES // frames[0].nbytes, 1)
+    scaler = object_pool("scalers").take(kind, Scaler)
+    for first in range(0, len(frames), at_once):
+        some = np.ascontiguousarray(frames[first : first + at_once])
+        packed = (av.VideoFrame.from_numpy_buffer(pixels, "rgb24") for pixels in some)
+        yield from [scaler.scale(one, "yuv420p", None, _TO_YUV, BT601, ColorRange.MPEG) for one in packed]
+    object_pool("scalers").give_back(kind, scaler)
