@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from daft_mcap.torch.sharding.blocks import block_bounds, moved_to_keyframes
 from daft_mcap.torch.sharding.layout import BlockLayout
-from daft_mcap.torch.sharding.order import SampleOrder, block_bounds, moved_to_keyframes
+from daft_mcap.torch.sharding.order import SampleOrder
 from daft_mcap.torch.sharding.partition import Quota, WorkerRank
 from daft_mcap.torch.sharding.plan import plan_epoch
 from daft_mcap.torch.sharding.progress import Progress

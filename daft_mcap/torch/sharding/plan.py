@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from daft_mcap.torch.sharding.blocks import ClippedBlocks, EvenBlocks, KeyframeBlocks
 from daft_mcap.torch.sharding.interleave import Interleave, split_into_queues
-from daft_mcap.torch.sharding.order import BlockOrder, Order, SampleOrder, block_bounds, moved_to_keyframes
+from daft_mcap.torch.sharding.order import BlockOrder, Order, SampleOrder
 from daft_mcap.torch.sharding.partition import Shard, WorkerRank, leftover_shard
 from daft_mcap.torch.sharding.progress import OWN, REPEATS, Progress
 
@@ -53,15 +54,8 @@ def plan_epoch(episodes: np.ndarray, keyframes: np.ndarray | None, progress: Pro
         return plan_epoch(episodes, keyframes, replace(progress, seed=seed, worker=WorkerRank(), quota=None, stage=OWN))
 
     by_block = progress.layout.kind != "SampleShuffle"
-    order: Order
-    if by_block:
-        bounds = block_bounds(episodes, progress.layout.block_size)
-        if keyframes is not None:
-            bounds = moved_to_keyframes(bounds, episodes, keyframes, _LONGEST_GOP)
-        order = BlockOrder.of(bounds, _block_key(progress))
-    else:
-        order = SampleOrder(count, (progress.seed, epoch))
     if keyframes is not None:
+        order = _order(episodes, keyframes, progress)
         return EpochPlan(order, _on_manifest(order, count, progress))
     if quota is None:
         shard = Shard.first(count).part(worker.rank, worker.world_size).part(worker.id, worker.num_workers)
@@ -69,7 +63,17 @@ def plan_epoch(episodes: np.ndarray, keyframes: np.ndarray | None, progress: Pro
         shard = quota.shard(count, worker, epoch) if progress.stage == OWN else leftover_shard(count, worker, epoch)
         if by_block:
             return _in_segments(episodes, shard, progress)
+    order = _order(episodes, None, progress)
     return EpochPlan(order, _interleave(order, shard, progress, worker), by_block)
+
+
+def _order(episodes: np.ndarray, keyframes: np.ndarray | None, progress: Progress) -> Order:
+    size, key = progress.layout.block_size, _block_key(progress)
+    if progress.layout.kind == "SampleShuffle":
+        return SampleOrder(int(episodes[-1]), (progress.seed, progress.epoch))
+    if keyframes is None:
+        return BlockOrder(EvenBlocks(episodes, size), key)
+    return BlockOrder(KeyframeBlocks(episodes, size, keyframes, _LONGEST_GOP), key)
 
 
 def _block_key(progress: Progress) -> tuple[int, int] | None:
@@ -106,11 +110,8 @@ def _in_segments(episodes: np.ndarray, shard: Shard, progress: Progress) -> Epoc
     """Moving its ends to keyframes changes a block's size. So a quota is met by segments of blocks, whose ends stay."""
     size, worker, key = progress.layout.block_size, progress.worker, _block_key(progress)
     blocks = int(episodes[-1]) // (size * worker.world_size * worker.num_workers * _SEGMENTS_PER_WORKER)
-    segments = BlockOrder.of(block_bounds(episodes, size * int(np.clip(blocks, *_SEGMENT_BLOCKS))), key)
-    fixed = _run_bounds(segments, shard)
-    bounds = np.union1d(block_bounds(episodes, size), fixed)
-    own = np.searchsorted(fixed, bounds[:-1], "right") % 2 == 1
-    order = BlockOrder(bounds[:-1][own], np.diff(bounds)[own], key and (*key, worker.rank, worker.id))
+    fixed = _run_bounds(BlockOrder(EvenBlocks(episodes, size * int(np.clip(blocks, *_SEGMENT_BLOCKS))), key), shard)
+    order = BlockOrder(ClippedBlocks(EvenBlocks(episodes, size), fixed), key and (*key, worker.rank, worker.id))
     return EpochPlan(order, _interleave(order, Shard.first(len(shard)), progress, worker), True, fixed)
 
 
@@ -124,9 +125,8 @@ def _blocks(order: Order, shard: Shard) -> Iterator[tuple[int, int]]:
             position += size
 
 
-def _run_bounds(order: Order, shard: Shard) -> np.ndarray:
+def _run_bounds(order: BlockOrder, shard: Shard) -> np.ndarray:
     """Where the runs of consecutive samples at these positions begin and end, in turn."""
-    bounds: set[int] = set()
-    for first, stop in _blocks(order, shard):
-        bounds ^= {first, stop}
-    return np.array(sorted(bounds), np.int64)
+    runs = [order.runs(start, stop).ravel() for start, stop in shard.spans.tolist() if start < stop]
+    ends, counts = np.unique(np.concatenate([np.empty(0, np.int64), *runs]), return_counts=True)
+    return ends[counts == 1]
