@@ -32,6 +32,7 @@ _ENTRIES = {
     "frame_phases": 100_000,
     "empty_spans": 200_000,  # Where a key was looked for in vain.
     "static_transforms": 100_000,
+    "packed_values": 16 * _MIB,  # Bytes of the episodes and labels that a dataset's process has unpacked.
 }
 DEFAULT_MEMORY = sum(_BYTES.values())
 
