@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Collection
 
 import numpy as np
@@ -14,7 +15,7 @@ from daft_mcap.container.records import PREFIX, ChunkHead, MalformedRecord, Reco
 from daft_mcap.limits import Limits, enforce
 from daft_mcap.storage import Buffer
 
-_HEAD = np.dtype(
+HEAD = np.dtype(
     [
         ("opcode", "u1"),
         ("length", "<u8"),
@@ -24,6 +25,11 @@ _HEAD = np.dtype(
         ("publish_time", "<u8"),
     ]
 )
+"""A message record up to its payload."""
+
+_OPAQUE_HEAD = np.dtype((np.void, HEAD.itemsize))
+_INDEX_HEAD = struct.Struct("<BQHI")
+_INDEX_ENTRY_BYTES = 16
 
 
 def open_chunk(data: Buffer, where: str, limits: Limits) -> tuple[memoryview, memoryview]:
@@ -36,46 +42,46 @@ def open_chunk(data: Buffer, where: str, limits: Limits) -> tuple[memoryview, me
     body = outer.take(length)
     head = ChunkHead.parse(body)
     enforce(limits, "max_chunk_bytes", head.size, f"{where}: its stated size in bytes")
-    fields = RecordFields(body)
-    fields.take(head.data_start)
-    content = inflate(head.compression, fields.take(head.data_length), head.size)
+    content = inflate(head.compression, RecordFields(body[head.data_start :]).take(head.data_length), head.size)
     if head.crc and zlib_ng.crc32(content) != head.crc:
         raise MalformedRecord("its CRC does not match its content")
     return memoryview(content), view[outer.consumed :]
 
 
-def _heads_at(content: memoryview, starts: np.ndarray) -> np.ndarray:
-    count = max(0, len(content) - _HEAD.itemsize + 1)
-    return np.ndarray((count,), (np.void, _HEAD.itemsize), content, strides=(1,))[starts].view(_HEAD)
+def heads_at(content: Buffer, starts: np.ndarray) -> np.ndarray:
+    count = max(0, len(content) - HEAD.itemsize + 1)
+    return np.frombuffer(np.ndarray((count,), _OPAQUE_HEAD, content, strides=(1,))[starts], HEAD)
 
 
-def index_entries(indexes: memoryview) -> list[tuple[int, np.ndarray]]:
-    """Each message index's channel, and its rows of log time and offset."""
-    entries = []
-    for opcode, start, end in records.walk(indexes):
-        fields = RecordFields(indexes[start:end])
-        channel_id, pairs = fields.u16(), fields.sized()
-        if opcode != records.MESSAGE_INDEX or len(pairs) != end - start - 6 or len(pairs) % 16:
+def index_records(indexes: Buffer) -> list[tuple[int, memoryview]]:
+    """Each message index's channel, and the bytes of its entries: pairs of a log time and an offset."""
+    view, found, at = memoryview(indexes), [], 0
+    while at < len(view):
+        if (start := at + _INDEX_HEAD.size) > len(view):
             raise MalformedRecord
-        entries.append((channel_id, np.frombuffer(pairs, "<u8").reshape(-1, 2)))
-    return entries
+        opcode, length, channel_id, size = _INDEX_HEAD.unpack_from(view, at)
+        at += PREFIX.size + length
+        if opcode != records.MESSAGE_INDEX or at != start + size or at > len(view) or size % _INDEX_ENTRY_BYTES:
+            raise MalformedRecord
+        found.append((channel_id, view[start:at]))
+    return found
 
 
 def _indexed(content: memoryview, indexes: memoryview, channel_ids: Collection[int]) -> tuple[np.ndarray, np.ndarray]:
     """Message indexes have no CRC, so they are believed only where the chunk bears them out."""
-    entries = index_entries(indexes)
-    if not entries or not {channel_id for channel_id, _ in entries}.issuperset(channel_ids):
+    found = index_records(indexes)
+    pairs = np.frombuffer(b"".join([entries for _, entries in found]), "<i8")
+    if not len(pairs) or not {channel_id for channel_id, _ in found}.issuperset(channel_ids):
         raise MalformedRecord
-    times, starts = np.concatenate([pairs for _, pairs in entries]).T
-    if not len(starts) or int(starts.max()) + _HEAD.itemsize > len(content):
+    order = pairs[1::2].argsort(kind="stable")
+    times, starts = pairs[::2][order], pairs[1::2][order]
+    if starts[0] < 0 or starts[-1] > len(content) - HEAD.itemsize:
         raise MalformedRecord
-    order = np.argsort(starts, kind="stable")
-    starts = starts[order].astype(np.int64)
-    heads = _heads_at(content, starts)
-    room = np.diff(starts, append=len(content)) - PREFIX.size
+    heads = heads_at(content, starts)
+    room = np.concatenate((starts[1:], (len(content),))) - starts - PREFIX.size
     lengths = heads["length"].view(np.int64)
-    sound = (heads["opcode"] == records.MESSAGE) & (heads["log_time"] == times[order])
-    if not (sound & (lengths >= records.MESSAGE_HEAD.size) & (lengths <= room)).all():
+    sound = (heads["opcode"] == records.MESSAGE) & (heads["log_time"].view(np.int64) == times)
+    if np.count_nonzero(sound & (lengths >= records.MESSAGE_HEAD.size) & (lengths <= room)) < len(starts):
         raise MalformedRecord
     return starts, heads
 
@@ -83,9 +89,9 @@ def _indexed(content: memoryview, indexes: memoryview, channel_ids: Collection[i
 def _walked(content: memoryview) -> tuple[np.ndarray, np.ndarray]:
     found = [start for opcode, start, _ in records.walk(content) if opcode == records.MESSAGE]
     starts = np.array(found, np.int64) - PREFIX.size
-    if found and starts[-1] + _HEAD.itemsize > len(content):
+    if found and starts[-1] + HEAD.itemsize > len(content):
         raise MalformedRecord("a message is shorter than its own header")
-    heads = _heads_at(content, starts) if found else np.empty(0, _HEAD)
+    heads = heads_at(content, starts) if found else np.empty(0, HEAD)
     if (heads["length"] < records.MESSAGE_HEAD.size).any():
         raise MalformedRecord("a message is shorter than its own header")
     return starts, heads
@@ -97,12 +103,17 @@ def message_rows(content: memoryview, indexes: memoryview, channel_ids: Collecti
         starts, heads = _indexed(content, indexes, channel_ids)
     except MalformedRecord:
         starts, heads = _walked(content)
+    return rows_of(heads, starts, path)
+
+
+def rows_of(heads: np.ndarray, starts: np.ndarray, path: str) -> np.ndarray:
+    """Of the messages that begin at `starts` in their chunk."""
     records.check_time(path, int(heads["log_time"].max(initial=0)))
     records.check_time(path, int(heads["publish_time"].max(initial=0)), "publish")
     rows = np.zeros(len(starts), ROW)
     for name in ("log_time", "publish_time", "sequence", "channel_id"):
         rows[name] = heads[name]
-    rows["position"], rows["offset"] = starts, starts + _HEAD.itemsize
+    rows["position"], rows["offset"] = starts, starts + HEAD.itemsize
     rows["length"] = heads["length"] - records.MESSAGE_HEAD.size
     return rows
 
@@ -112,8 +123,8 @@ def unpack_payloads(content: memoryview, rows: np.ndarray, cdr: np.ndarray, wher
 
     No CDR payload begins like a zstd frame, so the bytes decide. `cdr` marks the rows of CDR channels.
     """
-    first_bytes = np.frombuffer(content, np.uint8)[np.minimum(rows["offset"], len(content) - 1)]
-    if not (cdr & (first_bytes == ZSTD_MAGIC[0])).any():
+    first_bytes = np.frombuffer(content, np.uint8).take(rows["offset"], mode="clip")
+    if not np.count_nonzero(cdr & (first_bytes == ZSTD_MAGIC[0])):
         return content
     payloads: list[Buffer] = []
     total = 0

@@ -13,8 +13,8 @@ ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 # A zstd block of 4 bytes can hold 128 KiB, and LZ4 does less: a greater claim is false.
 _BEST_RATIO = 1 << 15
 _STEP = 64 << 20
-# The allocator gives larger blocks back to the system, and each of their pages would fault anew.
-_POOLED_BYTES = 2 << 20
+# The allocator soon gives larger blocks back to the system, and each of their pages would fault anew.
+_POOLED_BYTES = 256 << 10
 
 
 def inflate_zstd(data: Buffer, at_most: int) -> Buffer:

@@ -1,23 +1,23 @@
-"""Brings chunks from storage and opens them."""
+"""Brings whole chunks from storage, and shares those that neighbouring tasks need."""
 
 from __future__ import annotations
 
-from collections.abc import Generator, Hashable, Iterator, Sequence
+from collections.abc import Collection, Generator, Hashable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import closing
-from itertools import groupby
+from itertools import chain, groupby
+from operator import attrgetter
 
 import numpy as np
 
-from daft_mcap.container.chunks import message_rows, open_chunk, unpack_payloads
 from daft_mcap.container.messages import Messages
+from daft_mcap.container.opener import ChunkOpener, ChunkRow
 from daft_mcap.container.recording import Recording
 from daft_mcap.container.records import MalformedRecord
 from daft_mcap.container.settings import unreadable
 from daft_mcap.limits import LimitError, enforce
 from daft_mcap.runtime import cache, per_process
-from daft_mcap.storage import Buffer
-from daft_mcap.work import count
+from daft_mcap.runtime.caches import Cache
 
 # Neighbouring tasks share the chunks at their edges: the end of a window, a lead-in. Only those are kept, and more of
 # them where a second read would cross the network.
@@ -32,14 +32,26 @@ def _on_the_way() -> dict[Hashable, Future[Messages | None]]:
     return {}
 
 
+def chunk_cache(recording: Recording) -> tuple[Cache, Hashable]:
+    """Where the recording's opened chunks are kept for other readers, and what their keys begin with."""
+    return cache("remote_chunks" if recording.remote else "local_chunks"), (recording.key, recording.settings.limits)
+
+
 def fetch_chunks(recording: Recording, numbers: Sequence[int]) -> Iterator[tuple[int, Messages | None]]:
     """Each chunk's messages in file order, or None for a damaged chunk that `on_error` skips. In no set order."""
     if not numbers:
-        return
-    remote = recording.remote
-    key, kept = (recording.key, recording.settings.limits), cache("remote_chunks" if remote else "local_chunks")
-    edges = _edge_numbers(recording, numbers, _REMOTE_EDGE_BYTES if remote else 0)
-    on_the_way = _on_the_way() if remote else {}
+        return iter(())
+    if recording.remote:
+        return _fetch_shared(recording, numbers)
+    kept, key = chunk_cache(recording)
+    held = {number: messages for number in numbers if (messages := kept.get((key, number))) is not None}
+    missing = [number for number in numbers if number not in held]
+    return chain(held.items(), _read(recording, missing, _edge_numbers(recording, numbers, 0)))
+
+
+def _fetch_shared(recording: Recording, numbers: Sequence[int]) -> Iterator[tuple[int, Messages | None]]:
+    """Of the readers that want a chunk at the same time, one fetches it."""
+    (kept, key), on_the_way = chunk_cache(recording), _on_the_way()
     held: dict[int, Messages] = {}
     mine: dict[int, Future[Messages | None]] = {}
     theirs: dict[int, Future[Messages | None]] = {}
@@ -57,11 +69,8 @@ def fetch_chunks(recording: Recording, numbers: Sequence[int]) -> Iterator[tuple
                 held[number] = messages
                 settle(number, messages)
         yield from held.items()
-        with closing(_read(recording, list(mine))) as opened:
+        with closing(_read(recording, list(mine), _edge_numbers(recording, numbers, _REMOTE_EDGE_BYTES))) as opened:
             for number, messages in opened:
-                if messages is not None and number in edges:
-                    weight = len(messages.chunks[number]) + messages.rows.nbytes + 1024
-                    kept.put((key, number), messages, weight)
                 settle(number, messages)
                 yield number, messages
     finally:
@@ -71,7 +80,7 @@ def fetch_chunks(recording: Recording, numbers: Sequence[int]) -> Iterator[tuple
     wait(theirs.values(), _LONGEST_WAIT_S)
     given = {number: claim.result() if claim.done() else None for number, claim in theirs.items()}
     yield from ((number, messages) for number, messages in given.items() if messages is not None)
-    yield from _read(recording, [number for number, messages in given.items() if messages is None])
+    yield from _read(recording, [number for number, messages in given.items() if messages is None], ())
 
 
 def _edge_numbers(recording: Recording, numbers: Sequence[int], edge_bytes: int) -> set[int]:
@@ -82,70 +91,38 @@ def _edge_numbers(recording: Recording, numbers: Sequence[int], edge_bytes: int)
     return edges
 
 
-def _read(recording: Recording, numbers: Sequence[int]) -> Generator[tuple[int, Messages | None], None, None]:
-    wanted, limits = [], recording.settings.limits
+def _read(
+    recording: Recording, numbers: Sequence[int], edges: Collection[int]
+) -> Generator[tuple[int, Messages | None], None, None]:
+    """Those among `edges` are also kept for other readers."""
+    if not numbers:
+        return
+    wanted, limits, (kept, key) = [], recording.settings.limits, chunk_cache(recording)
     for number in numbers:
+        chunk = ChunkRow.of(recording, number)
         try:
-            size = max(int(recording.chunks[name][number]) for name in ("size", "length"))
-            enforce(limits, "max_chunk_bytes", size, f"{_where(recording, number)}: its size in bytes")
-            wanted.append(number)
+            enforce(limits, "max_chunk_bytes", max(chunk.size, chunk.length), f"{chunk.where}: its size in bytes")
+            wanted.append(chunk)
         except LimitError as error:
-            _give_up(recording, number, error)
+            _give_up(recording, chunk, error)
             yield number, None
 
-    for part, group in groupby(wanted, key=lambda number: recording.chunks["part"][number]):
-        members = list(group)
-        ranges = recording.chunks[["offset", "length"]][members].tolist()
-        with closing(recording.parts[part].index.file.read_ranges(ranges)) as fetched:
-            for number, data in zip(members, fetched, strict=True):
+    for part, group in groupby(wanted, key=attrgetter("part")):
+        members, opener = list(group), ChunkOpener(recording, part)
+        with closing(opener.file.read_ranges([(chunk.offset, chunk.length) for chunk in members])) as fetched:
+            for chunk, data in zip(members, fetched, strict=True):
                 try:
-                    messages = _open(recording, number, data)
+                    messages = opener.open(chunk, data)
                 except (MalformedRecord, LimitError) as error:
-                    _give_up(recording, number, error)
-                    messages = None
-                yield number, messages
+                    _give_up(recording, chunk, error)
+                    yield chunk.number, None
+                    continue
+                if chunk.number in edges:
+                    kept.put((key, chunk.number), messages, messages.held_bytes + 1024)
+                yield chunk.number, messages
 
 
-def _where(recording: Recording, number: int) -> str:
-    return f"the chunk at offset {recording.chunks['offset'][number]}"
-
-
-def _give_up(recording: Recording, number: int, error: Exception) -> None:
-    chunk = recording.chunks[number]
-    path = recording.parts[chunk["part"]].index.file.path
-    failure = unreadable(error, _where(recording, number), path)
-    outcome = f"Its messages, from log time {chunk['start']} to {chunk['last']}, are left out"
-    recording.settings.skip_or_raise(path, f"chunk {chunk['offset']}", failure, outcome)
-
-
-def _open(recording: Recording, number: int, data: Buffer) -> Messages:
-    start, last, _, _, size, position, channel_set, part_number, loose, *_ = recording.chunks[number].item()
-    part, limits, where = recording.parts[part_number], recording.settings.limits, _where(recording, number)
-    count("chunks")
-    content, indexes = (memoryview(data), memoryview(b"")) if loose else open_chunk(data, where, limits)
-    if len(content) != size:
-        raise MalformedRecord(f"it holds {len(content):,} bytes, but the index says {size:,}")
-    listed = recording.channel_sets[channel_set] or ()
-    own_ids = [own for own, shared in part.channel_ids.items() if shared in listed]
-    rows = message_rows(content, indexes, own_ids, part.index.file.path)
-    if len(rows) and not start <= rows["log_time"].min() <= rows["log_time"].max() <= last:
-        raise MalformedRecord("it holds log times outside the range that the index gives it; `mcap recover` mends that")
-
-    # One look-up table per property, indexed by the file's own channel id.
-    shared_ids = np.full(int(rows["channel_id"].max(initial=0)) + 1, -1, np.int32)
-    is_cdr = np.zeros(len(shared_ids), bool)
-    for own, shared in part.channel_ids.items():
-        if own < len(shared_ids):
-            shared_ids[own], is_cdr[own] = shared, part.index.channels[own].message_encoding == "cdr"
-    if (shared_ids[rows["channel_id"]] < 0).any():
-        if part.index.from_summary:
-            raise MalformedRecord(
-                "a message uses a channel that the summary does not define; `mcap recover` mends that"
-            )
-        rows = rows[shared_ids[rows["channel_id"]] >= 0]
-    if is_cdr.any():
-        content = unpack_payloads(content, rows, is_cdr[rows["channel_id"]], where, limits)
-    enforce(limits, "max_record_bytes", int(rows["length"].max(initial=0)), f"{where}: the size in bytes of a message")
-    rows["channel_id"], rows["chunk"] = shared_ids[rows["channel_id"]], number
-    rows["position"] += position
-    return Messages(rows, {number: content})
+def _give_up(recording: Recording, chunk: ChunkRow, error: Exception) -> None:
+    path = recording.parts[chunk.part].index.file.path
+    outcome = f"Its messages, from log time {chunk.start} to {chunk.last}, are left out"
+    recording.settings.skip_or_raise(path, f"chunk {chunk.offset}", unreadable(error, chunk.where, path), outcome)

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 
 import numpy as np
 
-from daft_mcap.container.chunks import index_entries
+from daft_mcap.container.chunks import index_records
 from daft_mcap.container.fetch import fetch_chunks
 from daft_mcap.container.recording import Recording
 from daft_mcap.container.records import MalformedRecord
@@ -45,7 +45,7 @@ def _times_in(recording: Recording, number: int, indexes: memoryview) -> dict[in
     """Message indexes have no CRC, so they are believed only where they agree with the summary."""
     chunk = recording.chunks[number]
     ids = recording.parts[chunk["part"]].channel_ids
-    times = {ids.get(own, -1): pairs[:, 0].astype(np.int64) for own, pairs in index_entries(indexes)}
+    times = {ids.get(own, -1): np.frombuffer(pairs, "<i8")[::2].copy() for own, pairs in index_records(indexes)}
     within = all(((own >= chunk["start"]) & (own <= chunk["last"])).all() for own in times.values())
     if not within or times.keys() != recording.channel_sets[chunk["channel_set"]]:
         raise MalformedRecord

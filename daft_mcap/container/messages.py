@@ -59,7 +59,8 @@ class Messages:
         return len(self.rows)
 
     def __getitem__(self, which: slice | np.ndarray) -> Messages:
-        return Messages(self.rows.view(_OPAQUE)[which].view(ROW), self.chunks)
+        rows = self.rows[which] if isinstance(which, slice) else self.rows.view(_OPAQUE)[which].view(ROW)
+        return Messages(rows, self.chunks)
 
     @property
     def log_time(self) -> np.ndarray:
@@ -83,22 +84,28 @@ class Messages:
         """Unique in the recording, and rising in file order: the offset in its uncompressed chunks."""
         return self.rows["position"]
 
+    @property
+    def held_bytes(self) -> int:
+        return self.rows.nbytes + sum(map(len, self.chunks.values()))
+
     def on(self, channel_ids: Collection[int]) -> Messages:
         """Those of some channels."""
         return self.where(self.mask(channel_ids))
 
     def mask(self, channel_ids: Collection[int]) -> np.ndarray:
-        wanted = np.zeros(1 << 16, bool)
-        wanted[list(channel_ids)] = True
-        return wanted[self.channel_id]
+        if len(ids := list(channel_ids)) == 1:
+            return np.asarray(self.channel_id == ids[0])
+        wanted = np.zeros(max(ids, default=0) + 2, bool)
+        wanted[ids] = True
+        return wanted.take(self.channel_id, mode="clip")
 
     def where(self, mask: np.ndarray) -> Messages:
-        return self if mask.all() else self[mask]
+        return self if np.count_nonzero(mask) == len(mask) else self[mask]
 
     def in_time_order(self) -> Messages:
         """Ties keep their order."""
         times = self.log_time
-        return self if (times[1:] >= times[:-1]).all() else self[np.argsort(times, kind="stable")]
+        return self[np.argsort(times, kind="stable")] if np.count_nonzero(times[1:] < times[:-1]) else self
 
     def detached(self) -> Messages:
         """A copy that holds its own payloads, and none of the chunks around them."""

@@ -104,8 +104,7 @@ class Reader:
 
     @property
     def held_bytes(self) -> int:
-        held = (messages for messages in self._chunks.values() if messages is not None)
-        return sum(messages.rows.nbytes + sum(map(len, messages.chunks.values())) for messages in held)
+        return sum(messages.held_bytes for messages in self._chunks.values() if messages is not None)
 
     def keep_only(self, start_ns: int, end_ns: int) -> None:
         """Lets go of the chunks outside a span, for a caller that moves through a long recording."""

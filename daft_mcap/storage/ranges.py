@@ -1,15 +1,19 @@
-"""Joins byte ranges that lie together into one request."""
+"""Reads byte ranges. Those that lie together are one request."""
 
 from __future__ import annotations
 
+import io
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from daft_mcap.runtime import buffers
 from daft_mcap.storage.base import Buffer, File
 
 Range = tuple[int, int]
 """An offset and a length."""
+
+_POOLED_BYTES = range(256 << 10, 64 << 20)
 
 
 @dataclass
@@ -56,3 +60,17 @@ def read_joined(file: File, ranges: Iterable[Range], gap_bytes: int) -> list[Buf
     requests = list(join_ranges(ranges, gap_bytes))
     fetched = file.read_ranges([(request.offset, request.length) for request in requests])
     return [part for request, data in zip(requests, fetched, strict=True) for part in request.split(memoryview(data))]
+
+
+def read_range(stream: io.RawIOBase, offset: int, length: int) -> Buffer:
+    """From an unbuffered file; fewer bytes only where it ends. A chunk goes into memory that has been used before."""
+    stream.seek(offset)
+    if length in _POOLED_BYTES:
+        view, filled = buffers.empty((length,), "uint8").data, 0
+        while filled < length and (more := stream.readinto(view[filled:])):
+            filled += more
+        return view[:filled].toreadonly()
+    data = b""
+    while len(data) < length and (part := stream.read(length - len(data))):
+        data += part
+    return data
