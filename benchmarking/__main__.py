@@ -5,22 +5,30 @@ from __future__ import annotations
 import argparse
 import os
 import pkgutil
+import secrets
+import sys
+import time
+import traceback
 from importlib import import_module
 
 from benchmarking import suites
 from benchmarking.harness import ROOT
 from benchmarking.report import stored
 
+_FIRST = ("clips", "peers", "scaling")
+"""They share timings, so they run one after another."""
 
-def _measure(suite: str, repeats: int) -> None:
-    figures = []
+
+def _measure(suite: str, repeats: int, run: str) -> None:
+    figures, began = [], time.monotonic()
     for figure in import_module(f"{suites.__name__}.{suite}").run(repeats):
-        verdict = "" if figure.met else "MISSED"
+        verdict = ("" if figure.met else "MISSED") + " BEATS THE FLOOR" * figure.beats_floor
         print(f"{suite}: {figure.name}: {figure.value:.3g} {figure.unit} {verdict} {figure.detail}", flush=True)
         figures.append(figure)
+    print(f"{suite} took {time.monotonic() - began:.0f} s", flush=True)
     # A suite that cannot run on this machine keeps the figures of one where it could.
     if figures:
-        stored.save(suite, stored.Result(stored.hardware(), repeats, figures))
+        stored.save(suite, stored.Result(stored.hardware(), repeats, figures, run))
 
 
 def main() -> None:
@@ -37,12 +45,20 @@ def main() -> None:
     if arguments.repeats < 1:
         parser.error("--repeats must be at least 1")
     os.environ.update(DO_NOT_TRACK="1", DAFT_ANALYTICS_ENABLED="0", DAFT_PROGRESS_BAR="0", RAY_USAGE_STATS_ENABLED="0")
-    for suite in [] if arguments.report_only else arguments.suites or known:
-        _measure(suite, arguments.repeats)
+    everything = [*_FIRST, *(suite for suite in known if suite not in _FIRST)]
+    run, failed = secrets.token_hex(4), []
+    for suite in [] if arguments.report_only else arguments.suites or everything:
+        try:
+            _measure(suite, arguments.repeats, run)
+        except Exception:
+            traceback.print_exc()
+            failed.append(suite)
     if not arguments.no_report:
         from benchmarking.report.write import write_report
 
         print(f"Wrote {write_report(stored.load(), ROOT / 'docs')}")
+    if failed:
+        sys.exit(f"These suites failed, and keep their earlier figures: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

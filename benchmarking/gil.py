@@ -36,7 +36,7 @@ class GilSampler:
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
 
-    def ticks(self) -> dict[str, int]:
+    def ticks(self) -> dict[str, float]:
         """Of the last sampling."""
         held, free = (ctypes.c_long.in_dll(self._library, f"ticks_{how}_gil").value for how in ("with", "without"))
-        return {"gil_ticks": held, "ticks": held + free}
+        return {"gil_ticks": held, "ticks": held + free, "gil_share": held / max(1, held + free)}

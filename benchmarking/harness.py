@@ -8,7 +8,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
@@ -17,6 +17,8 @@ from typing import Any
 ROOT = Path(__file__).parents[1]
 CACHE = ROOT / ".cache" / "benchmarking"
 SHARED = Path(os.environ.get("DAFT_MCAP_DATA", ROOT.parent / "shared" / "data"))
+_CLOSE, _ROUNDS_IF_CLOSE = 1.2, 3
+_LONGEST_S = 900
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,12 @@ class Figure:
     at_least: float | None = None
     at_most: float | None = None
     detail: str = ""
+    of_floor: float | None = None
+    """The contender's speed over its floor's, where it has one. The page flags any that is over 1."""
+
+    @property
+    def beats_floor(self) -> bool:
+        return self.of_floor is not None and self.of_floor > 1
 
     @property
     def met(self) -> bool:
@@ -62,31 +70,71 @@ class Timing:
     output: Any
 
 
+Taken = dict[str, list[Timing]]
+"""The timings of each contender so far."""
+
+
+def _cores(contender: Contender) -> list[int]:
+    return sorted(os.sched_getaffinity(0))[: contender.cores]
+
+
 def run_once(contender: Contender) -> Timing:
-    cores = sorted(os.sched_getaffinity(0))[: contender.cores]
+    cores = _cores(contender)
     done = subprocess.run(
         [contender.python, "-m", "benchmarking.harness", contender.function, json.dumps(contender.arguments)],
         cwd=ROOT,
         stdout=subprocess.PIPE,
         text=True,
         check=True,
+        timeout=_LONGEST_S,
         preexec_fn=lambda: os.sched_setaffinity(0, cores),
     )
     return Timing(**json.loads(done.stdout.splitlines()[-1]))
 
 
-def race(contenders: Mapping[str, Contender], repeats: int) -> dict[str, Timing]:
-    """The median timing of each contender, from rounds in which all take turns."""
-    rounds = [{name: run_once(contender) for name, contender in contenders.items()} for _ in range(repeats)]
-    return {name: _median([timings[name] for timings in rounds]) for name in contenders}
+def race(
+    contenders: Mapping[str, Contender],
+    repeats: int,
+    targets: Iterable[tuple[str, str, float]] = (),
+    speed: Callable[[Timing], float] = lambda timing: 1 / timing.seconds,
+    taken: Taken | None = None,
+) -> dict[str, Timing]:
+    """The median timing of each contender, from rounds in which all take turns.
+
+    A target names two contenders and the ratio of speeds that is asked of them. Where they come within a fifth of it,
+    on either side, both get at least three rounds. Races that share `taken` run no round twice.
+    """
+    taken = {} if taken is None else taken
+    timings = {
+        name: taken.setdefault(json.dumps([one.function, one.arguments, _cores(one), one.python], sort_keys=True), [])
+        for name, one in contenders.items()
+    }
+
+    def take_turns(names: Sequence[str], rounds: int) -> dict[str, Timing]:
+        for done in range(rounds):
+            for name in names:
+                if len(timings[name]) <= done:
+                    timings[name].append(run_once(contenders[name]))
+        return {name: _median(own) for name, own in timings.items()}
+
+    first, close = take_turns(list(contenders), repeats), set()
+    for one, other, target in targets:
+        if 1 / _CLOSE < speed(first[one]) / speed(first[other]) / target < _CLOSE:
+            close |= {one, other}
+    return take_turns([name for name in contenders if name in close], _ROUNDS_IF_CLOSE)
 
 
 def _median(timings: Sequence[Timing]) -> Timing:
+    """Also of each number in an output that is a dictionary."""
+    output = timings[0].output
+    if isinstance(output, dict):
+        numbers = [name for name, value in output.items() if isinstance(value, int | float)]
+        output = output | {name: statistics.median_low(one.output[name] for one in timings) for name in numbers}
     return Timing(
         statistics.median(timing.seconds for timing in timings),
         statistics.median(timing.cpu_seconds for timing in timings),
         statistics.median(timing.peak_mib for timing in timings),
-        timings[0].output,
+        output,
     )
 
 

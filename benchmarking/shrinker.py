@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import av
 import numpy as np
-from av.video.reformatter import Interpolation, VideoReformatter
 
-_HOW = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.BITEXACT | Interpolation.FULL_CHR_H_INT
+from daft_mcap.video.convert import plane_view
+from daft_mcap.video.scaler import RESIZING, Scaler
 
 
 class Shrinker:
     """For one thread. FFmpeg has SIMD code for scaling to planar RGB, and none for packed."""
 
     def __init__(self, size: tuple[int, int]) -> None:
-        self._size, self._scaler, self._packer = size, VideoReformatter(), VideoReformatter()
+        self._size, self._scaler, self._packer = size, Scaler(), Scaler()
 
     def planar(self, frame: av.VideoFrame) -> av.VideoFrame:
-        return self._scaler.reformat(frame, *self._size[::-1], "gbrp", interpolation=_HOW, threads=1)
+        return self._scaler.scale(frame, "gbrp", self._size, RESIZING)
 
     def packed(self, frame: av.VideoFrame) -> np.ndarray:
-        return self._packer.reformat(self.planar(frame), format="rgb24", threads=1).to_ndarray()
+        return self._packer.scale(self.planar(frame), "rgb24").to_ndarray()
+
+
+def rgb_planes(planar: av.VideoFrame) -> list[np.ndarray]:
+    """Views of red, green and blue."""
+    green, blue, red = map(plane_view, planar.planes)
+    return [red, green, blue]

@@ -1,4 +1,4 @@
-"""The loop that a careful user writes, and the floor that no reader should beat without avoiding work."""
+"""The loop that a careful user writes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import io
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import av
@@ -15,10 +15,8 @@ from mcap.reader import make_reader
 from PIL import Image
 
 from benchmarking.clips.schemas import CAMERAS, FPS, SECOND, SIZE, WINDOW_NS, camera_types, fingerprint
-from benchmarking.shrinker import Shrinker
 
 Tally = dict[str, float]
-_GOP = 30
 
 
 def tally(clips: Iterable[np.ndarray]) -> Tally:
@@ -75,40 +73,6 @@ def process_per_file(folder: str) -> Callable[[], Tally]:
     def work() -> Tally:
         with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             return total(pool.map(_one_file, files_of(folder)))
-
-    return work
-
-
-def floor(folder: str) -> Callable[[], Tally]:
-    """Packets already in memory, decoded at full size and shrunk, on all cores."""
-    jobs = []
-    for path in files_of(folder):
-        packets, slots, decoder = defaultdict(list), {}, "h264"
-        for topic, schema, time, payload in _messages(path):
-            if topic in CAMERAS:
-                keep, slots[topic] = slots.get(topic) != time * FPS // SECOND, time * FPS // SECOND
-                decoder = "h264" if schema.endswith("Video") else "mjpeg"
-                if keep or decoder == "h264":
-                    data = camera_types()[schema.partition(".")[2]].message.FromString(payload).data
-                    packet = av.Packet(len(data))
-                    packet.update(data)
-                    packets[topic].append((packet, keep))
-        jobs += [(decoder, own[at : at + 4 * _GOP]) for own in packets.values() for at in range(0, len(own), 4 * _GOP)]
-
-    def decode(job: tuple[str, list[tuple[av.Packet, bool]]]) -> Tally:
-        context, shrinker = av.CodecContext.create(job[0], "r"), Shrinker(SIZE)
-        context.thread_count = 1
-        clip, filled = np.empty((sum(keep for _, keep in job[1]), *SIZE, 3), np.uint8), 0
-        for packet, keep in job[1]:
-            for frame in context.decode(packet):
-                if keep:
-                    clip[filled] = shrinker.packed(frame)
-                    filled += 1
-        return tally([clip[:filled]])
-
-    def work() -> Tally:
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            return total(pool.map(decode, jobs))
 
     return work
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -58,6 +59,16 @@ def clips(folder: str, pause_s: float = 0, time_checks: bool = False) -> Callabl
         }
 
     return work
+
+
+def checksums(folder: str, end_ns: int) -> Callable[[], list[int]]:
+    """Of every pixel of each frame before `end_ns`, in ascending order."""
+    window, video = dm.WindowSpec(WINDOW_NS / 1e9), dm.VideoOptions(FPS, SIZE)
+    df = dm.read(folder, CAMERAS, window, video, time_range=(None, end_ns))
+    cameras = df.select(*(f"frames:{topic}" for topic in CAMERAS))
+    return lambda: sorted(
+        zlib.crc32(frame) for clips in cameras.to_pydict().values() for clip in clips for frame in clip
+    )
 
 
 def raw_window(folder: str) -> Callable[[], list[list[int]]]:

@@ -15,11 +15,12 @@ SECOND = 10**9
 CAMERAS = ("/camera/front", "/camera/wrist")
 JOINTS = "/joint_states"
 WINDOW_NS, FPS, SIZE = 3_200_000_000, 10, (256, 256)
+GRID = slice(16, None, 32)
 
 
 def fingerprint(frames: np.ndarray) -> float:
     """The sum of a clip's frames' mean levels, from a sparse grid. It tells whether contenders agree, at no cost."""
-    return float(frames[:, 16::32, 16::32].mean(axis=(1, 2, 3)).sum())
+    return float(frames[:, GRID, GRID].mean(axis=(1, 2, 3)).sum())
 
 
 @dataclass(frozen=True)

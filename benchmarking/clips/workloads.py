@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import shutil
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cache
 from itertools import cycle, islice
@@ -37,10 +37,12 @@ class Workload:
     """Further topics, each with ten small messages a second."""
 
 
+_EPISODES = Workload("h264", (480, 640), 30, 2, files=1000, bit_rate=1_500_000)
 WORKLOADS = {
     "jpeg": Workload("jpeg", (1024, 1280), 20, 105),
     "h264": Workload("h264", (720, 1280), 30, 105, bit_rate=4_000_000),
-    "episodes": Workload("h264", (480, 640), 30, 2, files=1000, bit_rate=1_500_000),
+    "episodes": _EPISODES,
+    **{f"{count} episodes": replace(_EPISODES, files=count) for count in (4, 50, 100)},
     "jpeg x10": Workload("jpeg", (1024, 1280), 20, 1050),
     "h264 x10": Workload("h264", (720, 1280), 30, 1050, bit_rate=4_000_000),
 }

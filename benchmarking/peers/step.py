@@ -30,7 +30,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def _runs(messages: Iterable[Message], codec: str, unwrap: Callable[[Any], bytes]) -> Iterator[_Run]:
+def runs_of(messages: Iterable[Message], codec: str, unwrap: Callable[[Any], bytes]) -> Iterator[_Run]:
     """Packets that decode on their own, and whether each is kept."""
     parse = camera_types()["CompressedImage" if codec == "jpeg" else "CompressedVideo"].message.FromString
     runs: dict[str, _Run] = defaultdict(list)
@@ -47,19 +47,27 @@ def _runs(messages: Iterable[Message], codec: str, unwrap: Callable[[Any], bytes
     yield from runs.values()
 
 
+def open_decoder(codec: str) -> av.VideoCodecContext:
+    context = av.CodecContext.create("mjpeg" if codec == "jpeg" else codec, "r")
+    context.thread_count, context.options = 1, {"lowres": "2"} if codec == "jpeg" else {}
+    return context
+
+
+def packet_of(data: bytes) -> av.Packet:
+    """A padded copy, which FFmpeg does not copy again."""
+    packet = av.Packet(len(data))
+    packet.update(data)
+    return packet
+
+
 def _decode(run: _Run, codec: str) -> Tally:
     if not hasattr(_own, "context"):
-        _own.context = av.CodecContext.create("mjpeg" if codec == "jpeg" else codec, "r")
-        _own.shrinker = Shrinker(SIZE)
-        _own.context.thread_count = 1
-        _own.context.options = {"lowres": "2"} if codec == "jpeg" else {}
+        _own.context, _own.shrinker = open_decoder(codec), Shrinker(SIZE)
     clip, filled = np.empty((sum(keep for _, keep in run), *SIZE, 3), np.uint8), 0
     for data, keep in run:
         if filled == len(clip):
             break
-        packet = av.Packet(len(data))
-        packet.update(data)
-        for frame in _own.context.decode(packet):
+        for frame in _own.context.decode(packet_of(data)):
             if keep:
                 clip[filled], filled = _own.shrinker.packed(frame), filled + 1
     return tally([clip[:filled]])
@@ -68,4 +76,4 @@ def _decode(run: _Run, codec: str) -> Tally:
 def decode(messages: Iterable[Message], codec: str, threads: int, unwrap: Callable[[Any], bytes] = bytes) -> Tally:
     """Decodes while it reads. `unwrap` makes bytes of a payload, and is called only on those that are needed."""
     with ThreadPoolExecutor(threads) as pool:
-        return total(pool.map(lambda run: _decode(run, codec), _runs(messages, codec, unwrap)))
+        return total(pool.map(lambda run: _decode(run, codec), runs_of(messages, codec, unwrap)))

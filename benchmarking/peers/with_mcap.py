@@ -10,7 +10,7 @@ from benchmarking.clips.by_hand import Tally, files_of
 from benchmarking.peers.step import Message, cores, decode
 
 
-def _messages(folder: str) -> Iterator[Message]:
+def messages_of(folder: str) -> Iterator[Message]:
     for path in files_of(folder):
         with open(path, "rb") as stream:
             for _, channel, message in make_reader(stream).iter_messages(log_time_order=False):
@@ -18,4 +18,4 @@ def _messages(folder: str) -> Iterator[Message]:
 
 
 def clips(folder: str, codec: str) -> Callable[[], Tally]:
-    return lambda: decode(_messages(folder), codec, cores())
+    return lambda: decode(messages_of(folder), codec, cores())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -32,14 +33,15 @@ _TITLES = {
     "report": "The audit's report",
 }
 _OPENING = """\
-# Performance
-
 `python -m benchmarking` runs every suite and writes this page. Name suites to run only those, or pass `--report-only`
-to rewrite the page from `benchmarking/results`. It needs Linux and the `dev` extra.
+to rewrite the page from `benchmarking/results`. It needs Linux, a C compiler, `micromamba` and the `dev` extra.
 
-Contenders take turns, each in a fresh process, and the median counts. A ratio compares contenders of one run, so it
-carries over to other machines better than a time does. A floor is the decoder or model alone, with its input in memory.
-On a shared machine a ratio of times can move by a tenth or more between runs, most of all with `--repeats 1`.
+Contenders take turns, each in a fresh process, and the median counts. A ratio carries over to other machines better
+than a time does, but on a shared machine it can move by a tenth between runs. So where a ratio of the first suites or
+of training comes within a fifth of its target, on either side, its contenders get at least three rounds.
+
+A floor is the least work that gives the same pixels, on all cores, with its input in memory. Nothing should beat one,
+and whatever does is flagged.
 """
 
 
@@ -64,6 +66,8 @@ def _table(head: list[str], rows: list[list[str]]) -> str:
 
 def _row(figure: Figure) -> list[str]:
     verdict = "" if not _target(figure) else "met" if figure.met else "**missed**"
+    if figure.beats_floor:
+        verdict = f"{verdict} **beats the floor**".strip()
     return [figure.name, _with_unit(number(figure.value), figure.unit), _target(figure), verdict, figure.detail]
 
 
@@ -73,16 +77,32 @@ def _method(suite: str) -> str:
     return f"{ast.get_docstring(ast.parse(source))}\n"
 
 
+def _main_run(results: Mapping[str, Result]) -> list[str]:
+    """The suites of the run that measured most of them, if there is one."""
+    runs = Counter(result.run for result in results.values() if result.run)
+    return [suite for suite, result in results.items() if 2 * runs[result.run] > len(results)]
+
+
 def _blocks(results: Mapping[str, Result], images: Mapping[str, str]) -> Iterator[str]:
     titles = {suite: title for suite, title in _TITLES.items() if suite in results}
     titles |= {suite: suite.capitalize() for suite in results if suite not in titles}
+    yield "# Performance\n"
+    if together := _main_run(results):
+        result, but = (
+            results[together[0]],
+            "" if len(together) == len(results) else ", unless their suite names another",
+        )
+        command = f"`python -m benchmarking --repeats {result.repeats}`"
+        yield f"All figures come from one run of {command} on {result.hardware}{but}.\n"
     yield _OPENING
     overview = []
     for suite, title in titles.items():
         held = [figure for figure in results[suite].figures if _target(figure)]
         link = f"[{title}](#{re.sub(r'[^a-z0-9-]', '', title.lower().replace(' ', '-'))})"
-        missed = "<br>".join(figure.name for figure in held if not figure.met)
-        overview.append([link, f"{sum(figure.met for figure in held)} of {len(held)}" if held else "", missed])
+        missed = [figure.name for figure in held if not figure.met]
+        missed += [f"Beats the floor: {figure.name}" for figure in results[suite].figures if figure.beats_floor]
+        count = f"{sum(figure.met for figure in held)} of {len(held)}" if held else ""
+        overview.append([link, count, "<br>".join(missed)])
     yield _table(["Suite", "Targets met", "Missed"], overview)
     for suite, title in titles.items():
         result = results[suite]
@@ -94,7 +114,8 @@ def _blocks(results: Mapping[str, Result], images: Mapping[str, str]) -> Iterato
         yield _table(["Figure", "Value", "Target", "Result", "Detail"], [_row(figure) for figure in result.figures])
         if method:
             yield method
-        yield f"Measured by `python -m benchmarking {suite} --repeats {result.repeats}` on {result.hardware}.\n"
+        if suite not in together:
+            yield f"Measured by `python -m benchmarking {suite} --repeats {result.repeats}` on {result.hardware}.\n"
 
 
 def markdown(results: Mapping[str, Result], images: Mapping[str, str]) -> str:

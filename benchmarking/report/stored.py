@@ -20,6 +20,8 @@ class Result:
     hardware: str
     repeats: int
     figures: list[Figure]
+    run: str = ""
+    """The same for all suites that one command measured."""
 
 
 def hardware() -> str:
@@ -42,6 +44,6 @@ def save(suite: str, result: Result) -> None:
 def load() -> dict[str, Result]:
     documents = {path.stem: json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"))}
     return {
-        suite: Result(one["hardware"], one["repeats"], [Figure(**figure) for figure in one["figures"]])
+        suite: Result(**one | {"figures": [Figure(**figure) for figure in one["figures"]]})
         for suite, one in documents.items()
     }

@@ -2,35 +2,49 @@
 
 The workloads are 105 s of 1280×1024 JPEG at 20 fps; 105 s of 720p H.264 at 30 fps, 4 Mbit/s and GOP 30; and 1,000
 VGA H.264 episodes of 2 s. Pictures are real footage with sensor noise; files are zstd chunks of 1 MiB, in the page
-cache. The floor has its packets in memory already, decodes them at full size and scales the kept frames as the product
-does, on all cores.
+cache.
 
-The hand-written loop uses `mcap`, `av` and Pillow, and converts only the frames that it keeps. The checks
-are chunk CRCs and all parsing of codec headers, which includes finding the keyframes.
+- **The floor** has its packets in memory and its decoders open, in a process for each core. It decodes only what a kept
+  frame needs, and JPEG at a quarter of its size. It scales to planar RGB and copies nothing. Its pixels must be the
+  product's: all of them in two windows, and a grid of them in every frame. For 1,000 episodes it is timed on 50, which
+  have the same packets as the rest.
+- **The targets against the floor** ask for 1, 0.85 and 0.7 of the speed of a plain full-size decode of every packet,
+  which runs at the shares of the floor that the details give.
+- **The hand-written loop** uses `mcap`, `av` and Pillow, and converts only the frames that it keeps. **The tuned loop**
+  is the one [beside other readers](#beside-other-readers).
+- **The GIL** is sampled on each tick of the process's CPU clock, by asking the running thread whether it holds it.
+- **The checks** are chunk CRCs and all parsing of codec headers, which includes finding the keyframes.
 """
 
 from __future__ import annotations
 
 import math
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from mcap.reader import make_reader
 
 from benchmarking.clips.by_hand import files_of
-from benchmarking.clips.workloads import GOP, WORKLOADS, folder_of, paged_in
-from benchmarking.harness import Contender, Figure, Timing, race
+from benchmarking.clips.contenders import TAKEN, check_agreement, floor, ours, plain_loop, stream, tuned_loop
+from benchmarking.clips.schemas import WINDOW_NS
+from benchmarking.clips.workloads import GOP, START, WORKLOADS, folder_of, paged_in
+from benchmarking.harness import Contender, Figure, Timing, race, run_once
 
-_PRODUCT, _BY_HAND = "benchmarking.clips.product:", "benchmarking.clips.by_hand:"
-_TARGETS = {"jpeg": ("JPEG", 1.0, 4.5), "h264": ("H.264", 0.85, 3.0), "episodes": ("1,000 episodes", 0.7, None)}
+_TITLES = {"jpeg": "JPEG", "h264": "H.264", "episodes": "1,000 episodes"}
+_OF_LOOP = {"jpeg": 4.5, "h264": 3.0}
+_OF_PLAIN_DECODE = {"jpeg": 1.0, "h264": 0.85, "episodes": 0.7}
+_PLAIN_DECODE_OF_FLOOR = {"jpeg": 1, "h264": 1, "episodes": 1}
+_TWO_CORES = 1.8
 
 
-def check_agreement(timings: Mapping[str, Timing]) -> None:
-    """Scalers differ a little, so the mean level may too."""
-    first, *others = (timing.output for timing in timings.values())
-    for other in others:
-        if other["frames"] != first["frames"] or abs(other["level"] - first["level"]) > 2 * first["frames"]:
-            raise AssertionError(f"The contenders disagree: { {name: one.output for name, one in timings.items()} }")
+def _floor_target(name: str) -> float:
+    return math.ceil(round(100 * _OF_PLAIN_DECODE[name] * _PLAIN_DECODE_OF_FLOOR[name], 6)) / 100
+
+
+def _check_pixels(name: str) -> None:
+    end = {"end_ns": START + 2 * WINDOW_NS}
+    product = run_once(Contender("benchmarking.clips.product:checksums", {"folder": folder_of(name), **end})).output
+    if not product or product != run_once(Contender("benchmarking.clips.floor:checksums", stream(name) | end)).output:
+        raise AssertionError(f"On {name}, the floor does not give the product's pixels.")
 
 
 def _chunk_count(folder: str) -> int:
@@ -41,41 +55,67 @@ def _chunk_count(folder: str) -> int:
     return count
 
 
+def _against_floor(name: str, product: Timing, floor_s: float) -> Figure:
+    share, rate = floor_s / product.seconds, product.output["frames"] / product.seconds
+    detail = f"{product.seconds:.2f} s, {rate:,.0f} frames/s; a plain decode: {_PLAIN_DECODE_OF_FLOOR[name]}×"
+    title = f"{_TITLES[name]}: speed against the floor"
+    return Figure(title, share, at_least=_floor_target(name), detail=detail, of_floor=share)
+
+
+def _costs(name: str, product: Timing) -> Iterator[Figure]:
+    title, done, workload = _TITLES[name], product.output, WORKLOADS[name]
+    yield Figure(f"{title}: CPU time that holds the GIL", 100 * done["gil_share"], "%", at_most=10)
+    # A kept frame needs the packets from its keyframe on.
+    count, step = round(workload.seconds * workload.fps), workload.fps // 10
+    in_gops = sum((min(GOP, count - first) - 1) // step * step + 1 for first in range(0, count, GOP))
+    needed = 2 * workload.files * (math.ceil(count / step) if workload.codec == "jpeg" else in_gops)
+    yield Figure(f"{title}: packets decoded, against those needed", done["packets"] / needed, at_most=1.15)
+    chunks = done["chunks"] / _chunk_count(folder_of(name))
+    yield Figure(f"{title}: chunks opened, against those needed", chunks, at_most=1.15)
+    yield Figure(f"{title}: the checks' share of CPU time", 100 * done["checks"] / product.cpu_seconds, "%", at_most=3)
+    yield Figure(f"{title}: peak memory", product.peak_mib, "MiB", at_most=1024)
+
+
+def _recording(name: str, repeats: int) -> Iterator[Figure]:
+    paged_in(folder_of(name))
+    _check_pixels(name)
+    contenders = {"ours": ours(name), "floor": floor(name), "loop": plain_loop(name)}
+    for who, contender in {"ours": ours, "tuned": tuned_loop, "floor": floor}.items():
+        contenders |= {f"{who} on {cores}": contender(name, cores) for cores in (2, 1)}
+    targets = [
+        ("ours", "floor", _floor_target(name)),
+        ("ours", "floor", 1),
+        ("ours on 2", "ours on 1", _TWO_CORES),
+        ("ours on 2", "tuned on 2", 1),
+    ]
+    timings = race(contenders, repeats, targets, taken=TAKEN)
+    check_agreement(timings, exact=tuple(timings.keys() - {"loop"}))
+    seconds = {who: timing.seconds for who, timing in timings.items()}
+    gains = {who: seconds[f"{who} on 1"] / seconds[f"{who} on 2"] for who in ("ours", "tuned", "floor")}
+    yield _against_floor(name, timings["ours"], seconds["floor"])
+    title, of_loop = _TITLES[name], seconds["loop"] / seconds["ours on 2"]
+    yield Figure(f"{title}: against the hand-written loop, on 2 cores", of_loop, at_least=_OF_LOOP[name])
+    detail = f"the tuned loop: {gains['tuned']:.2f}×; the floor: {gains['floor']:.2f}×"
+    yield Figure(f"{title}: from 1 core to 2", gains["ours"], at_least=_TWO_CORES, detail=detail)
+    yield from _costs(name, timings["ours"])
+
+
+def _episodes(repeats: int) -> Iterator[Figure]:
+    paged_in(folder_of("episodes"))
+    _check_pixels("4 episodes")
+    few = "50 episodes"
+    # The floor's rounds lie on both sides of the product's.
+    race({"floor": floor(few)}, 1, taken=(own := {}))
+    product = race({"ours": ours("episodes")}, repeats, taken=TAKEN)["ours"]
+    part = race({"floor": floor(few)}, max(3, repeats), taken=own)["floor"]
+    times = WORKLOADS["episodes"].files // WORKLOADS[few].files
+    whole = Timing(times * part.seconds, 0, 0, {name: times * value for name, value in part.output.items()})
+    check_agreement({"ours": product, "floor": whole}, exact=("floor",))
+    yield _against_floor("episodes", product, whole.seconds)
+    yield from _costs("episodes", product)
+
+
 def run(repeats: int) -> Iterator[Figure]:
-    for name, (title, of_floor, of_loop) in _TARGETS.items():
-        arguments = {"folder": (folder := paged_in(folder_of(name)))}
-        contenders = {
-            "product": Contender(_PRODUCT + "clips", arguments | {"time_checks": True}),
-            "floor": Contender(_BY_HAND + "floor", arguments),
-        }
-        if of_loop:
-            contenders["loop"] = Contender(_BY_HAND + "loop", arguments, cores=2)
-            contenders["one core"] = Contender(_PRODUCT + "clips", arguments, cores=1)
-            if len(os.sched_getaffinity(0)) != 2:
-                contenders["two cores"] = Contender(_PRODUCT + "clips", arguments, cores=2)
-        timings = race(contenders, repeats)
-        check_agreement(timings)
-        ours, done, workload = timings["product"], timings["product"].output, WORKLOADS[name]
-        detail = f"{ours.seconds:.2f} s, {done['frames'] / ours.seconds:,.0f} frames/s"
-        yield Figure(
-            f"{title}: speed against the floor",
-            timings["floor"].seconds / ours.seconds,
-            at_least=of_floor,
-            detail=detail,
-        )
-        if of_loop:
-            two = timings.get("two cores", ours).seconds
-            yield Figure(
-                f"{title}: against the hand-written loop, on 2 cores", timings["loop"].seconds / two, at_least=of_loop
-            )
-            yield Figure(f"{title}: from 1 core to 2", timings["one core"].seconds / two, at_least=1.8)
-        # A kept frame needs the packets from its keyframe on.
-        count, step = round(workload.seconds * workload.fps), workload.fps // 10
-        in_gops = sum((min(GOP, count - first) - 1) // step * step + 1 for first in range(0, count, GOP))
-        needed = 2 * workload.files * (math.ceil(count / step) if workload.codec == "jpeg" else in_gops)
-        yield Figure(f"{title}: packets decoded, against those needed", done["packets"] / needed, at_most=1.15)
-        yield Figure(
-            f"{title}: chunks opened, against those needed", done["chunks"] / _chunk_count(folder), at_most=1.15
-        )
-        yield Figure(f"{title}: the checks' share of CPU time", 100 * done["checks"] / ours.cpu_seconds, "%", at_most=3)
-        yield Figure(f"{title}: peak memory", ours.peak_mib, "MiB", at_most=1024)
+    for name in _OF_LOOP:
+        yield from _recording(name, repeats)
+    yield from _episodes(repeats)

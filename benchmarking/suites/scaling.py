@@ -3,10 +3,12 @@
 The job is that of the `clips` suite, on two VGA H.264 cameras at 30 fps and 1.5 Mbit/s. These decode faster than 720p
 and put more clips into a task, so they fill the queues sooner. Memory is the process's peak resident size.
 
-- **Length** is one recording of 105 s and one of 1,050 s. **Files** are 50 and 500 episodes of 2 s. **Channels** are
-  100 and 1,000 in a recording of 105 s; those that are added have ten small messages a second, and are not selected.
+- **Length** is one recording of 105 s and one of 1,050 s. **Files** are 100 and 1,000 episodes of 2 s. **Channels**
+  are 100 and 1,000 in a recording of 105 s; the added ones have ten small messages a second, and are not selected.
 - **The slow step** is a UDF after the read that sleeps on each clip for longer than the clip takes to decode. It also
-  runs on the JPEG recording, which has the most bytes to a clip.
+  runs on 105 s and 1,050 s of the JPEG recording, which has the most bytes to a clip. The latter sleeps so much that it
+  runs beside the other slow runs.
+- **The raw window** is 10 s of one 1080p `rgb8` camera at 30 fps in zstd chunks, with every frame resized to 224×224.
 - **Planning** takes 1,000 and 10,000 files of 100 messages as far as the list of tasks, and counts all threads' CPU.
 - **Small messages** are a million `JointState`s in one file. We make every column, `row_id` too; the `mcap` reader
   iterates in file order, which is its fastest.
@@ -18,48 +20,67 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarking.clips.workloads import WORKLOADS, Workload, folder_of, paged_in, small_messages
-from benchmarking.harness import Contender, Figure, race
+from benchmarking.clips import contenders as shared
+from benchmarking.clips.workloads import WORKLOADS, Workload, folder_of, paged_in, raw_1080p, small_messages
+from benchmarking.harness import Contender, Figure, Timing, race
 
 _PRODUCT = "benchmarking.clips.product:"
-_EPISODE = WORKLOADS["episodes"]
-_VGA = replace(_EPISODE, files=1, seconds=105)
+_VGA = replace(WORKLOADS["episodes"], files=1, seconds=105)
 _LENGTHS = {"vga": _VGA, "vga x10": replace(_VGA, seconds=1050)}
+_CHANNELS = {f"vga {n} channels": replace(_VGA, idle_channels=n - 3) for n in (100, 1000)}
 _PAUSE_S = 0.3
+_MOST_GROWTH = 1.15
 
 
-def _growth(title: str, pair: dict[str, Workload], repeats: int, pause_s: float = 0) -> Iterator[Figure]:
+def _timed(workloads: dict[str, Workload], repeats: int, pause_s: float = 0) -> list[Timing]:
     contenders = {
         name: Contender(_PRODUCT + "clips", {"folder": paged_in(folder_of(name, workload)), "pause_s": pause_s})
-        for name, workload in pair.items()
+        for name, workload in workloads.items()
     }
-    small, large = race(contenders, repeats).values()
-    for timing, workload in zip((small, large), pair.values(), strict=True):
-        if timing.output["frames"] != 2 * 10 * workload.seconds * workload.files:
-            raise AssertionError(f"{workload} gave {timing.output['frames']} frames.")
-    yield Figure(
-        f"{title}: time", large.seconds / small.seconds, detail=f"{small.seconds:.1f} s to {large.seconds:.1f} s"
-    )
-    yield Figure(
-        f"{title}: memory",
-        large.peak_mib / small.peak_mib,
-        at_most=1.2 if pair is _LENGTHS else None,
-        detail=f"{small.peak_mib:.0f} MiB to {large.peak_mib:.0f} MiB",
-    )
+    return _complete(race(contenders, repeats), workloads)
+
+
+def _complete(timings: dict[str, Timing], workloads: dict[str, Workload]) -> list[Timing]:
+    for name, timing in timings.items():
+        if timing.output["frames"] != 2 * 10 * workloads[name].seconds * workloads[name].files:
+            raise AssertionError(f"{workloads[name]} gave {timing.output['frames']} frames.")
+    return list(timings.values())
+
+
+def _growth(title: str, small: Timing, large: Timing, at_most: float | None = None) -> Iterator[Figure]:
+    detail = f"{small.seconds:.1f} s to {large.seconds:.1f} s"
+    yield Figure(f"{title}: time", large.seconds / small.seconds, detail=detail)
+    detail = f"{small.peak_mib:.0f} MiB to {large.peak_mib:.0f} MiB"
+    yield Figure(f"{title}: memory", large.peak_mib / small.peak_mib, at_most=at_most, detail=detail)
     yield Figure(f"{title}: peak memory", max(small.peak_mib, large.peak_mib), "MiB", at_most=1024)
 
 
 def _clips(repeats: int) -> Iterator[Figure]:
-    yield from _growth("10× the length", _LENGTHS, repeats)
-    yield from _growth("10× the length, with a slow step", _LENGTHS, repeats, _PAUSE_S)
-    yield from _growth("10× the files", {f"{n} episodes": replace(_EPISODE, files=n) for n in (50, 500)}, repeats)
-    channels = {f"vga {n} channels": replace(_VGA, idle_channels=n - 3) for n in (100, 1000)}
-    yield from _growth("10× the channels", channels, repeats)
-    slow = Contender(_PRODUCT + "clips", {"folder": paged_in(folder_of("jpeg")), "pause_s": 2 * _PAUSE_S})
-    yield Figure("JPEG, with a slow step: peak memory", race({"": slow}, repeats)[""].peak_mib, "MiB", at_most=1024)
+    yield from _growth("10× the length", *_timed(_LENGTHS, repeats), _MOST_GROWTH)
+    for name in (files := ("100 episodes", "episodes")):
+        paged_in(folder_of(name))
+    timings = race({name: shared.ours(name) for name in files}, repeats, taken=shared.TAKEN)
+    yield from _growth("10× the files", *_complete(timings, WORKLOADS))
+    yield from _growth("10× the channels", *_timed(_CHANNELS, repeats))
+
+
+def _memory(repeats: int) -> Iterator[Figure]:
+    def slow_jpeg(name: str) -> Timing:
+        return _timed({name: WORKLOADS[name]}, repeats, 2 * _PAUSE_S)[0]
+
+    with ThreadPoolExecutor(1) as beside:
+        long = beside.submit(slow_jpeg, "jpeg x10")
+        yield from _growth("10× the length, with a slow step", *_timed(_LENGTHS, repeats, _PAUSE_S), _MOST_GROWTH)
+        short = slow_jpeg("jpeg")
+        raw = race({"raw": Contender(_PRODUCT + "raw_window", {"folder": paged_in(raw_1080p())})}, repeats)["raw"]
+    yield from _growth("10× the length of JPEG, with a slow step", short, long.result(), _MOST_GROWTH)
+    if raw.output != [[300, 224, 224, 3]]:
+        raise AssertionError(f"The raw window gave clips of {raw.output}.")
+    yield Figure("A 10 s window of raw 1080p, resized to 224: peak memory", raw.peak_mib, "MiB", at_most=1024)
 
 
 def _planning(repeats: int) -> Iterator[Figure]:
@@ -118,5 +139,5 @@ def _start_up(repeats: int) -> Iterator[Figure]:
 
 
 def run(repeats: int) -> Iterator[Figure]:
-    for part in (_clips, _planning, _small_messages, _start_up):
+    for part in (_clips, _memory, _planning, _small_messages, _start_up):
         yield from part(repeats)

@@ -27,7 +27,7 @@ def test_the_page_says_which_targets_are_missed():
 def test_every_stored_result_is_reported_with_its_chart(tmp_path):
     results = stored.load()
     page = write_report(results, tmp_path).read_text()
-    assert sorted(re.findall(r"benchmarking (\w+) --repeats", page)) == sorted(results)
+    assert len(re.findall("^## ", page, re.MULTILINE)) == len(results)
     assert set(re.findall(r"\(images/(.*?)\)", page)) == {path.name for path in tmp_path.glob("images/*")}
 
 
@@ -39,3 +39,36 @@ def test_only_a_suite_that_measures_replaces_its_result(tmp_path, monkeypatch, f
     stored.save("nvdec", stored.Result("a GPU", 1, [Figure("old", 1)]))
     command.main()
     assert stored.load()["nvdec"].figures == (figures or [Figure("old", 1)])
+
+
+def test_one_run_is_named_once_and_a_suite_of_another_run_names_its_own():
+    results = {suite: stored.Result("2 cores", 1, [Figure("a", 1)], "run") for suite in ("clips", "peers", "audit")}
+    page = markdown(results, {})
+    assert "All figures come from one run of `python -m benchmarking --repeats 1` on 2 cores.\n" in page
+    assert page.count("2 cores") == 1
+    page = markdown(results | {"audit": stored.Result("4 cores", 3, [Figure("a", 1)], "other")}, {})
+    assert "on 2 cores, unless their suite names another." in page
+    assert re.findall("Measured by (.*)", page) == ["`python -m benchmarking audit --repeats 3` on 4 cores."]
+
+
+def test_a_contender_that_beats_its_floor_is_flagged():
+    figures = [Figure("slower", 90, "frames/s", of_floor=0.9), Figure("faster", 110, "frames/s", of_floor=1.1)]
+    page = markdown({"peers": stored.Result("2 cores", 1, figures)}, {})
+    assert "|  | Beats the floor: faster |" in page
+    assert "| faster | 110 frames/s |  | **beats the floor** |" in page
+    assert "| slower | 90 frames/s |  |  |" in page
+
+
+def test_a_suite_that_fails_keeps_its_figures_and_stops_no_other(tmp_path, monkeypatch):
+    def failing(repeats):
+        yield Figure("half", 1)
+        raise RuntimeError("no peer")
+
+    monkeypatch.setattr(stored, "RESULTS", tmp_path)
+    monkeypatch.setattr("benchmarking.suites.nvdec.run", failing)
+    monkeypatch.setattr("benchmarking.suites.clips.run", lambda repeats: iter([Figure("new", 2)]))
+    monkeypatch.setattr(sys, "argv", ["benchmarking", "nvdec", "clips", "--no-report"])
+    stored.save("nvdec", stored.Result("a GPU", 1, [Figure("old", 1)]))
+    with pytest.raises(SystemExit, match=r"earlier figures: nvdec$"):
+        command.main()
+    assert {suite: one.figures[0].name for suite, one in stored.load().items()} == {"clips": "new", "nvdec": "old"}
