@@ -14,6 +14,7 @@ os.environ.update(
     RAY_USAGE_STATS_ENABLED="0",
     HF_HUB_DISABLE_TELEMETRY="1",
     AWS_EC2_METADATA_DISABLED="true",
+    DAFT_MCAP_PLANS="off",  # Tests count requests. Those of the plan cache give it a folder of their own.
 )
 
 settings.register_profile(

@@ -31,12 +31,14 @@ class Location:
     """A recording that has not been opened. `path` names it in rows, and finds it again.
 
     `joined` marks splits that were gathered though their bag's metadata was not among the paths. Version 1 of the
-    stored formats names each such split as a recording of its own.
+    stored formats names each such split as a recording of its own. `sidecars` are those that a listing showed; where
+    it is None, they are looked for.
     """
 
     path: str
     files: tuple[File, ...]
     joined: bool = False
+    sidecars: tuple[File, ...] | None = None
 
     @classmethod
     def of(cls, splits: Sequence[Split], joined: bool = False) -> Location:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from zlib_ng import zlib_ng
@@ -71,7 +71,7 @@ def _attachment(body: Buffer, path: str) -> Attachment:
 def _read(
     recording: Recording,
     opcode: int,
-    spans_of: Callable[[FileIndex], list[Span] | None],
+    spans_of: Callable[[FileIndex], Sequence[Span] | None],
     parse: Callable[[Buffer, str], T],
 ) -> Iterator[T]:
     settings = recording.settings

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -35,10 +35,10 @@ class FileIndex:
     file: File
     digest: bytes
     channels: Mapping[int, Channel]
-    chunks: list[ChunkEntry]
+    chunks: Sequence[ChunkEntry]
     counts: Mapping[int, int] | None
-    metadata: list[Span] | None
-    attachments: list[Span] | None
+    metadata: Sequence[Span] | None
+    attachments: Sequence[Span] | None
     from_summary: bool
     cut_at: int | None = None
     """The offset at which the readable part ends, in a file with no footer."""
@@ -48,3 +48,5 @@ class FileIndex:
     """Whether the summary, a record or another split was passed over, as `on_error` allows."""
     ends_early: bool = False
     """Whether what follows its last chunk is lost: the rest of the file, or the next split."""
+    skipped: bool = False
+    """Whether a chunk, or messages without a channel, were passed over, as `on_error` allows."""

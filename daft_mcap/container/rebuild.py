@@ -56,6 +56,7 @@ class _FileScan:
         self._chunk_end = 0
         self._indexed: Counter[int] = Counter()
         self.cut_at: int | None = None
+        self.skipped = False
         self.heads = hashlib.sha256()
         """Of the first bytes of each chunk and loose message, which the pass reads anyway."""
         self._run_start, self._run_end = 0, 0
@@ -121,6 +122,7 @@ class _FileScan:
                     return
                 failure = error if isinstance(error, LimitError) else DamageError(f"{where} is damaged: {error}.")
                 self.settings.skip_or_raise(self.file.path, f"chunk {offset}", failure, "Its messages are left out")
+                self.skipped = True
                 if start <= last < records.MAX_TIME:
                     # It stays listed, so that readers know of the hole.
                     self.chunks.append(ChunkEntry(offset, end - offset, end - offset, start, last, None))
@@ -195,7 +197,7 @@ def rebuild_index(file: File, settings: Settings, closed: bool) -> FileIndex:
         damage = DamageError(f"messages use channel {orphans[0]}, which no readable record defines.", path=file.path)
         settings.skip_or_raise(file.path, "channel", damage, "They are left out")
     if not closed:
-        settings.warner.warn(file.path, "cut short", _describe_cut(state.chunks, file.size - offset))
+        warn_of_cut(file, offset, max((chunk.last for chunk in state.chunks), default=None), settings)
     return FileIndex(
         file,
         b"",
@@ -209,11 +211,16 @@ def rebuild_index(file: File, settings: Settings, closed: bool) -> FileIndex:
         fingerprint=state.heads.digest(),
         damaged=bool(broken and closed),
         ends_early=bool(broken and closed),
+        skipped=state.skipped or bool(orphans),
     )
 
 
-def _describe_cut(chunks: list[ChunkEntry], unread: int) -> str:
-    last = max((chunk.last for chunk in chunks), default=None)
+def warn_of_cut(file: File, cut_at: int, last: int | None, settings: Settings) -> None:
+    """`last` is the last log time that can be read."""
+    settings.warner.warn(file.path, "cut short", _describe_cut(last, file.size - cut_at))
+
+
+def _describe_cut(last: int | None, unread: int) -> str:
     ending = "It holds no whole message"
     if last is not None:
         ending = f"It ends at log time {last} ({datetime.fromtimestamp(last // 10**9, UTC):%Y-%m-%d %H:%M:%S} UTC)"

@@ -7,35 +7,21 @@ import os
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from daft_mcap.container.discovery import Location
+from daft_mcap.container.file_plan import ChannelSets, FilePlan
 from daft_mcap.container.index import FileIndex
+from daft_mcap.container.plan_cache import PlanCache
 from daft_mcap.container.records import Channel
 from daft_mcap.container.settings import Settings
 from daft_mcap.container.splits import split_path, trailing_number
-from daft_mcap.container.summary import read_index
-from daft_mcap.container.unpacked import unpacked
 from daft_mcap.errors import McapError
 from daft_mcap.runtime import cache
 from daft_mcap.storage import File, MissingFileError
-
-CHUNK = np.dtype(
-    [
-        ("start", "i8"),
-        ("last", "i8"),
-        ("offset", "i8"),
-        ("length", "i8"),
-        ("size", "i8"),
-        ("position", "i8"),
-        ("channel_set", "i4"),
-        ("part", "i4"),
-        ("loose", "?"),
-    ]
-)
-"""`start` and `last` are log times, both inclusive. `size` is uncompressed; `position` is the sum of those before."""
 
 _TRAVELS_WHOLE = 128
 
@@ -72,13 +58,15 @@ class Recording:
     parts: tuple[RecordingFile, ...]
     """The splits, and then the sidecars."""
     chunks: np.ndarray
-    channel_sets: tuple[frozenset[int] | None, ...]
+    channel_sets: ChannelSets
     start_ns: int
     end_ns: int
     settings: Settings
     own_span: tuple[int, int]
     """`start_ns` and `end_ns` without the sidecars, which may have been written at any time. It bounds episodes."""
     sidecar_losses: tuple[SidecarLoss, ...] = ()
+    stamp: bytes = b""
+    """Stands for these versions of its files in the plan cache. Empty where any of them is not kept there."""
 
     @property
     def own_fingerprint(self) -> bytes:
@@ -170,7 +158,8 @@ class _Unopened(Recording):
         location, sidecars, key, settings = self._recipe
         if (recording := cache("recordings").get((key, settings))) is None:
             # Skipping a split that planning could read would renumber the chunks.
-            recording = open_recording(location, replace(settings, skip_errors=False), sidecars)
+            strict = replace(settings, skip_errors=False)
+            recording = open_recording(location, strict, sidecars, PlanCache([*location.files, *sidecars], strict))
             recording = replace(recording, settings=settings)
             cache("recordings").put((key, settings), recording, len(recording.chunks))
         vars(self).update(vars(recording))
@@ -181,64 +170,93 @@ class _Unopened(Recording):
         return _Unopened, self._recipe
 
 
-def open_recording(location: Location, settings: Settings, sidecars: Sequence[File] | None = None) -> Recording:
+def sidecars_of(location: Location, settings: Settings) -> Sequence[File]:
+    """Those that it may have."""
+    return settings.sidecars.beside(location.path, location.files) if location.sidecars is None else location.sidecars
+
+
+def open_recording(
+    location: Location, settings: Settings, sidecars: Sequence[File] | None = None, known: PlanCache | None = None
+) -> Recording:
     """Reads the summaries. A split or a sidecar that cannot be read is subject to `on_error`; a lone file raises.
 
-    `sidecars` are those that the recording had when it was first opened. Otherwise they are looked for.
+    `sidecars` are those that the recording had when it was first opened. Otherwise they are looked for. The summaries
+    that are `known` are not read.
     """
-    indexes: list[FileIndex] = []
+    known = known or PlanCache((), settings)
+    plans: list[FilePlan] = []
     for file in location.files:
         try:
-            indexes.append(read_index(unpacked(file, settings.limits), settings))
+            plans.append(known.plan(file))
         except McapError as error:
-            if not settings.skip_errors or (file.path == location.files[-1].path and not indexes):
+            if not settings.skip_errors or (file.path == location.files[-1].path and not plans):
                 raise
             settings.skip_or_raise(file.path, "file", error, "This split is left out")
-            if indexes:
-                indexes[-1] = replace(indexes[-1], ends_early=True)
-    splits, losses = len(indexes), list[SidecarLoss]()
+            if plans:
+                plans[-1] = plans[-1]._replace(summary=replace(plans[-1].summary, ends_early=True))
+    splits, losses = len(plans), list[SidecarLoss]()
     if splits < len(location.files):
-        indexes[0] = replace(indexes[0], damaged=True)
-    for file in settings.sidecars.beside(location.path, location.files) if sidecars is None else sidecars:
+        plans[0] = plans[0]._replace(summary=replace(plans[0].summary, damaged=True), stamp=b"")
+    for file in sidecars_of(location, settings) if sidecars is None else sidecars:
         try:
-            indexes.append(read_index(unpacked(file, settings.limits), settings))
+            plans.append(known.plan(file))
         except McapError as error:
             # A dangling link stands for labels that were not fetched.
             if sidecars is not None or not isinstance(error, MissingFileError) or os.path.islink(file.path):
                 settings.skip_or_raise(file.path, "file", error, "This sidecar is left out")
                 losses.append(SidecarLoss(frozenset(), -1))
+    if len(plans) > 1 or losses:
+        return _joined(location.path, plans, splits, losses, settings)
+    # Most recordings of a fleet are one file, whose plan is theirs as it stands.
+    index, chunks, sets, index_lengths, span, stamp = plans[0]
+    parts = (RecordingFile(index, _same_ids(tuple(index.channels)), index_lengths),)
+    digests = hashlib.sha256(index.digest).digest(), hashlib.sha256(index.fingerprint).digest()
+    return Recording(location.path, *digests, index.channels, parts, chunks, sets, *span, settings, span, (), stamp)
 
+
+@lru_cache(maxsize=256)
+def _same_ids(ids: tuple[int, ...]) -> dict[int, int]:
+    return {number: number for number in ids}
+
+
+def _joined(
+    path: str, plans: Sequence[FilePlan], splits: int, losses: list[SidecarLoss], settings: Settings
+) -> Recording:
+    stamps = [plan.stamp for plan in plans]
+    stamp = hashlib.sha256(b"%d " % splits + b"".join(stamps)).digest() if all(stamps) and not losses else b""
     channels: dict[int, Channel] = {}
     known: dict[object, int] = {}
     sets: dict[frozenset[int] | None, int] = {}
-    parts, rows, position = [], [], 0
-    for number, index in enumerate(indexes):
+    parts, tables, position = [], [], 0
+    for number, (index, chunks, own_sets, index_lengths, span, _) in enumerate(plans):
         ids = _unify(index.channels, channels, known)
-        set_numbers = {
-            own: sets.setdefault(own and frozenset(ids[one] for one in own if one in ids), len(sets))
-            for own in dict.fromkeys(entry.channel_ids for entry in index.chunks)
-        }
-        for offset, length, size, start, last, own, loose, _ in index.chunks:
-            rows.append((start, last, offset, length, size, position, set_numbers[own], number, loose))
-            position += size
-        index_lengths = np.array([entry.index_length for entry in index.chunks], np.int64)
-        parts.append(RecordingFile(replace(index, chunks=[]), ids, index_lengths, number >= splits))
+        if number:
+            numbers = [sets.setdefault(own and frozenset(ids[one] for one in own), len(sets)) for own in own_sets]
+            chunks = chunks.copy()
+            chunks["channel_set"] = np.array(numbers, np.int32)[chunks["channel_set"]]
+            chunks["position"] += position
+            chunks["part"] = number
+        else:
+            sets.update(zip(own_sets, range(len(own_sets)), strict=True))
+        tables.append(chunks.tobytes())
+        position += sum(chunks["size"].tolist())
+        parts.append(RecordingFile(index, ids, index_lengths, number >= splits))
         if number >= splits and (index.ends_early or index.cut_at is not None):
-            last = max((entry.last for entry in index.chunks), default=-1)
-            losses.append(SidecarLoss(frozenset(ids.values()), last + 1))
-    table = np.array(rows, CHUNK)
+            losses.append(SidecarLoss(frozenset(ids.values()), span[1]))
+    indexes = [plan.summary for plan in plans]
     return Recording(
-        location.path,
+        path,
         _digest(indexes[:splits], indexes[splits:]),
         _fingerprint(indexes),
         channels,
         tuple(parts),
-        table,
+        np.frombuffer(b"".join(tables), plans[0].chunks.dtype),
         tuple(sets),
-        *_span(table),
+        *_span(plans),
         settings,
-        _span(table[table["part"] < splits]),
+        _span(plans[:splits]),
         tuple(losses),
+        stamp,
     )
 
 
@@ -252,8 +270,9 @@ def _fingerprint(indexes: Sequence[FileIndex]) -> bytes:
     return hashlib.sha256(b"".join(index.fingerprint for index in indexes)).digest()
 
 
-def _span(chunks: np.ndarray) -> tuple[int, int]:
-    return (int(chunks["start"].min()), int(chunks["last"].max()) + 1) if len(chunks) else (0, 0)
+def _span(plans: Sequence[FilePlan]) -> tuple[int, int]:
+    spans = [plan.span for plan in plans if len(plan.chunks)]
+    return (min(start for start, _ in spans), max(end for _, end in spans)) if spans else (0, 0)
 
 
 def _unify(own: Mapping[int, Channel], channels: dict[int, Channel], known: dict[object, int]) -> dict[int, int]:

@@ -126,10 +126,9 @@ class Definitions:
         return any(_schema_id(body) and _schema_id(body) not in self._schemas for body in self._channels.values())
 
     def channels(self) -> dict[int, Channel]:
-        return {
-            channel_id: _channel(body, self._schemas.get(_schema_id(body)))
-            for channel_id, body in sorted(self._channels.items())
-        }
+        """Files with the same definitions share the result."""
+        bodies = [body for _, body in sorted(self._channels.items())]
+        return _channels(tuple((body, self._schemas.get(_schema_id(body))) for body in bodies))
 
 
 def _schema_id(channel: bytes) -> int:
@@ -137,6 +136,11 @@ def _schema_id(channel: bytes) -> int:
 
 
 # A fleet's files repeat the same definitions, so they are parsed and held once.
+@lru_cache(maxsize=64)
+def _channels(bodies: tuple[tuple[bytes, bytes | None], ...]) -> dict[int, Channel]:
+    return {(channel := _channel(*pair)).id: channel for pair in bodies}
+
+
 @lru_cache(maxsize=4096)
 def _channel(channel: bytes, schema: bytes | None) -> Channel:
     fields = RecordFields(channel)

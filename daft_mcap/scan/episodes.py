@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any, Protocol, TypeAlias
 
 import pyarrow as pa
@@ -12,15 +13,19 @@ import pyarrow as pa
 from daft_mcap.container import Location, Reader, Recording, merge_splits
 from daft_mcap.container.splits import Split
 from daft_mcap.errors import McapError
+from daft_mcap.runtime import read_ahead
 from daft_mcap.scan.arguments import ScanOptions
 from daft_mcap.scan.episode_table import WINDOW_COLUMNS, episode_rows, with_source_ids
-from daft_mcap.scan.locating import RequestedSpan, split_spans, wanted_by_paths, wanted_by_rows
+from daft_mcap.scan.locating import split_spans, wanted_by_paths, wanted_by_rows
 from daft_mcap.scan.manifest import find_manifest, load_manifest
 from daft_mcap.scan.opening import open_all, open_each
+from daft_mcap.scan.requested import RequestedSpan, RequestedSpans
 from daft_mcap.scan.tick_spans import TickSpans
 from daft_mcap.storage import StorageOptions
 from daft_mcap.timeline.spans import ALWAYS, Spans
 from daft_mcap.timeline.units import FOREVER
+
+_FIRST_BLOCK, _LARGEST_BLOCK = 8, 128
 
 
 class _Table(Protocol):
@@ -129,10 +134,94 @@ class Catalog:
         return columns
 
 
+@dataclass(frozen=True)
+class EpisodeListing:
+    """What `paths` names, in order, before any of it is opened. It keeps no recording, and threads may share it."""
+
+    wanted: RequestedSpans
+    columns: pa.Table | None
+    options: ScanOptions
+    keep_going: bool = False
+    repeats: int = 0
+    tick_spans: TickSpans | None = None
+
+    def __len__(self) -> int:
+        return len(self.wanted)
+
+    @property
+    def paths(self) -> list[str]:
+        """Of each one's recording. A row that names a bag's split may yet turn out to be a recording of its own."""
+        return self.wanted.paths
+
+    def take(self, indexes: Sequence[int]) -> EpisodeListing:
+        return replace(self, wanted=self.wanted.take(indexes))
+
+    def open(self, indexes: Sequence[int] | None = None) -> Catalog:
+        """Those at these indexes, or all. Whichever they are, an episode's `row` is its index in the whole table."""
+        opened = self._open(list(self.wanted) if indexes is None else [self.wanted[index] for index in indexes])
+        left_out = tuple(one for one in opened if isinstance(one, LeftOut))
+        return Catalog(
+            [one for one in opened if isinstance(one, Episode)], self.columns, self.options, left_out, self.repeats
+        )
+
+    def stream(self) -> Iterator[Catalog]:
+        """All of them in order, a few at first and then more at a time. A file's error comes after those before it."""
+        settings, quiet = self.options.settings, replace(self, keep_going=True)
+        ahead = int(bool(len(self)) and self.wanted[0].location.files[0].remote)
+        for opened in read_ahead(lambda some: quiet._open([self.wanted[at] for at in some]), _blocks(len(self)), ahead):
+            for failed, run in groupby(opened, key=lambda one: isinstance(one, LeftOut)):
+                some: list[Any] = list(run)
+                if not failed:
+                    yield Catalog(some, self.columns, self.options)
+                elif self.keep_going:
+                    yield Catalog([], self.columns, self.options, tuple(some))
+                for one in some if failed and not self.keep_going else ():
+                    settings.skip_or_raise(one.path, "file", one.error, "The file is left out")
+
+    def _open(self, wanted: Sequence[RequestedSpan]) -> list[Episode | LeftOut]:
+        options, keep_going = self.options, self.keep_going
+        opened = _open(wanted, options, keep_going)
+        shared = {one.location.path: opened[one.location.path] for one in wanted if one.split}
+        shares = {
+            path: span for one in shared.values() if isinstance(one, Recording) for path, span in split_spans(one)
+        }
+        wanted = [one.alone() if one.split and one.split.path not in shares else one for one in wanted]
+        opened |= _open([one for one in wanted if one.location.path not in opened], options, keep_going)
+
+        found: list[Episode | LeftOut] = []
+        for location, start, end, row, split in wanted:
+            if isinstance(recording := opened[location.path], McapError):
+                found.append(LeftOut(location.path, recording, row))
+                continue
+            if split is not None:
+                start, end = shares[split.path]
+            episode = _episode(recording, start, end, row, options)
+            if location.joined:
+                episode = replace(episode, joined=True, split=split.path if split else None)
+            if self.tick_spans is not None:
+                episode = replace(episode, tick_spans=self.tick_spans.of(recording))
+            found.append(episode)
+        return found
+
+
+def _blocks(count: int) -> Iterator[range]:
+    first, size = 0, _FIRST_BLOCK
+    while first < count:
+        yield range(first, min(first + size, count))
+        first, size = first + size, min(2 * size, _LARGEST_BLOCK)
+
+
 def open_catalog(
     paths: Paths, options: ScanOptions, *, keep_going: bool = False, spans: Paths | None = None
 ) -> Catalog:
-    """Reads every summary. A path or row that is repeated counts once.
+    """Reads every summary that the plan cache lacks. The arguments are those of `list_paths`."""
+    return list_paths(paths, options, keep_going=keep_going, spans=spans).open()
+
+
+def list_paths(
+    paths: Paths, options: ScanOptions, *, keep_going: bool = False, spans: Paths | None = None
+) -> EpisodeListing:
+    """A path or row that is repeated counts once.
 
     With `keep_going`, an input that cannot be located or opened goes to `left_out`, whatever `on_error` is. With
     `spans`, the paths count as naming only the recordings that it has.
@@ -149,28 +238,8 @@ def open_catalog(
     if names and not wanted and options.settings.sidecars.names:
         raise ValueError("paths names only sidecars. Name the recordings that they lie beside.")
     if tick_spans is not None:
-        wanted = tick_spans.among(wanted)
-
-    opened = _open(wanted, options, keep_going)
-    shared = {one.location.path: opened[one.location.path] for one in wanted if one.split}
-    shares = {path: span for one in shared.values() if isinstance(one, Recording) for path, span in split_spans(one)}
-    wanted = [one.alone() if one.split and one.split.path not in shares else one for one in wanted]
-    opened |= _open([one for one in wanted if one.location.path not in opened], options, keep_going)
-
-    episodes, left_out = [], []
-    for location, start, end, row, split in wanted:
-        if isinstance(recording := opened[location.path], McapError):
-            left_out.append(LeftOut(location.path, recording, row))
-            continue
-        if split is not None:
-            start, end = shares[split.path]
-        episode = _episode(recording, start, end, row, options)
-        if location.joined:
-            episode = replace(episode, joined=True, split=split.path if split else None)
-        if tick_spans is not None:
-            episode = replace(episode, tick_spans=tick_spans.of(recording))
-        episodes.append(episode)
-    return Catalog(episodes, columns, options, tuple(left_out), repeats)
+        wanted = wanted.take(tick_spans.among(wanted))
+    return EpisodeListing(wanted, columns, options, keep_going, repeats, tick_spans)
 
 
 def given_table(paths: Paths, storage: StorageOptions) -> pa.Table | None:

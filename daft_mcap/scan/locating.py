@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -15,34 +14,21 @@ from daft_mcap.errors import McapError
 from daft_mcap.runtime import overlapped
 from daft_mcap.scan.arguments import ScanOptions
 from daft_mcap.scan.episode_table import Times
-from daft_mcap.storage import File, UnreadableFile
+from daft_mcap.scan.requested import RequestedSpan, RequestedSpans
+from daft_mcap.storage import UnreadableFile
 from daft_mcap.timeline.units import SECOND
 
 
-class RequestedSpan(NamedTuple):
-    """An episode before its recording is opened. With `split`, it is that file's share of the recording."""
-
-    location: Location
-    start: int | None = None
-    end: int | None = None
-    row: int = 0
-    split: File | None = None
-
-    def alone(self) -> RequestedSpan:
-        """The split as a recording of its own."""
-        return self if self.split is None else RequestedSpan(Location(self.split.path, (self.split,)), row=self.row)
-
-
-def wanted_by_paths(names: Sequence[str], options: ScanOptions, keep_going: bool) -> tuple[list[RequestedSpan], int]:
+def wanted_by_paths(names: Sequence[str], options: ScanOptions, keep_going: bool) -> tuple[RequestedSpans, int]:
     """Also counts the repeats. A path that cannot be located gives a location that raises when it is opened."""
     by_name = _select_all(names, options, keep_going)
     locations, repeats = gather([by_name[name] for name in names], options.settings, options.merge_splits, overlapped)
-    return [RequestedSpan(location) for location in locations], repeats
+    return RequestedSpans.of([RequestedSpan(location) for location in locations], options.settings), repeats
 
 
 def wanted_by_rows(
     names: Sequence[str], starts: Times, ends: Times, columns: pa.Table | None, options: ScanOptions, keep_going: bool
-) -> tuple[list[RequestedSpan], int]:
+) -> tuple[RequestedSpans, int]:
     """Rows that list a bag's splits are the bag. Where their other columns differ, each is its share of the bag."""
     settings, selections = options.settings, _select_all(names, options, keep_going)
 
@@ -86,7 +72,7 @@ def wanted_by_rows(
             else:
                 same_span.append(row)
                 wanted.append(one)
-    return wanted, repeats
+    return RequestedSpans.of(wanted, settings), repeats
 
 
 def _select_all(names: Sequence[str], options: ScanOptions, keep_going: bool) -> dict[str, Selection]:

@@ -6,10 +6,13 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
 from daft_mcap.container import Location, Recording, Settings, open_recording
+from daft_mcap.container.plan_cache import PlanCache
+from daft_mcap.container.recording import sidecars_of
 from daft_mcap.container.settings import with_way_out
 from daft_mcap.errors import McapError, McapWarning
 from daft_mcap.runtime import overlapped
@@ -19,6 +22,7 @@ SPREAD_FROM = 4000
 """Files. One process plans fewer in about the time that Ray needs to start its workers."""
 
 _BATCH = 500
+_LOOKED_UP_TOGETHER = 2048
 _BATCHES_PER_NODE = 4
 
 
@@ -56,16 +60,30 @@ def open_each(
 
 
 def _open_here(locations: Sequence[Location], settings: Settings, keep_going: bool) -> list[Recording | McapError]:
+    firsts = range(0, len(locations), _LOOKED_UP_TOGETHER)
+    batches = (locations[first : first + _LOOKED_UP_TOGETHER] for first in firsts)
+    return [one for batch in batches for one in _open_batch(batch, settings, keep_going)]
+
+
+def _open_batch(locations: Sequence[Location], settings: Settings, keep_going: bool) -> list[Recording | McapError]:
     def attempt(location: Location) -> Recording | McapError:
         try:
             _check_name(location.path)
-            return open_recording(location, settings)
+            return open_recording(location, settings, known=known)
         except McapError as error:
             if not keep_going:
                 settings.skip_or_raise(location.path, "file", error, "The file is left out")
             return error if settings.skip_errors else with_way_out(error, location.path)
 
-    return overlapped(attempt, locations, any(file.remote for location in locations for file in location.files))
+    if settings.sidecars.names:
+        locations = [replace(one, sidecars=tuple(sidecars_of(one, settings))) for one in locations]
+    files = [file for one in locations for file in (*one.files, *(one.sidecars or ()))]
+    known = PlanCache(files, settings)
+    try:
+        # What is known costs no request, and threads would only contend for the GIL.
+        return overlapped(attempt, locations, any(file.remote and not known.has(file) for file in files))
+    finally:
+        known.save()
 
 
 def _check_name(path: str) -> None:

@@ -12,7 +12,8 @@ from daft_mcap.container import Recording
 from daft_mcap.errors import McapError
 from daft_mcap.scan.arguments import ScanOptions
 from daft_mcap.scan.episode_table import WINDOW_COLUMNS, episode_rows
-from daft_mcap.scan.locating import RequestedSpan, split_spans, wanted_by_rows
+from daft_mcap.scan.locating import split_spans, wanted_by_rows
+from daft_mcap.scan.requested import RequestedSpan
 from daft_mcap.timeline.spans import Spans, intersection, union
 from daft_mcap.timeline.units import FOREVER
 
@@ -36,9 +37,10 @@ class TickSpans:
                 self._by_file[file.real_path].append(one)
         self._known: dict[Recording, Spans] = {}
 
-    def among(self, wanted: Sequence[RequestedSpan]) -> list[RequestedSpan]:
-        """Those whose recordings have a span. The others need not be opened."""
-        kept = [one for one in wanted if any(file.real_path in self._by_file for file in one.location.files)]
+    def among(self, wanted: Sequence[RequestedSpan]) -> list[int]:
+        """The indexes of those whose recordings have a span. The others need not be opened."""
+        files = (one.location.files for one in wanted)
+        kept = [index for index, own in enumerate(files) if any(file.real_path in self._by_file for file in own)]
         if wanted and self._by_file and not kept:
             raise McapError(
                 f"spans names none of the recordings in paths, such as this one, but {next(iter(self._by_file))}. "

@@ -73,6 +73,16 @@ class File(ABC):
     def version(self) -> str:
         """Changes when the content does."""
 
+    @property
+    def origin(self) -> str | None:
+        """The server behind `path`. None where nothing may be kept of the file from one run to the next."""
+        return None
+
+    @property
+    def validator(self) -> str | None:
+        """Stricter than `version`: it differs after any later change. None where that cannot be promised."""
+        return None
+
     @abstractmethod
     def read(self, offset: int, length: int) -> Buffer:
         """The bytes of a range; fewer only where the file ends."""

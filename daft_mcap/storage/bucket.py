@@ -39,6 +39,18 @@ class Bucket(Store):
     def path(self, key: str) -> str:
         return join(self.root, key)
 
+    def origin(self) -> str:
+        return cache("bucket_regions").load((self, "origin"), self._origin)
+
+    @fork_safe
+    def _origin(self) -> str:
+        def find() -> str:
+            connection = self._connect(paged=False)
+            config: Any = connection.client.config
+            return connection.url or f"{config.get('account_name')} {config.get('endpoint')} {config.get('base_url')}"
+
+        return with_retries(self.root, self.options.retry_policy, find)
+
     @fork_safe
     def fetch(self, key: str, span: slice, known: FileVersion | None = None) -> tuple[bytes, FileVersion]:
         def get(span: slice) -> tuple[bytes, FileVersion]:

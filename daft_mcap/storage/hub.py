@@ -33,6 +33,11 @@ class HubDataset(Store):
     def path(self, key: str) -> str:
         return join(f"hf://datasets/{self.repository}{f'@{self.revision}' if self.revision else ''}", key)
 
+    def origin(self) -> str:
+        from daft_mcap.storage import web
+
+        return web.hub_endpoint() or ""
+
     def fetch(self, key: str, span: slice, known: FileVersion | None = None) -> tuple[bytes, FileVersion]:
         from huggingface_hub import hf_hub_url
         from huggingface_hub.utils import build_hf_headers

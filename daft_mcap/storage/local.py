@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property
@@ -14,6 +15,7 @@ from uuid import uuid4
 from daft_mcap.errors import McapError
 from daft_mcap.storage.base import Buffer, File, FileChangedError, Folder, GlobMatches, MissingFileError, UnreadableFile
 from daft_mcap.storage.globs import FolderEntries, Parts, walk
+from daft_mcap.storage.ranges import read_range
 
 _PARTIAL = ".partial"
 _FILE_NAME = re.compile(
@@ -22,6 +24,10 @@ _FILE_NAME = re.compile(
 """A dangling link with any other name may have led to a folder of recordings."""
 _SYSTEM_FOLDER = re.compile(r"\..*|lost\+found|System Volume Information|\$RECYCLE\.BIN", re.I)
 """Disks come with these, closed to their users."""
+_TICK_NS, _COARSE_TICK_NS = 50 * 10**6, 3 * 10**9
+"""Two changes this close together may leave the same times. Some file systems count in steps of one or two seconds."""
+_EARLIEST_NS = 10**18
+"""Images that are built to be reproducible give all files a time near the epoch."""
 
 
 @contextmanager
@@ -47,6 +53,7 @@ def _identity(status: os.stat_result) -> tuple[int, int]:
 
 class LocalFile(File):
     remote = False
+    _status: tuple[int, int, str | None] | None = None
 
     def __init__(self, path: str) -> None:
         self.path = os.path.abspath(path)
@@ -58,10 +65,34 @@ class LocalFile(File):
     def beside(self, name: str) -> File:
         return LocalFile(os.path.join(os.path.dirname(self.path), name))
 
-    @cached_property
+    @property
     def _pinned(self) -> tuple[int, int]:
-        with _named(self.path, "read it"):
-            return _identity(os.stat(self.path))
+        return (self._status or self._look())[:2]
+
+    def _look(self) -> tuple[int, int, str | None]:
+        now = time.time_ns()
+        try:
+            status = os.stat(self.path)
+        except OSError:
+            with _named(self.path, "read it"):
+                raise
+        size, written, changed = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        tick = _TICK_NS if changed % 10**9 else _COARSE_TICK_NS
+        settled = _EARLIEST_NS < changed < now - tick and abs(now - written) > tick
+        self._status = self._status or (
+            size,
+            written,
+            f"{size} {written} {changed} {status.st_ino}" if settled else None,
+        )
+        return self._status
+
+    @property
+    def origin(self) -> str:
+        return ""
+
+    @property
+    def validator(self) -> str | None:
+        return (self._status or self._look())[2]
 
     @property
     def size(self) -> int:
@@ -75,9 +106,8 @@ class LocalFile(File):
         length = min(length, self.size - offset)
         if length <= 0:
             return b""
-        with _named(self.path, "read it"), open(self.path, "rb") as stream:
-            stream.seek(offset)
-            data = stream.read(length)
+        with _named(self.path, "read it"), open(self.path, "rb", buffering=0) as stream:
+            data = read_range(stream, offset, length)
             if _identity(os.fstat(stream.fileno())) != self._pinned:
                 raise FileChangedError.of(self.path)
         return data
