@@ -45,6 +45,10 @@ class Store(ABC):
         """Of the key's file, within its folder."""
         return posixpath.basename(key)
 
+    def server(self) -> str | None:
+        """The server behind `path`. None where its tags may outlive a change, so that nothing is to be kept."""
+        return None
+
     def beside(self, key: str, name: str) -> tuple[Store, str]:
         """The store and the key of another file in the key's folder."""
         return self, join(posixpath.dirname(key), name)
@@ -99,6 +103,16 @@ class RemoteFile(File):
     @property
     def version(self) -> str:
         return "{}-{}".format(*self._version())
+
+    @property
+    def origin(self) -> str | None:
+        return self._store.server()
+
+    @property
+    def validator(self) -> str | None:
+        tag = self._version().tag
+        # A time of last change, in whole seconds, stands in where the store gives no ETag.
+        return None if not tag or tag.isdigit() or " " in tag else self.version
 
     def read(self, offset: int, length: int) -> Buffer:
         if length <= 0:
