@@ -22,6 +22,8 @@ class Limits:
         max_summary_bytes: A file's summary section.
         max_picture_pixels: Height times width of one picture.
         max_schema_depth: Levels of messages inside messages.
+        check_every_crc: Read a chunk that has a CRC whole, to check it. With False, a small topic is read alone out of
+            such a chunk too, where it is uncompressed, and a changed byte in that topic's messages goes unnoticed.
     """
 
     max_record_bytes: int = 1 << 30
@@ -29,10 +31,14 @@ class Limits:
     max_summary_bytes: int = 1 << 30
     max_picture_pixels: int = 1 << 27
     max_schema_depth: int = 64
+    check_every_crc: bool = True
 
     def __post_init__(self) -> None:
+        if not isinstance(self.check_every_crc, bool):
+            raise TypeError(f"check_every_crc must be True or False, not {self.check_every_crc!r}.")
         for limit in fields(self):
-            object.__setattr__(self, limit.name, check_count(limit.name, getattr(self, limit.name)))
+            if limit.name.startswith("max_"):
+                object.__setattr__(self, limit.name, check_count(limit.name, getattr(self, limit.name)))
 
 
 def enforce(limits: Limits, limit: str, value: int, what: str) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from daft_mcap.container.fetch import fetch_chunks
 from daft_mcap.container.messages import Messages
+from daft_mcap.container.partial import read_in_part
 from daft_mcap.container.recording import Recording
 from daft_mcap.container.splits import split_number
 from daft_mcap.runtime import cache
@@ -23,21 +24,34 @@ class Reader:
     """Keeps every chunk that it has opened, so one task fetches each once. Make one per task, for one thread.
 
     Messages come in log-time order, with ties in file order. With `only`, it keeps copies of those channels' messages
-    in place of whole chunks, and so can hold a long stretch.
+    in place of whole chunks, and so can hold a long stretch. Of an uncompressed chunk, it may read a small topic alone.
     """
 
     def __init__(self, recording: Recording, only: Collection[int] | None = None) -> None:
         self.recording, self.only = recording, only
         self._chunks: dict[int, Messages | None] = {}
+        self._in_part: dict[int, tuple[frozenset[int], Messages]] = {}
+        self._expected = frozenset[int]()
+
+    def expect(self, channel_ids: Collection[int]) -> None:
+        """Says that these channels will be asked for too, so that no chunk is read for one topic after another."""
+        self._expected = self._expected.union(channel_ids)
 
     def load(self, numbers: np.ndarray) -> list[Messages]:
         """The readable ones of these chunks, whole. Those not yet held are fetched together."""
         wanted = numbers.tolist()
+        if self.only is not None and (missing := [one for one in wanted if one not in self._chunks]):
+            self._chunks.update(read_in_part(self.recording, missing, frozenset(self.only)))
         for number, messages in fetch_chunks(self.recording, [one for one in wanted if one not in self._chunks]):
+            self._in_part.pop(number, None)
             self._chunks[number] = (
                 messages if messages is None or self.only is None else messages.on(self.only).detached()
             )
         return [messages for number in wanted if (messages := self._chunks[number]) is not None]
+
+    def in_chunks(self, channel_ids: Collection[int], numbers: np.ndarray) -> Messages:
+        """These channels' messages in some chunks, chunk by chunk, and in file order within each."""
+        return Messages.join(self._open(numbers, channel_ids)).on(channel_ids)
 
     def between(self, channel_ids: Collection[int], start_ns: int, end_ns: int) -> Messages:
         """The messages in `[start_ns, end_ns)`."""
@@ -71,10 +85,10 @@ class Reader:
         numbers = recording.chunks_with(channel_ids, recording.start_ns, recording.end_ns)
         positions = chunks["position"][numbers]
         numbers = numbers[(positions <= last) & (positions + chunks["size"][numbers] > first)]
-        unopened = [number for number in numbers.tolist() if number not in self._chunks]
+        unopened = [number for number in numbers.tolist() if number not in self._chunks and number not in self._in_part]
         if chunks["size"][unopened].sum() > _OVERLAPPING_BYTES:
             return Messages.join([])
-        messages = Messages.join(self.load(numbers))
+        messages = Messages.join(self._open(numbers, channel_ids))
         return messages.where((messages.position >= first) & (messages.position <= last) & messages.mask(channel_ids))
 
     def lost(self, channel_ids: Collection[int], start_ns: int, end_ns: int) -> list[tuple[int, int]]:
@@ -104,42 +118,73 @@ class Reader:
 
     @property
     def held_bytes(self) -> int:
-        return sum(messages.held_bytes for messages in self._chunks.values() if messages is not None)
+        held = [*self._chunks.values(), *(messages for _, messages in self._in_part.values())]
+        return sum(messages.held_bytes for messages in held if messages is not None)
 
     def keep_only(self, start_ns: int, end_ns: int) -> None:
         """Lets go of the chunks outside a span, for a caller that moves through a long recording."""
         starts, lasts = self.recording.chunks["start"], self.recording.chunks["last"]
-        self._chunks = {
-            number: held
-            for number, held in self._chunks.items()
-            if int(lasts[number]) >= start_ns and int(starts[number]) < end_ns
+        inside = {
+            one for one in [*self._chunks, *self._in_part] if int(lasts[one]) >= start_ns and int(starts[one]) < end_ns
         }
+        self._chunks = {number: held for number, held in self._chunks.items() if number in inside}
+        self._in_part = {number: held for number, held in self._in_part.items() if number in inside}
+
+    def _open(self, numbers: np.ndarray, channel_ids: Collection[int]) -> list[Messages]:
+        """As `load`, but a chunk may come with these channels' messages and few others."""
+        wanted, in_part = numbers.tolist(), self._in_part
+        missing = [
+            number
+            for number in wanted
+            if number not in self._chunks and not (number in in_part and in_part[number][0].issuperset(channel_ids))
+        ]
+        if missing and self.only is None:
+            ids = self._expected.union(channel_ids, *(in_part.pop(one)[0] for one in missing if one in in_part))
+            in_part.update((one, (ids, found)) for one, found in read_in_part(self.recording, missing, ids).items())
+        if not in_part:
+            return self.load(numbers)
+        self.load(np.array([number for number in wanted if number not in in_part], np.intp))
+        held = (in_part[number][1] if number in in_part else self._chunks[number] for number in wanted)
+        return [messages for messages in held if messages is not None]
 
     def _select(self, numbers: np.ndarray, channel_ids: Collection[int], start_ns: int, end_ns: int) -> Messages:
         if not len(numbers):
             return Messages.join([])
         numbers, start_ns, end_ns = np.sort(numbers), max(start_ns, 0), min(end_ns, self.recording.end_ns)
-        chunks = self.recording.chunks[numbers]
-        reaches_out = (chunks["start"] < start_ns) | (chunks["last"] >= end_ns)
-        if reaches_out.sum() <= _OVERLAPPING_CHUNKS or chunks["size"][reaches_out].sum() <= _OVERLAPPING_BYTES:
-            return _within(Messages.join(self.load(numbers)), channel_ids, start_ns, end_ns).in_time_order()
-        parts = self.load(numbers[~reaches_out])
+        if (reaches_out := self._overlapping(numbers, start_ns, end_ns)) is None:
+            return _within(
+                Messages.join(self._open(numbers, channel_ids)), channel_ids, start_ns, end_ns
+            ).in_time_order()
+        parts = self._open(numbers[~reaches_out], channel_ids)
         parts += self._scan_overlapping(numbers[reaches_out], channel_ids, start_ns, end_ns)
         messages = _within(Messages.join(parts), channel_ids, start_ns, end_ns)
         return messages[np.lexsort((messages.position, messages.log_time))]
+
+    def _overlapping(self, numbers: np.ndarray, start_ns: int, end_ns: int) -> np.ndarray | None:
+        """Marks the chunks that reach out of a span, where they are too many to hold."""
+        if len(numbers) <= _OVERLAPPING_CHUNKS:
+            return None
+        chunks = self.recording.chunks
+        reaches_out = (chunks["start"][numbers] < start_ns) | (chunks["last"][numbers] >= end_ns)
+        few = (
+            reaches_out.sum() <= _OVERLAPPING_CHUNKS or chunks["size"][numbers[reaches_out]].sum() <= _OVERLAPPING_BYTES
+        )
+        return None if few else reaches_out
 
     def _scan_overlapping(
         self, numbers: np.ndarray, channel_ids: Collection[int], start_ns: int, end_ns: int
     ) -> list[Messages]:
         """Passes through chunks that overlap too much to be held, and notes when each really has messages."""
-        key, parts = self.recording.key, []
+        key = self.recording.key
         wanted = [
             number
             for number in numbers.tolist()
             if (spans := cache("chunk_spans").get((key, number))) is None
             or any(a < end_ns and b >= start_ns for a, b in spans)
         ]
-        for number, messages in fetch_chunks(self.recording, wanted):
+        in_part = read_in_part(self.recording, wanted, frozenset(channel_ids))
+        parts = [_within(messages, channel_ids, start_ns, end_ns) for messages in in_part.values()]
+        for number, messages in fetch_chunks(self.recording, [number for number in wanted if number not in in_part]):
             if messages is None:
                 self._chunks[number] = None
             elif len(messages):

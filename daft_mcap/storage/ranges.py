@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import io
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 
 from daft_mcap.runtime import buffers
@@ -57,9 +58,15 @@ def join_ranges(
 
 def read_joined(file: File, ranges: Iterable[Range], gap_bytes: int) -> list[Buffer]:
     """The bytes of each of many small ranges. Those that lie together are one read, on a local file too."""
+    return list(iter_joined(file, ranges, gap_bytes))
+
+
+def iter_joined(file: File, ranges: Iterable[Range], gap_bytes: int) -> Generator[Buffer, None, None]:
+    """As `read_joined`, each in turn."""
     requests = list(join_ranges(ranges, gap_bytes))
-    fetched = file.read_ranges([(request.offset, request.length) for request in requests])
-    return [part for request, data in zip(requests, fetched, strict=True) for part in request.split(memoryview(data))]
+    with closing(file.read_ranges([(request.offset, request.length) for request in requests])) as fetched:
+        for request, data in zip(requests, fetched, strict=True):
+            yield from request.split(memoryview(data))
 
 
 def read_range(stream: io.RawIOBase, offset: int, length: int) -> Buffer:
