@@ -33,6 +33,10 @@ class Reader:
         self._in_part: dict[int, tuple[frozenset[int], Messages]] = {}
         self._expected = frozenset[int]()
 
+    def fresh(self, only: Collection[int] | None = None) -> Reader:
+        """Another of its kind, which holds nothing yet."""
+        return Reader(self.recording, only)
+
     def expect(self, channel_ids: Collection[int]) -> None:
         """Says that these channels will be asked for too, so that no chunk is read for one topic after another."""
         self._expected = self._expected.union(channel_ids)
