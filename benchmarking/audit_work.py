@@ -47,7 +47,7 @@ def decoding(paths: str, warm_up: str, topics: list[str]) -> Callable[[], int]:
 
 
 def bare_decoding(paths: str, warm_up: str, topics: list[str]) -> Callable[[], int]:
-    """The floor: no picture is converted or looked at."""
+    """No picture is converted or looked at."""
 
     def frame_count(path: Path) -> int:
         decoders, count = {topic: av.CodecContext.create("h264", "r") for topic in topics}, 0

@@ -9,6 +9,8 @@ import tempfile
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -55,11 +57,17 @@ def read_ours(root: str, endpoint: str | None) -> Callable[[], Any]:
     return lambda: _drain(read_lerobot(root, CAMERA, io_config=_io_config(endpoint)))
 
 
-def read_daft(root: str, endpoint: str | None) -> Callable[[], Any]:
+def read_daft(root: str, endpoint: str | None, rows: int | None = None) -> Callable[[], Any]:
+    """Where only the first `rows` are read, opening the dataset is not timed."""
     from daft.datasets import lerobot
 
+    def opened() -> Any:
+        return lerobot.read(root, _io_config(endpoint), load_video_frames=CAMERA)
+
     _warm()
-    return lambda: _drain(lerobot.read(root, _io_config(endpoint), load_video_frames=CAMERA))
+    if rows is None:
+        return lambda: _drain(opened())
+    return partial(_drain, opened().limit(rows))
 
 
 def read_each_row(root: str, endpoint: str | None, rows: int) -> Callable[[], Any]:
@@ -82,24 +90,28 @@ def read_each_row(root: str, endpoint: str | None, rows: int) -> Callable[[], An
 
 def decode_alone(root: str) -> Callable[[], list[int]]:
     import av
-    from av.video.reformatter import VideoReformatter
+
+    from benchmarking.all_cores import on_all_cores
+    from daft_mcap.video.scaler import Scaler
 
     with av.open(f"{root}/videos/{CAMERA}/chunk-000/file-000.mp4") as container:
         packets = [packet for packet in container.demux(video=0) if packet.size]
     keys = [place for place, packet in enumerate(packets) if packet.is_keyframe]
-    threads = len(os.sched_getaffinity(0))
-    starts = [keys[len(keys) * part // threads] for part in range(threads)]
 
-    def decode(start: int, stop: int) -> list[int]:
-        decoder, reformatter = av.CodecContext.create("libdav1d", "r"), VideoReformatter()
+    def make_worker() -> Callable[[list[av.Packet]], list[int]]:
+        decoder, scaler = av.CodecContext.create("libdav1d", "r"), Scaler()
         decoder.thread_count, decoder.options = 1, {"max_frame_delay": "1"}
-        frames = (frame for packet in [*packets[start:stop], None] for frame in decoder.decode(packet))
-        images = (reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray() for frame in frames)
-        return [zlib.crc32(image[len(image) // 2]) for image in images]
+
+        def checksums(job: list[av.Packet]) -> list[int]:
+            images = (scaler.scale(frame, "rgb24").to_ndarray() for packet in job for frame in decoder.decode(packet))
+            return [zlib.crc32(image[len(image) // 2]) for image in images]
+
+        return checksums
+
+    parts = on_all_cores([packets[start:stop] for start, stop in pairwise([*keys[::2], len(packets)])], make_worker)
 
     def work() -> list[int]:
-        with ThreadPoolExecutor(threads) as pool:
-            sums = [one for part in pool.map(decode, starts, [*starts[1:], len(packets)]) for one in part]
+        sums = [one for part in parts() for one in part]
         return [len(sums), sum(sums)]
 
     return work

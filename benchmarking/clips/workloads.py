@@ -175,7 +175,7 @@ def small_messages(files: int, count: int) -> str:
 
 def paged_in(folder: str) -> str:
     """Reads the files once, so that the first contender does not pay for the disk."""
-    for path in Path(folder).iterdir():
+    for path in filter(Path.is_file, Path(folder).rglob("*")):
         with path.open("rb") as stream:
             while stream.read(1 << 20):
                 pass

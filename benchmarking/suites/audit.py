@@ -8,7 +8,7 @@
   planted one by half, or lies within 0.3 s of it at both ends.
 - **Time** is that of the whole job, into an empty folder, on 4 episodes of 20 s with two cameras of 640×480 H.264 at
   30 fps: with sensor noise, as a camera's, and with none, which is far cheaper to decode. One peer is `read`, which
-  decodes every frame once, to 224×224, and keeps nothing. The other is the floor: `mcap` and PyAV, with a thread for
+  decodes every frame once, to 224×224, and keeps nothing. The other is the bare decoder: `mcap` and PyAV, a thread for
   each core, and no picture converted or looked at. All have first run on one short episode, so imports are not timed.
 - **Memory** is the process's peak for one episode of 2 minutes and for one of 16, with two small cameras.
 """

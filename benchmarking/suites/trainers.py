@@ -1,5 +1,5 @@
 """Samples per second under a global shuffle, as LeRobot's and most other trainers read: the recordings through a
-`FrameCache`, against `LeRobotDataset` on a converted copy.
+`FrameCache`, against `LeRobotDataset` on the fastest converted copy.
 
 All go through a `DataLoader` with `shuffle=True`, two spawned workers, batches of 32 and no `collate_fn`. A sample is
 two uint8 RGB frames at the cameras' own size, 14 joints of state, and a chunk of 50 actions. There are six episodes of
@@ -8,7 +8,8 @@ counts making the dataset, and not starting the workers. Recordings, copy and ca
 page cache; a cache that does not needs a disk that reads 0.9 MB for each lossless sample.
 
 - **The copy** is written by LeRobot itself, at its default settings: AV1, with a keyframe every second frame.
-  Converting is not counted.
+  It is read as MP4 and Parquet files, and from Lance, and the faster counts. Converting is not counted.
+- **Lance** is the one layout that `lerobot-lancedb` 0.3.1 writes and LeRobot 0.7.1 reads: the same videos, as blobs.
 - **Cold** is the first epoch of `McapMapDataset`, from an empty cache. **Warm** has a new dataset and new workers.
   Most of a cold epoch goes to decoding each packet once, and to filling the page cache. On a virtual machine that gives
   its free memory back to the host, as the measured one does, the latter costs up to ten times as much as usual.
@@ -31,7 +32,7 @@ from typing import Any
 
 from benchmarking.clips.workloads import paged_in
 from benchmarking.harness import CACHE, Contender, Figure, run_once
-from benchmarking.trainers import workloads
+from benchmarking.trainers import lance, workloads
 from benchmarking.trainers.workloads import HD, JPEG, VGA, Episodes
 from tests.support import lerobot_env
 from tests.support.web_server import WebServer
@@ -52,11 +53,13 @@ def _in_lerobot(folder: str, lengths: list[int | None], **arguments: Any) -> lis
     return run_once(Contender("benchmarking.trainers.in_lerobot:shuffled", arguments, python=python)).output
 
 
-def _peer(episodes: Episodes) -> float:
+def _copies(name: str, episodes: Episodes) -> dict[str, float]:
     copy = workloads.converted(episodes)
-    for path in Path(copy).rglob("*.mp4"):
-        paged_in(str(path.parent))
-    return _in_lerobot(copy, [None])[0]
+    in_lance = lance.converted(episodes.name, copy)
+    return {
+        f"{name} files": _in_lerobot(paged_in(copy), [None])[0],
+        f"{name} Lance": _in_lerobot(paged_in(in_lance), [None], packages=lance.packages())[0],
+    }
 
 
 def _cold_and_warm(name: str, paths: str, quality: int | None = None, **arguments: Any) -> dict[str, float]:
@@ -68,7 +71,7 @@ def _cold_and_warm(name: str, paths: str, quality: int | None = None, **argument
 
 def _round() -> dict[str, float]:
     vga = workloads.recorded(VGA)
-    found = {"peer": _peer(VGA), **_cold_and_warm("VGA", paged_in(vga))}
+    found = {**_copies("VGA", VGA), **_cold_and_warm("VGA", paged_in(vga))}
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
         linked = workloads.linked(VGA, f"{folder}/linked")
         found["linked cold"], found["linked warm"] = _in_lerobot(linked, _TWO_EPOCHS, cache_folder=f"{folder}/cache")
@@ -77,7 +80,7 @@ def _round() -> dict[str, float]:
         cache = {"folder": folder, "max_bytes": found["VGA bytes"] // 4}
         found["quarter"] = _ours(paged_in(vga), [_FILLING, _SHORT], cache=cache)[1]
     found["none"] = _ours(paged_in(vga), [_SHORT])[0]
-    found |= {"720p peer": _peer(HD), **_cold_and_warm("720p", paged_in(workloads.recorded(HD)))}
+    found |= {**_copies("720p", HD), **_cold_and_warm("720p", paged_in(workloads.recorded(HD)))}
     found |= _cold_and_warm("JPEG", paged_in(workloads.recorded(JPEG)))
     with WebServer(Path(vga).parent, delay_s=_DELAY_S) as server:
         found |= _cold_and_warm("bucket", f"s3://{Path(vga).name}/", endpoint=server.url)
@@ -90,22 +93,27 @@ def run(repeats: int) -> Iterator[Figure]:
     rounds = [_round() for _ in range(repeats)]
     median = {name: statistics.median(found[name] for found in rounds) for name in rounds[0]}
 
-    def ratio(label: str, ours: str, other: str = "peer", at_least: float | None = None) -> Figure:
+    for size in ("VGA", "720p"):
+        median[f"{size} copy"] = max(median[f"{size} files"], median[f"{size} Lance"])
+
+    def ratio(label: str, ours: str, other: str = "VGA copy", at_least: float | None = None) -> Figure:
         detail = f"{median[ours]:.0f} against {median[other]:.0f} samples/s"
         return Figure(label, median[ours] / median[other], at_least=at_least, detail=detail)
 
-    yield ratio("Warm cache, against LeRobotDataset", "VGA warm", at_least=4)
-    yield ratio("Cold cache, against LeRobotDataset", "VGA cold", at_least=2)
-    yield ratio("Linked, warm cache, against LeRobotDataset on a copy", "linked warm", at_least=4)
-    yield ratio("Linked, cold cache, against LeRobotDataset on a copy", "linked cold", at_least=2)
-    yield ratio("Warm cache at quality=90, against LeRobotDataset", "quality warm", at_least=2)
-    yield ratio("Cold cache at quality=90, against LeRobotDataset", "quality cold")
+    yield ratio("Warm cache, against the fastest copy", "VGA warm", at_least=4)
+    yield ratio("Cold cache, against the fastest copy", "VGA cold", at_least=2)
+    yield ratio("Linked, warm cache, against the fastest copy", "linked warm", at_least=4)
+    yield ratio("Linked, cold cache, against the fastest copy", "linked cold", at_least=2)
+    yield ratio("Warm cache at quality=90, against the fastest copy", "quality warm", at_least=2)
+    yield ratio("Cold cache at quality=90, against the fastest copy", "quality cold")
     yield ratio("Room for a quarter of the frames, against no cache", "quarter", "none", 1)
-    yield ratio("No cache, against LeRobotDataset", "none")
+    yield ratio("No cache, against the fastest copy", "none")
     for name, label in [("720p", "720p"), ("JPEG", "JPEG cameras"), ("bucket", "Bucket")]:
-        peer = "720p peer" if name == "720p" else "peer"
+        copy = "720p copy" if name == "720p" else "VGA copy"
         for state in ("warm", "cold"):
-            yield ratio(f"{label}, {state} cache, against LeRobotDataset", f"{name} {state}", peer)
+            yield ratio(f"{label}, {state} cache, against the fastest copy", f"{name} {state}", copy)
+    for size in ("VGA", "720p"):
+        yield ratio(f"{size}, the copy in Lance against that in files", f"{size} Lance", f"{size} files")
     hours = VGA.count * VGA.frames / workloads.FPS / 3600
     yield Figure("Disk for an hour of both cameras, lossless", median["VGA bytes"] / hours / 1e9, "GB")
     yield Figure("Disk for an hour of both cameras, quality=90", median["quality bytes"] / hours / 1e9, "GB")

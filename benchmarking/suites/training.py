@@ -8,11 +8,13 @@ RGB frame, 14 joints of state, and a chunk of 50 actions. The clock starts when 
 - **Rerun** has the same packets in its own format, a chunk for each GOP, behind its catalog server on the same cores.
   It is told the keyframe interval (`TimeAlignedSampling`) and uses its pooled collator. Its `BlockShuffle` has a buffer
   of 1,024 decoded samples.
-- **The decoder's floor** is PyAV in two processes, decoding packets that are already in memory and converting them to
-  RGB: each frame once, or for `SampleShuffle` each from its keyframe. It reads no file and makes no batch. The target
-  is 3× Rerun, or 0.85 of the floor where 3× would pass the floor.
+- **The floor** has its packets in memory, in a process for each worker. It decodes each GOP once, as far as its last
+  wanted frame, converts only the wanted frames, and makes no batch. For `SampleShuffle` these are the very frames that
+  we gave, and a grid of their pixels must be ours. The targets against it ask for 0.85 of the speed of a plain loop
+  that decodes each frame, or each sample from its keyframe, to packed RGB.
 - **`LeRobotDataset`** reads a converted copy at LeRobot's default settings (AV1, a keyframe every second frame),
-  shuffled, as uint8.
+  shuffled, as uint8: once as MP4 and Parquet files, and once from Lance. **The fastest peer** is the fastest of these
+  and Rerun's that shuffles at least as well.
 - **Mixing** counts the distinct blocks in each batch. **The first batch** counts making the
   dataset, but not starting the workers' interpreters. **Memory** is a worker's peak resident size, PyTorch included,
   over 4,096 samples of 32 episodes with three such cameras.
@@ -20,64 +22,80 @@ RGB frame, 14 joints of state, and a chunk of 50 actions. The clock starts when 
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Iterator
 
-from benchmarking.harness import Contender, Figure, run_once
+from benchmarking.harness import Contender, Figure, Taken, race
+from benchmarking.trainers import lance
 from benchmarking.training import rerun_env, workloads
+from benchmarking.training.shape import FRAMES
 from tests.support import lerobot_env
 
 _OURS, _PEERS, _FLOORS = (f"benchmarking.training.{name}" for name in ("product:iterable", "peers", "floors:decoder"))
 _SHUFFLES = {"NoShuffle": (8, None), "BlockShuffle": (8, None), "SampleShuffle": (32, 512)}
 """The episodes, and the samples that are timed."""
+_COPIES = ("LeRobotDataset", "LeRobotDataset on Lance")
+_TARGETS = {
+    ("NoShuffle", "the floor"): 0.85,
+    ("BlockShuffle", "Rerun's BlockShuffle"): 3,
+    ("BlockShuffle", "NoShuffle"): 0.8,
+    ("BlockShuffle", "SampleShuffle"): 10,
+    ("SampleShuffle", "Rerun's SampleShuffle"): 1.5,
+    ("SampleShuffle", "its floor"): 0.85,
+}
 
 
-def _contenders() -> dict[str, Contender]:
+def _contenders(taken: Taken) -> dict[str, Contender]:
     rerun, lerobot, contenders = str(rerun_env.interpreter()), str(lerobot_env.interpreter()), {}
     for shuffle, (episodes, samples) in _SHUFFLES.items():
         work = {"shuffle": shuffle, "samples": samples}
         buffer = {"buffer_size": 1024} if shuffle == "BlockShuffle" else {}
         contenders[shuffle] = Contender(_OURS, {"folder": workloads.episodes(episodes), **work})
-        contenders[f"Rerun {shuffle}"] = Contender(
+        contenders[f"Rerun's {shuffle}"] = Contender(
             f"{_PEERS}:rerun", {"folder": workloads.rerun_episodes(episodes), **work, **buffer}, python=rerun
         )
-    packets = {"contents": workloads.contents()}
+    packets, copy = {"contents": workloads.contents()}, {"folder": workloads.lerobot_episodes(2), "samples": 1024}
+    in_lance = {"folder": lance.converted("training 2", copy["folder"]), "packages": lance.packages()}
     three = {"folder": workloads.episodes(32, 3), "shuffle": "BlockShuffle", "samples": 4096, "cameras": 3}
+    scattered = race({"": contenders["SampleShuffle"]}, 1, taken=taken)[""].output["frames"]
     return contenders | {
-        "floor": Contender(_FLOORS, {**packets, "samples": 3840, "scattered": False}),
-        "scattered floor": Contender(_FLOORS, {**packets, "samples": 512, "scattered": True}),
+        "its floor": Contender(_FLOORS, {**packets, "frames": scattered}),
+        "the floor": Contender(_FLOORS, {**packets, "frames": 4 * FRAMES}),
         "YUV": Contender(_OURS, {**contenders["BlockShuffle"].arguments, "output_format": "yuv420p"}),
         "unpooled": Contender(_OURS, {**contenders["BlockShuffle"].arguments, "pooled": False}),
         "three cameras": Contender(_OURS, three),
-        "LeRobot": Contender(
-            f"{_PEERS}:lerobot", {"folder": workloads.lerobot_episodes(2), "samples": 1024}, python=lerobot
-        ),
+        _COPIES[0]: Contender(f"{_PEERS}:lerobot", copy, python=lerobot),
+        _COPIES[1]: Contender(f"{_PEERS}:lerobot", copy | in_lance, python=lerobot),
     }
 
 
 def run(repeats: int) -> Iterator[Figure]:
-    contenders = _contenders()
-    rounds = [{name: run_once(one).output for name, one in contenders.items()} for _ in range(repeats)]
+    taken: Taken = {}
+    targets = [(*pair, target) for pair, target in _TARGETS.items()]
+    timings = race(_contenders(taken), repeats, targets, lambda timing: timing.output["rate"], taken)
+    outputs = {name: timing.output for name, timing in timings.items()}
+    rates = {name: output["rate"] for name, output in outputs.items()}
+    if outputs["SampleShuffle"]["level"] != outputs["its floor"]["level"]:
+        raise AssertionError("The floor does not give the product's pixels.")
 
-    def median(name: str, figure: str = "rate") -> float:
-        return statistics.median(outputs[name][figure] for outputs in rounds)
+    def ratio(ours: str, other: str, label: str = "") -> Figure:
+        value, detail = rates[ours] / rates[other], f"{rates[ours]:.0f} against {rates[other]:.0f} samples/s"
+        of_floor = value if other.endswith("floor") else None
+        return Figure(
+            label or f"{ours} against {other}", value, "×", _TARGETS.get((ours, other)), None, detail, of_floor
+        )
 
-    def ratio(label: str, ours: str, other: str, at_least: float | None = None) -> Figure:
-        detail = f"{median(ours):.0f} against {median(other):.0f} samples/s"
-        return Figure(label, median(ours) / median(other), at_least=at_least, detail=detail)
-
-    for shuffle in _SHUFFLES:
-        peer, floor = f"Rerun {shuffle}", "scattered floor" if shuffle == "SampleShuffle" else "floor"
-        reachable = 3 * median(peer) <= median(floor)
-        yield ratio(f"{shuffle} against Rerun's", shuffle, peer, 3 if reachable else None)
-        yield ratio(f"{shuffle} against the decoder's floor", shuffle, floor, None if reachable else 0.85)
-    yield ratio("BlockShuffle against LeRobotDataset", "BlockShuffle", "LeRobot")
-    yield ratio("BlockShuffle against NoShuffle", "BlockShuffle", "NoShuffle", 0.8)
-    yield ratio("BlockShuffle against SampleShuffle", "BlockShuffle", "SampleShuffle", 10)
-    yield ratio("BlockShuffle in YUV 4:2:0 against RGB", "YUV", "BlockShuffle")
-    yield ratio("BlockShuffle with PooledCollator against the default collator", "BlockShuffle", "unpooled")
+    for number, shuffle in enumerate(_SHUFFLES):
+        best = max([*_COPIES, *(f"Rerun's {name}" for name in list(_SHUFFLES)[number:])], key=rates.__getitem__)
+        detail = f"{rates[shuffle]:.0f} against {rates[best]:.0f} samples/s: {best}"
+        yield Figure(f"{shuffle} against the fastest peer", rates[shuffle] / rates[best], detail=detail)
+        yield ratio(shuffle, f"Rerun's {shuffle}", f"{shuffle} against Rerun's")
+        yield ratio(shuffle, "its floor" if shuffle == "SampleShuffle" else "the floor")
+    for other in (*_COPIES, "NoShuffle", "SampleShuffle"):
+        yield ratio("BlockShuffle", other)
+    yield ratio("YUV", "BlockShuffle", "BlockShuffle in YUV 4:2:0 against RGB")
+    yield ratio("BlockShuffle", "unpooled", "BlockShuffle with PooledCollator against the default collator")
     for label, name in (("one camera", "BlockShuffle"), ("three cameras", "three cameras")):
-        yield Figure(f"Blocks in a batch of 32, {label}", median(name, "blocks"), "blocks", at_least=24)
-        yield Figure(f"First batch, {label}", median(name, "first_s"), "s", at_most=2)
-        yield Figure(f"Memory of a worker, {label}", median(name, "worker_mib"), "MiB", at_most=1024)
-    yield Figure("Memory of a worker of Rerun's BlockShuffle", median("Rerun BlockShuffle", "worker_mib"), "MiB")
+        yield Figure(f"Blocks in a batch of 32, {label}", outputs[name]["blocks"], "blocks", at_least=24)
+        yield Figure(f"First batch, {label}", outputs[name]["first_s"], "s", at_most=2)
+        yield Figure(f"Memory of a worker, {label}", outputs[name]["worker_mib"], "MiB", at_most=1024)
+    yield Figure("Memory of a worker of Rerun's BlockShuffle", outputs["Rerun's BlockShuffle"]["worker_mib"], "MiB")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable
 from functools import partial
 
@@ -10,8 +11,11 @@ from benchmarking.training.shape import ACTIONS, FPS
 from tests.support.lerobot_env import environment
 
 
-def shuffled(folder: str, lengths: list[int | None], cache_folder: str | None = None) -> Callable[[], list[float]]:
-    """A linked dataset has a `cache_folder`."""
+def shuffled(
+    folder: str, lengths: list[int | None], cache_folder: str | None = None, packages: str | None = None
+) -> Callable[[], list[float]]:
+    """A linked dataset has a `cache_folder`. `packages` is a folder with those that a Lance copy needs."""
+    sys.path += [packages] if packages else []
     os.environ.update(environment())
     from lerobot.datasets.lerobot_dataset import LeRobotDataset
 

@@ -61,9 +61,11 @@ def rerun(
     return work
 
 
-def lerobot(folder: str, samples: int) -> Callable[[], dict[str, float]]:
+def lerobot(folder: str, samples: int, packages: str | None = None) -> Callable[[], dict[str, float]]:
+    """`packages` is a folder with those that a Lance copy needs."""
     from tests.support.lerobot_env import environment
 
+    sys.path += [packages] if packages else []
     os.environ.update(environment())
     from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
