@@ -45,6 +45,7 @@ def main() -> None:
     if arguments.repeats < 1:
         parser.error("--repeats must be at least 1")
     os.environ.update(DO_NOT_TRACK="1", DAFT_ANALYTICS_ENABLED="0", DAFT_PROGRESS_BAR="0", RAY_USAGE_STATS_ENABLED="0")
+    os.environ["DAFT_MCAP_PLANS"] = "off"
     everything = [*_FIRST, *(suite for suite in known if suite not in _FIRST)]
     run, failed = secrets.token_hex(4), []
     for suite in [] if arguments.report_only else arguments.suites or everything:

@@ -7,6 +7,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -79,16 +80,19 @@ def _cores(contender: Contender) -> list[int]:
 
 
 def run_once(contender: Contender) -> Timing:
+    """Each run is a first one: it finds no plan that another has kept."""
     cores = _cores(contender)
-    done = subprocess.run(
-        [contender.python, "-m", "benchmarking.harness", contender.function, json.dumps(contender.arguments)],
-        cwd=ROOT,
-        stdout=subprocess.PIPE,
-        text=True,
-        check=True,
-        timeout=_LONGEST_S,
-        preexec_fn=lambda: os.sched_setaffinity(0, cores),
-    )
+    with tempfile.TemporaryDirectory() as plans:
+        done = subprocess.run(
+            [contender.python, "-m", "benchmarking.harness", contender.function, json.dumps(contender.arguments)],
+            cwd=ROOT,
+            env=os.environ | {"DAFT_MCAP_PLANS": plans},
+            stdout=subprocess.PIPE,
+            text=True,
+            check=True,
+            timeout=_LONGEST_S,
+            preexec_fn=lambda: os.sched_setaffinity(0, cores),
+        )
     return Timing(**json.loads(done.stdout.splitlines()[-1]))
 
 

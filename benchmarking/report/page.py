@@ -36,9 +36,10 @@ _OPENING = """\
 `python -m benchmarking` runs every suite and writes this page. Name suites to run only those, or pass `--report-only`
 to rewrite the page from `benchmarking/results`. It needs Linux, a C compiler, `micromamba` and the `dev` extra.
 
-Contenders take turns, each in a fresh process, and the median counts. A ratio carries over to other machines better
-than a time does, but on a shared machine it can move by a tenth between runs. So where a ratio of the first suites or
-of training comes within a fifth of its target, on either side, its contenders get at least three rounds.
+Contenders take turns, each in a fresh process with no kept plans, and the median counts. A ratio carries over to other
+machines better than a time does, but on a shared machine it can move by a tenth between runs. So in the races of clips,
+`prepare` and training, contenders that come within a fifth of a target, on either side, get at least three rounds. The
+slow hand-written loop does not.
 
 A floor is the least work that gives the same pixels, on all cores, with its input in memory. Nothing should beat one,
 and whatever does is flagged.

@@ -1,5 +1,5 @@
 """Samples per second under a global shuffle, as LeRobot's and most other trainers read: the recordings through a
-`FrameCache`, against `LeRobotDataset` on the fastest converted copy.
+`FrameCache`, against the fastest of LeRobot's converted copies.
 
 All go through a `DataLoader` with `shuffle=True`, two spawned workers, batches of 32 and no `collate_fn`. A sample is
 two uint8 RGB frames at the cameras' own size, 14 joints of state, and a chunk of 50 actions. There are six episodes of
@@ -8,8 +8,9 @@ counts making the dataset, and not starting the workers. Recordings, copy and ca
 page cache; a cache that does not needs a disk that reads 0.9 MB for each lossless sample.
 
 - **The copy** is written by LeRobot itself, at its default settings: AV1, with a keyframe every second frame.
-  It is read as MP4 and Parquet files, and from Lance, and the faster counts. Converting is not counted.
-- **Lance** is the one layout that `lerobot-lancedb` 0.3.1 writes and LeRobot 0.7.1 reads: the same videos, as blobs.
+  Converting is not counted. `LeRobotDataset` reads it as MP4 and Parquet files.
+- **Lance** has the same videos as blobs, in the one layout that `lerobot-lancedb` 0.3.1 writes. It is read by LeRobot
+  0.7.1's own reader, and by that package's `LanceDBDataset`. **The fastest copy** is the fastest of these three.
 - **Cold** is the first epoch of `McapMapDataset`, from an empty cache. **Warm** has a new dataset and new workers.
   Most of a cold epoch goes to decoding each packet once, and to filling the page cache. On a virtual machine that gives
   its free memory back to the host, as the measured one does, the latter costs up to ten times as much as usual.
@@ -53,13 +54,9 @@ def _in_lerobot(folder: str, lengths: list[int | None], **arguments: Any) -> lis
     return run_once(Contender("benchmarking.trainers.in_lerobot:shuffled", arguments, python=python)).output
 
 
-def _copies(name: str, episodes: Episodes) -> dict[str, float]:
-    copy = workloads.converted(episodes)
-    in_lance = lance.converted(episodes.name, copy)
-    return {
-        f"{name} files": _in_lerobot(paged_in(copy), [None])[0],
-        f"{name} Lance": _in_lerobot(paged_in(in_lance), [None], packages=lance.packages())[0],
-    }
+def _copies(size: str, episodes: Episodes) -> dict[str, float]:
+    readers = lance.readers(episodes.name, workloads.converted(episodes))
+    return {f"{size} copy: {name}": _in_lerobot(lengths=[None], **where)[0] for name, where in readers.items()}
 
 
 def _cold_and_warm(name: str, paths: str, quality: int | None = None, **arguments: Any) -> dict[str, float]:
@@ -93,8 +90,9 @@ def run(repeats: int) -> Iterator[Figure]:
     rounds = [_round() for _ in range(repeats)]
     median = {name: statistics.median(found[name] for found in rounds) for name in rounds[0]}
 
+    copies = {name: rate for name, rate in median.items() if " copy: " in name}
     for size in ("VGA", "720p"):
-        median[f"{size} copy"] = max(median[f"{size} files"], median[f"{size} Lance"])
+        median[f"{size} copy"] = max(rate for name, rate in copies.items() if name.startswith(size))
 
     def ratio(label: str, ours: str, other: str = "VGA copy", at_least: float | None = None) -> Figure:
         detail = f"{median[ours]:.0f} against {median[other]:.0f} samples/s"
@@ -112,8 +110,8 @@ def run(repeats: int) -> Iterator[Figure]:
         copy = "720p copy" if name == "720p" else "VGA copy"
         for state in ("warm", "cold"):
             yield ratio(f"{label}, {state} cache, against the fastest copy", f"{name} {state}", copy)
-    for size in ("VGA", "720p"):
-        yield ratio(f"{size}, the copy in Lance against that in files", f"{size} Lance", f"{size} files")
+    for name, rate in copies.items():
+        yield Figure(name, rate, "samples/s")
     hours = VGA.count * VGA.frames / workloads.FPS / 3600
     yield Figure("Disk for an hour of both cameras, lossless", median["VGA bytes"] / hours / 1e9, "GB")
     yield Figure("Disk for an hour of both cameras, quality=90", median["quality bytes"] / hours / 1e9, "GB")

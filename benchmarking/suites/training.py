@@ -13,8 +13,8 @@ RGB frame, 14 joints of state, and a chunk of 50 actions. The clock starts when 
   we gave, and a grid of their pixels must be ours. The targets against it ask for 0.85 of the speed of a plain loop
   that decodes each frame, or each sample from its keyframe, to packed RGB.
 - **`LeRobotDataset`** reads a converted copy at LeRobot's default settings (AV1, a keyframe every second frame),
-  shuffled, as uint8: once as MP4 and Parquet files, and once from Lance. **The fastest peer** is the fastest of these
-  and Rerun's that shuffles at least as well.
+  shuffled, as uint8. It and `LanceDBDataset` also read that copy [in Lance](#training-with-a-frame-cache).
+- **The fastest peer** is whichever of all these is fastest and shuffles at least as well.
 - **Mixing** counts the distinct blocks in each batch. **The first batch** counts making the
   dataset, but not starting the workers' interpreters. **Memory** is a worker's peak resident size, PyTorch included,
   over 4,096 samples of 32 episodes with three such cameras.
@@ -33,7 +33,6 @@ from tests.support import lerobot_env
 _OURS, _PEERS, _FLOORS = (f"benchmarking.training.{name}" for name in ("product:iterable", "peers", "floors:decoder"))
 _SHUFFLES = {"NoShuffle": (8, None), "BlockShuffle": (8, None), "SampleShuffle": (32, 512)}
 """The episodes, and the samples that are timed."""
-_COPIES = ("LeRobotDataset", "LeRobotDataset on Lance")
 _TARGETS = {
     ("NoShuffle", "the floor"): 0.85,
     ("BlockShuffle", "Rerun's BlockShuffle"): 3,
@@ -44,8 +43,15 @@ _TARGETS = {
 }
 
 
+def _copies() -> dict[str, Contender]:
+    python, readers = str(lerobot_env.interpreter()), lance.readers("training 2", workloads.lerobot_episodes(2))
+    return {
+        name: Contender(f"{_PEERS}:lerobot", one | {"samples": 1024}, python=python) for name, one in readers.items()
+    }
+
+
 def _contenders(taken: Taken) -> dict[str, Contender]:
-    rerun, lerobot, contenders = str(rerun_env.interpreter()), str(lerobot_env.interpreter()), {}
+    rerun, contenders = str(rerun_env.interpreter()), {}
     for shuffle, (episodes, samples) in _SHUFFLES.items():
         work = {"shuffle": shuffle, "samples": samples}
         buffer = {"buffer_size": 1024} if shuffle == "BlockShuffle" else {}
@@ -53,8 +59,7 @@ def _contenders(taken: Taken) -> dict[str, Contender]:
         contenders[f"Rerun's {shuffle}"] = Contender(
             f"{_PEERS}:rerun", {"folder": workloads.rerun_episodes(episodes), **work, **buffer}, python=rerun
         )
-    packets, copy = {"contents": workloads.contents()}, {"folder": workloads.lerobot_episodes(2), "samples": 1024}
-    in_lance = {"folder": lance.converted("training 2", copy["folder"]), "packages": lance.packages()}
+    packets = {"contents": workloads.contents()}
     three = {"folder": workloads.episodes(32, 3), "shuffle": "BlockShuffle", "samples": 4096, "cameras": 3}
     scattered = race({"": contenders["SampleShuffle"]}, 1, taken=taken)[""].output["frames"]
     return contenders | {
@@ -63,15 +68,14 @@ def _contenders(taken: Taken) -> dict[str, Contender]:
         "YUV": Contender(_OURS, {**contenders["BlockShuffle"].arguments, "output_format": "yuv420p"}),
         "unpooled": Contender(_OURS, {**contenders["BlockShuffle"].arguments, "pooled": False}),
         "three cameras": Contender(_OURS, three),
-        _COPIES[0]: Contender(f"{_PEERS}:lerobot", copy, python=lerobot),
-        _COPIES[1]: Contender(f"{_PEERS}:lerobot", copy | in_lance, python=lerobot),
     }
 
 
 def run(repeats: int) -> Iterator[Figure]:
     taken: Taken = {}
+    copies = _copies()
     targets = [(*pair, target) for pair, target in _TARGETS.items()]
-    timings = race(_contenders(taken), repeats, targets, lambda timing: timing.output["rate"], taken)
+    timings = race(_contenders(taken) | copies, repeats, targets, lambda timing: timing.output["rate"], taken)
     outputs = {name: timing.output for name, timing in timings.items()}
     rates = {name: output["rate"] for name, output in outputs.items()}
     if outputs["SampleShuffle"]["level"] != outputs["its floor"]["level"]:
@@ -85,12 +89,12 @@ def run(repeats: int) -> Iterator[Figure]:
         )
 
     for number, shuffle in enumerate(_SHUFFLES):
-        best = max([*_COPIES, *(f"Rerun's {name}" for name in list(_SHUFFLES)[number:])], key=rates.__getitem__)
+        best = max([*copies, *(f"Rerun's {name}" for name in list(_SHUFFLES)[number:])], key=rates.__getitem__)
         detail = f"{rates[shuffle]:.0f} against {rates[best]:.0f} samples/s: {best}"
         yield Figure(f"{shuffle} against the fastest peer", rates[shuffle] / rates[best], detail=detail)
         yield ratio(shuffle, f"Rerun's {shuffle}", f"{shuffle} against Rerun's")
         yield ratio(shuffle, "its floor" if shuffle == "SampleShuffle" else "the floor")
-    for other in (*_COPIES, "NoShuffle", "SampleShuffle"):
+    for other in (*copies, "NoShuffle", "SampleShuffle"):
         yield ratio("BlockShuffle", other)
     yield ratio("YUV", "BlockShuffle", "BlockShuffle in YUV 4:2:0 against RGB")
     yield ratio("BlockShuffle", "unpooled", "BlockShuffle with PooledCollator against the default collator")

@@ -6,8 +6,9 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
-from benchmarking.clips.workloads import cached
+from benchmarking.clips.workloads import cached, paged_in
 from tests.support import lerobot_env
 
 VERSION = "0.3.1"
@@ -40,3 +41,13 @@ def converted(name: str, dataset: str) -> str:
         subprocess.run(command, check=True, env=environment, stdout=sys.stderr)
 
     return cached(f"{name} lance", fill)
+
+
+def readers(name: str, dataset: str) -> dict[str, dict[str, Any]]:
+    """The arguments of `in_lerobot.opener` for each way to read a dataset: as it is, and from its Lance copy."""
+    copy = {"folder": paged_in(converted(name, dataset)), "packages": packages()}
+    return {
+        "`LeRobotDataset`": {"folder": paged_in(dataset)},
+        "`LeRobotDataset` on Lance": copy,
+        "`LanceDBDataset`": copy | {"by_lancedb": True},
+    }

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import pickle
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from benchmarking.training.loop import timed
-from benchmarking.training.shape import ACTIONS, FPS, FRAMES, GOP, JOINTS, SIZE
+from benchmarking.training.shape import ACTIONS, FRAMES, GOP, JOINTS, SIZE
 
 
 def _write_rerun(contents: str, folder: str, count: int) -> None:
@@ -61,16 +61,10 @@ def rerun(
     return work
 
 
-def lerobot(folder: str, samples: int, packages: str | None = None) -> Callable[[], dict[str, float]]:
-    """`packages` is a folder with those that a Lance copy needs."""
-    from tests.support.lerobot_env import environment
+def lerobot(samples: int, **where: Any) -> Callable[[], dict[str, float]]:
+    from benchmarking.trainers.in_lerobot import opener
 
-    sys.path += [packages] if packages else []
-    os.environ.update(environment())
-    from lerobot.datasets.lerobot_dataset import LeRobotDataset
-
-    steps = {"action": [step / FPS for step in range(ACTIONS)]}
-    dataset = LeRobotDataset("local/training", folder, delta_timestamps=steps, return_uint8=True)
+    dataset = opener(**where)()
     return lambda: timed(dataset, samples, key="action", shuffle=True)
 
 
