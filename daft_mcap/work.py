@@ -12,7 +12,7 @@ _by_thread: defaultdict[int, Counter[str]] = defaultdict(Counter)
 
 
 def count(kind: str, amount: int = 1) -> None:
-    """Kinds: "summaries" and "chunks" read, "packets" given to a decoder, "frames" converted, decoder "seeks"."""
+    """Kinds: "summaries", "chunks" and "chunks in part" read; decoded "packets", "frames" converted, and "seeks"."""
     _by_thread[get_ident()][kind] += amount
 
 

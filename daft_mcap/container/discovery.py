@@ -7,7 +7,8 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import compress, takewhile
+from operator import not_
 from typing import Any
 
 from daft_mcap.container.bags import METADATA, forms_of, is_mcap, listed_splits, read_metadata, recorded_as_one
@@ -58,6 +59,8 @@ class Selection:
     files: Sequence[File] = ()
     beside: Sequence[File] | None = None
     settled: Location | None = None
+    sidecars: Sequence[File] = ()
+    """All that lie beside `files`, where their folders were listed."""
 
 
 @dataclass
@@ -96,14 +99,20 @@ def select(location: str, settings: Settings) -> Selection:
     if matches is None:
         file = open_file(location, settings.storage)
         return Selection(location, [] if settings.sidecars.match(file) else [file])
-    files, beside = (
-        [file for file in some if _is_of_interest(file) and not settings.sidecars.match(file)] for some in matches
-    )
+    files, beside, sidecars = list[File](), list[File](), list[File]()
+    for kept, some in zip((files, beside), matches, strict=True):
+        kept += [
+            file for file in some if (file.path[-5:] == ".mcap" and "._" not in file.path) or _is_of_interest(file)
+        ]
+        if settings.sidecars.names:
+            marks = list(map(settings.sidecars.match, kept))
+            sidecars += compress(kept, marks)
+            kept[:] = compress(kept, map(not_, marks))
     if all(split_path(file.path)[1] == METADATA for file in files) and not any(map(read_metadata, files)):
         shown = open_file(location, settings.storage).path
         others = f", only others such as {split_path(matches.files[0].path)[1]}" if matches.files else ""
         raise NoRecordingsError(f"no .mcap file is there{others}. Check the path, or convert them to MCAP.", path=shown)
-    return Selection(location, files, beside)
+    return Selection(location, files, beside, sidecars=sidecars)
 
 
 def _is_of_interest(file: File) -> bool:
@@ -117,6 +126,14 @@ def gather(
 
     A bag is one recording by whichever paths its splits were chosen. `merge` also joins any files named as splits.
     """
+    found, repeats = gather_indexed(selections, settings, merge, each)
+    return [location for _, location in found], repeats
+
+
+def gather_indexed(
+    selections: Sequence[Selection], settings: Settings, merge: bool, each: Each
+) -> tuple[list[tuple[int, Location]], int]:
+    """As `gather`, with the index of the selection by which each recording has its place."""
     folders: dict[str, _FolderFiles] = {}
     indexes: dict[str, int] = {}
     mentions: Counter[str] = Counter()
@@ -151,7 +168,7 @@ def gather(
         return min(known) if known else indexes[location.path], location.path
 
     repeats = sum(max(1, *(mentions[file.real_path] for file in location.files)) - 1 for location in found)
-    return sorted(found, key=order), repeats
+    return [(order(location)[0], location) for location in sorted(found, key=order)], repeats
 
 
 def _recordings_in(folder: _FolderFiles, settings: Settings, merge: bool) -> list[Location]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from daft_mcap.container.splits import MCAP, split_path
 from daft_mcap.storage import File
@@ -40,8 +41,12 @@ class Sidecars:
 
     def match(self, file: File) -> bool:
         """Whether the file is named as a sidecar, even if its recording is not there."""
-        patterns = (".+".join(map(re.escape, name.split(STEM))) for name in self.names)
-        return any(re.fullmatch(pattern, file.name, re.DOTALL) for pattern in patterns)
+        return bool(self.names and self.pattern.fullmatch(file.name))
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        """Matches a sidecar's whole name."""
+        return re.compile("|".join(".+".join(map(re.escape, name.split(STEM))) for name in self.names), re.DOTALL)
 
     def beside(self, path: str, files: Sequence[File]) -> list[File]:
         """Those that a recording may have. A bag's lie in its folder, and are named after it or after a split."""

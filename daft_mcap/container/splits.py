@@ -16,6 +16,8 @@ _STAMP = r"_\d{4}_\d\d_\d\d-\d\d_\d\d_\d\d"
 _RANGE = r"\{(?P<counters>\d{1,5}\.\.\d{1,5}|\d+(?:,\d+)+)\}"
 _COUNTER_LAST = re.compile(rf"(?P<prefix>.*)_(?P<counter>\d+)(?P<stamp>)(?P<suffix>{MCAP})", re.I)
 _COUNTER_FIRST = re.compile(rf"(?P<counter>\d+)_(?P<prefix>.*)(?P<stamp>{_STAMP})(?P<suffix>{MCAP})", re.I)
+STAMPED_LINE = re.compile(rf"^\d+_.*{_STAMP}\.mcap$", re.M)
+"""In a text with a file's name on each line."""
 _RANGE_LAST = re.compile(rf"(?P<stem>.*_){_RANGE}(?P<suffix>{MCAP})", re.I)
 _RANGE_FIRST = re.compile(rf"{_RANGE}(?P<rest>_.*{_STAMP}{MCAP})", re.I)
 

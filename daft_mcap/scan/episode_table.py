@@ -23,7 +23,7 @@ def episode_rows(table: pa.Table) -> tuple[list[str], Times, Times, pa.Table | N
         if not name or not isinstance(name, str):
             raise ValueError(f"Row {row} of the table of episodes has no text for its path.")
     for (_, end_name), (firsts, stops) in zip(spans, times, strict=True):
-        for row, (start, end) in enumerate(zip(firsts, stops, strict=True)):
+        for row, (start, end) in enumerate(zip(firsts, stops, strict=True) if end_name in table.column_names else ()):
             if start is not None and end is not None and start > end:
                 raise ValueError(
                     f"Row {row} of the table of episodes has its {end_name} ({end}) before its start ({start})."

@@ -297,9 +297,9 @@ def path_list(paths: Any) -> list[str]:
     elif isinstance(paths, bytes | dict) or hasattr(paths, "columns") or not hasattr(paths, "__iter__"):
         raise TypeError(f"{expected}, not a {type(paths).__name__}.")
     paths = list(paths)
-    for path in paths:
-        if not isinstance(path, str | os.PathLike):
-            raise TypeError(f"{expected}, but it holds a {type(path).__name__}.")
+    for kind in dict.fromkeys(map(type, paths)):
+        if not issubclass(kind, str | os.PathLike):
+            raise TypeError(f"{expected}, but it holds a {kind.__name__}.")
     if not paths or "" in paths:
         raise ValueError(f"{expected}, but it is empty.")
-    return [os.fspath(path) for path in paths]
+    return list(map(os.fspath, paths))

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from itertools import pairwise
+from operator import itemgetter
+from typing import Any
 
 import pyarrow as pa
 
 from daft_mcap.container import Location, Recording, Selection, gather, named_by_row, select
+from daft_mcap.container.discovery import gather_indexed
 from daft_mcap.container.splits import split_path
 from daft_mcap.errors import McapError
 from daft_mcap.runtime import overlapped
 from daft_mcap.scan.arguments import ScanOptions
 from daft_mcap.scan.episode_table import Times
+from daft_mcap.scan.lone_files import ChosenFiles, named_outright
 from daft_mcap.scan.requested import RequestedSpan, RequestedSpans
 from daft_mcap.storage import UnreadableFile
 from daft_mcap.timeline.units import SECOND
@@ -21,16 +27,81 @@ from daft_mcap.timeline.units import SECOND
 
 def wanted_by_paths(names: Sequence[str], options: ScanOptions, keep_going: bool) -> tuple[RequestedSpans, int]:
     """Also counts the repeats. A path that cannot be located gives a location that raises when it is opened."""
-    by_name = _select_all(names, options, keep_going)
-    locations, repeats = gather([by_name[name] for name in names], options.settings, options.merge_splits, overlapped)
-    return RequestedSpans.of([RequestedSpan(location) for location in locations], options.settings), repeats
+    settings = options.settings
+    paths, reals = named_outright(names, settings)
+    selections = _select_all(
+        names, [name for name, real in zip(names, reals, strict=True) if not real], options, keep_going
+    )
+    chosen = ChosenFiles.of(names, paths, reals, selections)
+    sidecars = None
+    if settings.sidecars.names and not any(reals) and all(one.beside is not None for one in selections.values()):
+        # Looking for each would cost a request.
+        remote = all(one.files[0].remote for one in selections.values() if one.files)
+        sidecars = {file.path: file for one in selections.values() for file in one.sidecars} if remote else None
+
+    def gathered(tangled: Collection[int]) -> tuple[list[tuple[int, Location]], int]:
+        files: dict[int, list[Any]] = {index: [] for index, real in enumerate(reals) if not real}
+        for at in sorted(tangled):
+            files.setdefault(chosen.names[at], []).append(chosen.items[at])
+        indexes = sorted(files)
+        some = [
+            replace(selections[name], files=files[index]) if name in selections else select(name, settings)
+            for index in indexes
+            for name in [names[index]]
+        ]
+        found, repeats = gather_indexed(some, settings, options.merge_splits, overlapped)
+        return [(indexes[index], location) for index, location in found], repeats
+
+    tangled = chosen.tangled(selections.values(), chosen.reals, options)
+    found, repeats = gathered(tangled)
+    if not found and not tangled:
+        return RequestedSpans(chosen.paths, chosen.items, None, settings, sidecars=sidecars), repeats
+    lone = [at for at in range(len(chosen.paths)) if at not in tangled]
+    if not {file.real_path for _, one in found for file in one.files}.isdisjoint(chosen.reals[at] for at in lone):
+        # A bag's metadata has named a file that another path reaches too.
+        lone, (found, repeats) = [], gathered(range(len(chosen.paths)))
+    merged: list[tuple[int, str, Any]] = [(chosen.names[at], chosen.paths[at], chosen.items[at]) for at in lone]
+    merged += [(index, location.path, RequestedSpan(location)) for index, location in found]
+    merged.sort(key=itemgetter(0, 1))
+    paths, items = [path for _, path, _ in merged], [item for _, _, item in merged]
+    return RequestedSpans(paths, items, None, settings, sidecars=sidecars), repeats
 
 
 def wanted_by_rows(
     names: Sequence[str], starts: Times, ends: Times, columns: pa.Table | None, options: ScanOptions, keep_going: bool
 ) -> tuple[RequestedSpans, int]:
     """Rows that list a bag's splits are the bag. Where their other columns differ, each is its share of the bag."""
-    settings, selections = options.settings, _select_all(names, options, keep_going)
+    settings = options.settings
+    paths, reals = named_outright(names, settings)
+    odd = [row for row, real in enumerate(reals) if not real]
+    selections = _select_all(names, [names[row] for row in odd], options, keep_going)
+    rows: Sequence[int] = [row for row, real in enumerate(reals) if real] if odd else range(len(names))
+    outright = [[values[row] for row in rows] for values in (paths, reals)] if odd else [paths, reals]
+    chosen = ChosenFiles(outright[0], outright[1], outright[0], rows)
+    keys: Sequence[object] = chosen.reals
+    if starts.count(None) + ends.count(None) < 2 * len(names):
+        keys = [(reals[row], starts[row], ends[row]) for row in rows]
+    tangled = {rows[at] for at in chosen.tangled(selections.values(), keys, options, apart=True)}.union(odd)
+    if not tangled:
+        return RequestedSpans(paths, paths, rows, settings, starts, ends), 0
+    selections |= _select_all(names, [names[row] for row in sorted(tangled) if reals[row]], options, keep_going)
+    named = {row: names[row] for row in sorted(tangled)}
+    found, repeats = _gather_rows(named, selections, starts, ends, columns, options)
+    merged: list[tuple[int, str, Any]] = [(row, paths[row], paths[row]) for row in rows if row not in tangled]
+    merged = sorted(merged + [(one.row, one.location.path, one) for one in found], key=itemgetter(0))
+    rows, paths, items = ([one[part] for one in merged] for part in range(3))
+    return RequestedSpans(paths, items, rows, settings, starts, ends), repeats
+
+
+def _gather_rows(
+    names: Mapping[int, str],
+    selections: Mapping[str, Selection],
+    starts: Times,
+    ends: Times,
+    columns: pa.Table | None,
+    options: ScanOptions,
+) -> tuple[list[RequestedSpan], int]:
+    settings = options.settings
 
     def locate(selection: Selection) -> list[Location]:
         return named_by_row(selection, gather([selection], settings, options.merge_splits)[0], settings)
@@ -41,7 +112,7 @@ def wanted_by_rows(
     found = dict(zip(selections, overlapped(locate, list(selections.values())), strict=True))
     whole_files = {
         row: selections[name]
-        for row, name in enumerate(names)
+        for row, name in names.items()
         if starts[row] is ends[row] is None and selections[name].files and selections[name].beside is None
     }
     gathered = gather(list(whole_files.values()), settings, each=overlapped)[0]
@@ -56,7 +127,7 @@ def wanted_by_rows(
     wanted: list[RequestedSpan] = []
     repeats = 0
     seen: dict[object, list[int]] = defaultdict(list)
-    for row, name in enumerate(names):
+    for row, name in names.items():
         for location in found[name]:
             one = RequestedSpan(location, starts[row], ends[row], row)
             if row in whole_files and (bag := bags.get(location.path)):
@@ -72,20 +143,28 @@ def wanted_by_rows(
             else:
                 same_span.append(row)
                 wanted.append(one)
-    return RequestedSpans.of(wanted, settings), repeats
+    return wanted, repeats
 
 
-def _select_all(names: Sequence[str], options: ScanOptions, keep_going: bool) -> dict[str, Selection]:
+def _select_all(
+    names: Sequence[str], some: Sequence[str], options: ScanOptions, keep_going: bool
+) -> dict[str, Selection]:
+    """For `some` of the names."""
+
     def attempt(name: str) -> Selection:
         try:
             return select(name, options.settings)
         except McapError as error:
-            if not keep_going and (len(distinct) == 1 or not options.settings.skip_errors):
+            if not keep_going and (len(numbers()) == 1 or not options.settings.skip_errors):
                 raise
             # An error without a path is about a URL that may hold a secret.
-            return Selection(name, settled=Location.failed(error.path or f"path {distinct.index(name) + 1}", error))
+            return Selection(name, settled=Location.failed(error.path or f"path {numbers()[name]}", error))
 
-    distinct = list(dict.fromkeys(names))
+    @cache
+    def numbers() -> dict[str, int]:
+        return {name: number for number, name in enumerate(dict.fromkeys(names), 1)}
+
+    distinct = list(dict.fromkeys(some))
     return dict(zip(distinct, overlapped(attempt, distinct), strict=True))
 
 

@@ -47,7 +47,8 @@ def find_manifest(paths: Sequence[str], storage: StorageOptions) -> Manifest | N
     """The manifest that is given in place of recordings, if one is. Only names tell."""
     if len(paths) == 1 and (folder := _parquet_folder(paths[0], storage)):
         return folder
-    files = (open_file(path, storage) for path in paths if any(map(path.lower().__contains__, _SUFFIXES)))
+    others = (path for path in paths if path[-5:] != ".mcap" or "?" in path)
+    files = (open_file(path, storage) for path in others if any(map(path.lower().__contains__, _SUFFIXES)))
     manifests = [file for file in files if file.name.lower().endswith(_SUFFIXES) and not os.path.isdir(file.path)]
     if manifests and len(paths) > 1:
         raise McapError("a manifest must be the only input. List the other recordings in it.", path=manifests[0].path)
@@ -70,13 +71,23 @@ def _parquet_folder(location: str, storage: StorageOptions) -> Manifest | None:
                     return None
             names = [name for name, _ in open_folder(location, storage).list()]
     else:
-        with suppress(OSError):
-            names = os.listdir(open_file(location, storage).path)
-    names = sorted(name for name in names if name[0] != "." and name != "_SUCCESS")
-    if not names or not all(_PART.fullmatch(name) for name in names):
+        with suppress(OSError), os.scandir(open_file(location, storage).path) as entries:
+            names = _parts(entry.name for entry in entries)
+    if not (names := _parts(names)):
         return None
     folder = open_folder(location, storage)
     return Manifest(folder.path, [folder.file(name) for name in names])
+
+
+def _parts(names: Iterable[str]) -> list[str]:
+    """Empty as soon as any other file is met."""
+    parts = []
+    for name in names:
+        if name[0] != "." and name != "_SUCCESS":
+            if not _PART.fullmatch(name):
+                return []
+            parts.append(name)
+    return sorted(parts)
 
 
 def load_manifest(file: Manifest, *, every_row: bool = False) -> pa.Table:
@@ -126,7 +137,7 @@ def _refuse_totals(sheet: Sheet, table: pa.Table, paths: list[str]) -> None:
     last = len(labels) - 1
     sums_up = last > 1 and not re.search(r"[/\\]|\.\w", labels[last]) and any(map(_ends_with_its_sum, numbers))
     for row, (label, path) in enumerate(zip(labels, paths, strict=True)):
-        named = _TOTALS.fullmatch(label) and not re.search(r"\.mcap", label, re.IGNORECASE)
+        named = ".mcap" not in label.lower() and _TOTALS.fullmatch(label)
         if (named and not os.path.exists(path)) or (row == last and sums_up and _is_missing(path)):
             raise sheet.error(
                 row, f"the path is {label!r}: this is a row of totals, not an episode. Remove it, or write ./{label}."
@@ -147,6 +158,8 @@ def _resolved(sheet: Sheet, row: int, value: Any, manifest: Manifest) -> str:
     if not isinstance(value, str) or not (path := value.strip()):
         found = "no path" if isinstance(value, str | None) else f"the path {value!r}, which is not text"
         raise sheet.error(row, f"the row has {found}. Name the episode's recording, or remove the row.")
+    if path[0] == "/" and "\\" not in path:
+        return os.path.normpath(path)
     if is_url(path):
         return path
     if manifest.files[0].remote and not path.startswith(("/", "~")):

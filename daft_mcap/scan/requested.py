@@ -40,10 +40,6 @@ class RequestedSpans(Sequence[RequestedSpan]):
     sidecars: Mapping[str, File] | None = None
     """By path, all that there are, where every recording's folder was listed."""
 
-    @classmethod
-    def of(cls, spans: Sequence[RequestedSpan], settings: Settings) -> RequestedSpans:
-        return cls([one.location.path for one in spans], spans, [one.row for one in spans], settings)
-
     def __len__(self) -> int:
         return len(self.items)
 

@@ -84,13 +84,12 @@ def _samples(
             return
         recording, number = listed[index]
         size += int(recording.chunks["size"][number])
-        for whole in Reader(recording).load(np.array([number])):
-            messages = whole.on(chunks[recording, number])
-            if wanted and len(messages) > wanted:
-                messages = messages[np.linspace(0, len(messages) - 1, wanted).astype(np.int64)]
-            if len(messages):
-                count += len(messages)
-                yield recording, messages.payloads()
+        messages = Reader(recording).in_chunks(chunks[recording, number], np.array([number]))
+        if wanted and len(messages) > wanted:
+            messages = messages[np.linspace(0, len(messages) - 1, wanted).astype(np.int64)]
+        if len(messages):
+            count += len(messages)
+            yield recording, messages.payloads()
 
 
 def _scattered(count: int) -> list[int]:

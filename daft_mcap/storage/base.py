@@ -58,7 +58,7 @@ class File(ABC):
     @property
     def name(self) -> str:
         """Within its folder."""
-        return os.path.basename(self.path)
+        return self.path.rpartition(os.sep)[2]
 
     def beside(self, name: str) -> File:
         """The file of this name in its folder, which need not exist. Costs no I/O."""

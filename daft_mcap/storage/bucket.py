@@ -39,11 +39,11 @@ class Bucket(Store):
     def path(self, key: str) -> str:
         return join(self.root, key)
 
-    def origin(self) -> str:
-        return cache("bucket_regions").load((self, "origin"), self._origin)
+    def server(self) -> str:
+        return cache("bucket_regions").load((self, "server"), self._server)
 
     @fork_safe
-    def _origin(self) -> str:
+    def _server(self) -> str:
         def find() -> str:
             connection = self._connect(paged=False)
             config: Any = connection.client.config

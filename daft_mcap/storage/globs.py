@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import fnmatch
 import glob
+import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from daft_mcap.runtime import map_on_threads
@@ -13,8 +15,6 @@ from daft_mcap.storage.remote import FileVersion, Store
 
 _FOLDERS_LISTED_APART = 64
 _LISTING_THREADS = 16
-
-Parts = tuple[str, ...]
 
 
 class FolderEntries(NamedTuple):
@@ -29,40 +29,56 @@ def fitting(part: str, names: Collection[str]) -> list[str]:
     """The names that one part of a pattern picks. Brackets stand for themselves where a name has them."""
     if "*" not in part and part in names:
         return [part]
-    visible = [name for name in names if part.startswith(".") or not name.startswith(".")]
+    for fits in _readings(part):
+        if picked := list(filter(fits, names)):
+            return picked
+    return []
+
+
+@lru_cache(maxsize=256)
+def _readings(part: str) -> list[Callable[[str], object]]:
+    visible = "" if part.startswith(".") else r"(?!\.)"
     readings = dict.fromkeys([part.replace("[", "[[]"), part])
-    picks = ([name for name in visible if fnmatch.fnmatchcase(name, reading)] for reading in readings)
-    return next(filter(None, picks), [])
+    return [re.compile(visible + fnmatch.translate(reading)).match for reading in readings]
 
 
 def walk(
-    pattern: Sequence[str], entries_of: Callable[[Parts], FolderEntries], identity: Callable[[Parts], Hashable] = tuple
-) -> Iterator[tuple[Parts, str]]:
-    """The folder and name of each file that fits, or lies below a folder that fits. A file may come more than once.
+    pattern: Sequence[str],
+    entries_of: Callable[[str, str], FolderEntries],
+    root: str,
+    resolve: Callable[[str], str] = str,
+    separator: str = "/",
+) -> Iterator[tuple[str, str, FolderEntries, Collection[str]]]:
+    """Each folder's files that fit, or lie below a folder that fits. A folder may come more than once.
 
-    Links are followed last, so a folder that several routes reach is named by the most direct.
+    They come after the folder's path, its real path and its entries. Such paths end with the separator, and `resolve`
+    gives the real one of a link. Links are followed last, so a folder that several routes reach is named by the most
+    direct.
     """
-    waiting: deque[tuple[Parts, int]] = deque([((), 0)])
-    seen = set()
+    waiting: deque[tuple[str, str, int, FolderEntries | None]] = deque([(root, resolve(root), 0, None)])
+    seen: list[set[str]] = [set() for _ in range(len(pattern) + 1)]
     while waiting:
-        folder, done = waiting.popleft()
-        if (visit := (identity(folder), done)) in seen:
+        folder, real, done, entries = waiting.popleft()
+        if real in seen[done]:
             continue
-        seen.add(visit)
-        files, folders, links = entries_of(folder)
+        seen[done].add(real)
+        files, folders, links = entries = entries or entries_of(folder, real)
         if done == len(pattern):
-            yield from ((folder, name) for name in files)
-            below = [(name, done) for name in folders]
+            yield folder, real, entries, files
         elif pattern[done] == "**":
-            waiting.appendleft((folder, done + 1))
-            below = [(name, done) for name in folders if not name.startswith(".")]
+            waiting.appendleft((folder, real, done + 1, entries))
+            folders = folders and [name for name in folders if not name.startswith(".")]
         else:
-            picked = fitting(pattern[done], {*files, *folders})
-            if done + 1 == len(pattern):
-                yield from ((folder, name) for name in picked if name in files)
-            below = [(name, done + 1) for name in picked if name in folders]
-        for name, step in sorted(below):
-            (waiting.append if name in links else waiting.appendleft)(((*folder, name), step))
+            picked = fitting(pattern[done], [*files, *folders] if folders else files)
+            if (done := done + 1) == len(pattern):
+                yield folder, real, entries, set(picked).intersection(files) if folders else picked
+            folders = folders and set(picked).intersection(folders)
+        for name in sorted(folders):
+            if name in links:
+                waiting.append((below := folder + name + separator, resolve(below), done, None))
+            else:
+                below = folder + name + separator
+                waiting.appendleft((below, below if real == folder else real + name + separator, done, None))
 
 
 def expand(store: Store, pattern: str) -> tuple[dict[str, FileVersion], set[str]]:
@@ -83,10 +99,23 @@ def expand(store: Store, pattern: str) -> tuple[dict[str, FileVersion], set[str]
     for listing in map_on_threads(lambda folder: store.list(folder, deep=True), folders, _LISTING_THREADS):
         files |= listing.files
 
-    tree: dict[Parts, tuple[set[str], set[str]]] = defaultdict(lambda: (set(), set()))
+    root = base and f"{base}/"
+    names: dict[str, list[str]] = defaultdict(list)
     for key in files:
-        names = tuple(key.split("/")[fixed:])
-        for depth, name in enumerate(names):
-            tree[names[:depth]][depth + 1 < len(names)].add(name)
-    fit = walk(parts[fixed:] + ["**", "*"] * pattern.endswith("/"), lambda folder: FolderEntries(*tree[folder]))
-    return files, {"/".join([*parts[:fixed], *folder, name]) for folder, name in fit}
+        cut = key.rfind("/") + 1
+        names[key[:cut]].append(key[cut:])
+    below: dict[str, set[str]] = defaultdict(set)
+    for folder in names:
+        while len(folder) > len(root):
+            cut = folder.rfind("/", 0, -1) + 1
+            folder, name = folder[:cut], folder[cut:-1]
+            known = folder in below
+            below[folder].add(name)
+            if known:
+                break
+
+    def entries(folder: str, _: str) -> FolderEntries:
+        return FolderEntries(names.get(folder, ()), below.get(folder, ()))
+
+    fit = walk(parts[fixed:] + ["**", "*"] * pattern.endswith("/"), entries, root)
+    return files, {folder + name for folder, _, _, picked in fit for name in picked}

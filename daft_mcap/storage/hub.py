@@ -33,7 +33,7 @@ class HubDataset(Store):
     def path(self, key: str) -> str:
         return join(f"hf://datasets/{self.repository}{f'@{self.revision}' if self.revision else ''}", key)
 
-    def origin(self) -> str:
+    def server(self) -> str:
         from daft_mcap.storage import web
 
         return web.hub_endpoint() or ""

@@ -35,8 +35,8 @@ def list_matches(location: str, options: StorageOptions) -> GlobMatches | None:
         if not pattern or (not folder and _exists(store, key)):
             return None
     listed, fit = expand(store, key)
-    folders = set(map(posixpath.dirname, fit))
-    near = {name for name in listed.keys() - fit if posixpath.dirname(name) in folders}
+    folders = {name.rpartition("/")[0] for name in fit}
+    near = [name for name in listed if name not in fit and name.rpartition("/")[0] in folders]
     return GlobMatches(_files(store, listed, fit), _files(store, listed, near))
 
 

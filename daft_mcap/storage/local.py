@@ -5,19 +5,25 @@ from __future__ import annotations
 import glob
 import os
 import re
+import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property
+from itertools import islice
+from operator import attrgetter
 from pathlib import Path
 from uuid import uuid4
 
 from daft_mcap.errors import McapError
+from daft_mcap.runtime import overlapped
 from daft_mcap.storage.base import Buffer, File, FileChangedError, Folder, GlobMatches, MissingFileError, UnreadableFile
-from daft_mcap.storage.globs import FolderEntries, Parts, walk
+from daft_mcap.storage.globs import FolderEntries, walk
 from daft_mcap.storage.ranges import read_range
 
 _PARTIAL = ".partial"
+_LISTED_FROM = 16
 _FILE_NAME = re.compile(
     r"\.(mcap|zstd?|bag|db3|ya?ml|toml|jsonl?|xml|csv|parquet|txt|md|log|py|sh|so|jpe?g|png|mp4|zip|tar|gz)$", re.I
 )
@@ -173,17 +179,23 @@ class LocalFolder(Folder):
 
 
 def entries_in(folder: str) -> FolderEntries:
-    def may_be_folder(entry: os.DirEntry[str]) -> bool:
-        if not entry.is_symlink():
-            return entry.is_dir()
-        return os.path.isdir(entry) or not (os.path.exists(entry) or _FILE_NAME.search(entry.name))
-
-    with _named(folder, "list it"):
+    """A fleet has a folder for each episode, so this does little beside the system's own work."""
+    files, folders, links = [], [], set()
+    try:
         with os.scandir(folder) as scan:
-            found = list(scan)
-        folders = {entry.name for entry in found if may_be_folder(entry)}
-        links = {entry.name for entry in found if entry.is_symlink()}
-    return FolderEntries({entry.name for entry in found} - folders, folders, links)
+            for entry in scan:
+                if entry.is_file(follow_symlinks=False):
+                    files.append(entry.name)
+                elif not entry.is_symlink():
+                    (folders if entry.is_dir() else files).append(entry.name)
+                else:
+                    links.add(entry.name)
+                    may_be_folder = os.path.isdir(entry) or not (os.path.exists(entry) or _FILE_NAME.search(entry.name))
+                    (folders if may_be_folder else files).append(entry.name)
+    except OSError:
+        with _named(os.path.normpath(folder), "list it"):
+            raise
+    return FolderEntries(files, folders, links)
 
 
 def list_local(location: str) -> GlobMatches | None:
@@ -195,43 +207,88 @@ def list_local(location: str) -> GlobMatches | None:
         root = os.path.join(root, pattern.pop(0))
     if pattern and location.endswith(("/", os.sep)):
         pattern += ["**", "*"]
-    above = set(map(str, Path(root).resolve().parents))
-    unreadable: list[File] = []
+    root = os.path.join(root, "")
+    above = {os.path.join(parent, "") for parent in Path(root).resolve().parents}
+    unreadable: dict[str, File] = {}
 
-    @cache
-    def real_path(folder: Parts) -> str:
-        return os.path.realpath(os.path.join(root, *folder))
+    def resolve(folder: str) -> str:
+        return os.path.join(os.path.realpath(folder), "")
 
-    @cache
-    def entries(folder: Parts) -> FolderEntries:
-        path = os.path.join(root, *folder)
+    def entries(folder: str, real: str) -> FolderEntries:
         try:
             # A link to a folder above the root would take in everything beside the root.
-            if real_path(folder) not in above:
-                return entries_in(path)
+            if real not in above:
+                return entries_in(folder)
         except McapError as error:
-            if not (folder and _SYSTEM_FOLDER.fullmatch(folder[-1])):
-                unreadable.append(UnreadableFile(path, error))
+            path = os.path.normpath(folder)
+            if folder == root or not _SYSTEM_FOLDER.fullmatch(os.path.basename(path)):
+                unreadable[path] = UnreadableFile(path, error)
         return FolderEntries((), ())
 
-    @cache
-    def prefixes(folder: Parts) -> tuple[str, str]:
-        return os.path.join(root, *folder, ""), os.path.join(real_path(folder), "")
-
-    def file_at(folder: Parts, name: str) -> File:
-        typed, real = prefixes(folder)
-        file = LocalFile(typed + name)
-        if name not in entries(folder).links:
-            # Resolving each file's whole path would take most of a large listing's time.
-            file.real_path = real + name
-        return file
-
     if pattern and not glob.has_magic(pattern[0]):
-        with suppress(MissingFileError), _named(os.path.join(root, pattern[0]), "list it"):
-            os.lstat(os.path.join(root, pattern[0]))
-            entries((pattern[0],))
-        return GlobMatches(unreadable, [])
-    fit = set(walk(pattern, entries, real_path))
-    near = {(folder, name) for folder in {folder for folder, _ in fit} for name in entries(folder).files} - fit
-    files = [file_at(*entry) for entry in fit] + unreadable
-    return GlobMatches(sorted(files, key=lambda file: file.path), [file_at(*entry) for entry in near])
+        with suppress(MissingFileError), _named(path := root + pattern[0], "list it"):
+            os.lstat(path)
+            entries(path + os.sep, resolve(path))
+        return GlobMatches(list(unreadable.values()), [])
+    files: list[File] = []
+    beside: list[File] = []
+    for folder, real, (names, _, links), fit in walk(pattern, entries, root, resolve, os.sep):
+        _add_files(files, folder, real, fit, links)
+        if 0 < len(fit) < len(names):
+            _add_files(beside, folder, real, set(names).difference(fit), links)
+    if "**" in pattern:
+        chosen = {file.path: file for file in files}
+        files, beside = list(chosen.values()), [file for file in beside if file.path not in chosen]
+    return GlobMatches(sorted([*files, *unreadable.values()], key=attrgetter("path")), beside)
+
+
+def _add_files(files: list[File], folder: str, real: str, names: Iterable[str], links: Collection[str]) -> None:
+    """Making each path absolute again, and resolving it, would take most of a large listing's time."""
+    for name in sorted(names):
+        files.append(file := object.__new__(LocalFile))
+        file.path = path = folder + name
+        if name not in links:
+            file.real_path = path if real == folder else real + name
+
+
+def real_paths(paths: Sequence[str]) -> list[str | None]:
+    """Of absolute paths, for those that are regular files, and not links. It costs one or two `stat`s for each."""
+    by_folder: dict[str, list[str]] = defaultdict(list)
+    for path in paths:
+        by_folder[path[: path.rfind(os.sep) + 1]].append(path)
+
+    @cache
+    def real_folder(folder: str) -> str:
+        cut = folder.rfind(os.sep, 0, -1) + 1
+        if not cut or os.path.islink(folder[:-1]):
+            return os.path.join(os.path.realpath(folder), "")
+        return real_folder(folder[:cut]) + folder[cut:]
+
+    def resolve(folders: list[str]) -> dict[str, str]:
+        found = {}
+        for folder in folders:
+            own, real = by_folder[folder], real_folder(folder)
+            regular = _regular_files(folder, len(own)) if len(own) >= _LISTED_FROM else ()
+            for path in own:
+                if path in regular or _is_regular(path):
+                    found[path] = path if real == folder else real + path[len(folder) :]
+        return found
+
+    folders, reals = list(by_folder), dict[str, str]()
+    for some in overlapped(resolve, [folders[first : first + 64] for first in range(0, len(folders), 64)]):
+        reals |= some
+    return list(map(reals.get, paths))
+
+
+def _regular_files(folder: str, wanted: int) -> set[str]:
+    """Some of them: listing a file costs a fifth of a `stat`, so it ends where those would have been quicker."""
+    with suppress(OSError, ValueError), os.scandir(folder) as scan:
+        return {entry.path for entry in islice(scan, 5 * wanted) if entry.is_file(follow_symlinks=False)}
+    return set()
+
+
+def _is_regular(path: str) -> bool:
+    try:
+        return stat.S_ISREG(os.lstat(path).st_mode)
+    except (OSError, ValueError):
+        return False
