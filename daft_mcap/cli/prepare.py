@@ -15,6 +15,7 @@ from daft_mcap.errors import format_bytes
 from daft_mcap.jobs.progress import counted
 
 if TYPE_CHECKING:
+    from daft_mcap.preparation.fields import JobFields
     from daft_mcap.preparation.outcome import Outcome
     from daft_mcap.preparation.plan import JobPlan
 
@@ -70,14 +71,15 @@ def run_and_print(
     return int(bool(outcome.failed))
 
 
-def _print_plan(plan: JobPlan) -> None:
-    clips, pending = plan.left.rows, plan.left.pending
-    done = f", {clips - pending:,} of them done" if pending < clips else ""
-    unread = f"; {len(plan.catalog.left_out):,} more cannot be read" if plan.catalog.left_out else ""
-    print(f"{counted(len(plan.episodes), 'episode')}, {counted(clips, 'clip')}{done}{unread}", file=sys.stderr)
-    for name, field in plan.fields.sampler.fields.items():
-        member = f"{name}.{'mp4' if name in plan.fields.cameras else 'npy'}"
-        member = "json" if name in plan.fields.labels.values() else member
+def _print_plan(plan: JobPlan, fields: JobFields) -> None:
+    episodes = counted(len(plan.episodes), "episode")
+    done = f", {plan.rows - plan.pending:,} of them done" if plan.pending < plan.rows else ""
+    unread = f"; {len(plan.left_out):,} more cannot be read" if plan.left_out else ""
+    later = f"; {plan.unplanned:,} more will be opened as the job runs" if plan.unplanned else ""
+    print(f"{episodes}, {counted(plan.rows, 'clip')}{done}{unread}{later}", file=sys.stderr)
+    for name, field in fields.sampler.fields.items():
+        member = f"{name}.{'mp4' if name in fields.cameras else 'npy'}"
+        member = "json" if name in fields.labels.values() else member
         print(f"  {member:<14} {printable(', '.join(sorted(field.topics)))}", file=sys.stderr)
 
 

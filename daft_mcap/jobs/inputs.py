@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections import defaultdict
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -15,7 +15,6 @@ from daft_mcap.scan.episodes import Paths, path_list
 from daft_mcap.scan.manifest import find_manifest, load_manifest
 from daft_mcap.storage import StorageOptions, open_file
 
-_SEPARATOR = re.compile(rf"[/{re.escape(os.sep)}]")
 _TOP = re.compile(r"(\w[\w+.-]*://)?[/\\]?[^/\\]*")
 
 
@@ -38,28 +37,39 @@ def read_input(paths: Paths, storage: StorageOptions) -> JobInput:
     return JobInput(load_manifest(manifest), manifest=manifest.path)
 
 
-def relative_paths(recordings: Iterable[str], inputs: Sequence[str], manifest: str | None) -> dict[str, str]:
-    """By each recording's absolute path or URL, one from the input's root: it does not tell where they are kept.
+class RelativePaths(dict[str, str]):
+    """By a recording's absolute path or URL, one from the input's root: it does not tell where they are kept.
 
     The root is the manifest's folder, or else the deepest folder that holds the inputs and their recordings. Each
     bucket, host and top-level folder has its own, since all that they have in common is the root of everything.
+    A path is worked out when it is asked for.
     """
-    home = _SEPARATOR.split(manifest)[:-1] if manifest else None
-    relative: dict[str, str] = {}
-    groups: dict[str, dict[str, list[str]]] = defaultdict(dict)
-    for path in recordings:
-        parts = _SEPARATOR.split(path)
-        if home and parts[:-1][: len(home)] == home:
-            relative[path] = "/".join(parts[len(home) :])
-        else:
-            groups[_top(path)][path] = parts
-    for top, members in groups.items():
+
+    def __init__(self, recordings: Iterable[str], inputs: Sequence[str], manifest: str | None) -> None:
+        self._home = _slashed(manifest).rpartition("/")[0] + "/" if manifest else None
+        paths = map(_slashed, recordings) if os.sep != "/" else recordings
+        self._others = (
+            sorted(path for path in paths if not path.startswith(self._home)) if self._home else sorted(paths)
+        )
         # A glob stops agreeing with its matches at its first wildcard.
-        given = [_SEPARATOR.split(path) for path in inputs if _top(path) == top]
-        levels = zip(*given, *(parts[:-1] for parts in members.values()), strict=False)
-        depth = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
-        relative |= {path: "/".join(parts[depth:]) for path, parts in members.items()}
-    return relative
+        self._inputs = sorted(f"{_slashed(path)}/" for path in inputs)
+
+    def __missing__(self, recording: str) -> str:
+        path = _slashed(recording)
+        if self._home and path.startswith(self._home):
+            return path.removeprefix(self._home)
+        # What sorted texts have in common, the first and the last have.
+        ends = [path]
+        for paths in (self._others, self._inputs):
+            # "0" is the character after "/".
+            first, stop = (bisect_left(paths, _top(path) + after) for after in "/0")
+            ends += [paths[first], paths[stop - 1]] if first < stop else []
+        levels = zip(*(one.split("/")[:-1] for one in ends), strict=False)
+        return path.split("/", len(list(takewhile(lambda names: len(set(names)) == 1, levels))))[-1]
+
+
+def _slashed(path: str) -> str:
+    return path.replace(os.sep, "/")
 
 
 def _top(path: str) -> str:

@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from tqdm import tqdm
 
 _LOG_EVERY_S = 30
 
 
-def follow(label: str, unit: str, counts: Iterable[int], total: int, *, done: int = 0, delayed: bool = False) -> int:
-    """Runs `counts` to its end, and gives its sum. `total` includes `done`. If `delayed`, a short job shows nothing."""
-    live = sys.stderr.isatty()
+def follow(
+    label: str,
+    unit: str,
+    counts: Iterable[int],
+    total: int | Callable[[], int],
+    *,
+    done: int = 0,
+    delayed: bool = False,
+) -> int:
+    """Runs `counts` to its end, and gives its sum. If `delayed`, a short job shows nothing.
+
+    `total` includes `done`. Where it is an estimate that changes, it is a function.
+    """
+    live, expected = sys.stderr.isatty(), total if callable(total) else lambda: total
     so_far, estimate = "{desc}: {n:,} of {total:,} ", "{elapsed} gone, {remaining} left, {rate_noinv_fmt}"
     with tqdm(
         desc=label,
-        total=total,
+        total=expected(),
         initial=done,
-        disable=not total,
+        disable=not expected(),
         unit=f" {unit}",
         smoothing=0.05,
         miniters=1,
@@ -30,8 +41,9 @@ def follow(label: str, unit: str, counts: Iterable[int], total: int, *, done: in
         file=sys.stderr if live else _LineWriter(),
     ) as bar:
         for count in counts:
+            bar.total = expected()
             bar.update(count)
-        bar.total = bar.n or total  # A plan's count is an upper bound.
+        bar.total = bar.n or expected()  # A plan's count is an upper bound.
         return int(bar.n) - done
 
 

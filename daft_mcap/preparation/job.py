@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -12,19 +13,21 @@ from daft.io import IOConfig
 from daft_mcap.errors import Warner, reason_of
 from daft_mcap.export.resume.writer import hold
 from daft_mcap.io_config import storage_options
-from daft_mcap.jobs.inputs import read_input, relative_paths
+from daft_mcap.jobs.inputs import RelativePaths, read_input
 from daft_mcap.jobs.output import open_output
 from daft_mcap.jobs.progress import counted, follow
 from daft_mcap.jobs.record import JobRecord, refuse_changes
 from daft_mcap.jobs.totals import Totals
 from daft_mcap.preparation.config import Config
+from daft_mcap.preparation.fields import JobFields
 from daft_mcap.preparation.outcome import Outcome, account
-from daft_mcap.preparation.plan import JobPlan, clips_missing, make_plan
+from daft_mcap.preparation.plan import JobPlan
 from daft_mcap.preparation.report import write_report
 from daft_mcap.preparation.steps import compose, with_extras
 from daft_mcap.preparation.summary import Summary, summarize
+from daft_mcap.runtime import thread_pool
 from daft_mcap.samples.spec import SampleSpec
-from daft_mcap.scan.episodes import Paths, open_catalog
+from daft_mcap.scan.episodes import Paths, list_paths
 from daft_mcap.storage import Folder
 
 _WRITER = "daft-mcap prepare"
@@ -68,31 +71,47 @@ def prepare(
     return outcome.totals
 
 
-def run_job(paths: Paths, folder: Folder, config: Config, on_plan: Callable[[JobPlan], None] | None = None) -> Outcome:
-    """A bad recording or a failed clip stops no other. The outcome counts them."""
-    given = read_input(paths, config.scan.settings.storage)
+def run_job(
+    paths: Paths, folder: Folder, config: Config, on_plan: Callable[[JobPlan, JobFields], None] | None = None
+) -> Outcome:
+    """A bad recording or a failed clip stops no other. The outcome counts them.
+
+    `on_plan` is called once, before the first clip is made.
+    """
+    settings = config.scan.settings
+    given = read_input(paths, settings.storage)
     episodes = given.episodes
     episodes = with_extras(episodes, config.delay_columns) if isinstance(episodes, pa.Table) else episodes
-    catalog = open_catalog(episodes, config.scan, keep_going=True)
-    recordings = [*(one.path for one in catalog.recordings), *(one.path for one in catalog.left_out)]
-    public = relative_paths(recordings, given.locations, given.manifest)
+    listing = list_paths(episodes, config.scan, keep_going=True)
+    public = RelativePaths(listing.paths, given.locations, given.manifest)
 
-    with hold(folder) as output:
+    with hold(folder) as output, thread_pool(1) as opener:
         options = _options(config, output.earlier)
         if output.earlier:
             refuse_changes(folder, output.earlier, JobRecord(_WRITER, options))
-        plan = make_plan(catalog, config, output)
-        clips, shards, rules = compose(plan.fields, plan.left.catalog, config, public)
-        output.begin(JobRecord(_WRITER, options, plan.fields.found), shards)
+        plan = JobPlan(listing, config, output, opener)
+        rounds = plan.rounds()
+        first = next(rounds)
+        steps = compose(first.fields, first.left.catalog, config, public)
+        output.begin(JobRecord(_WRITER, options, first.fields.found), steps.shards)
         if on_plan:
-            on_plan(plan)
-        pending = plan.left.pending
-        tried = follow("Clips", "clips", output.stage(clips, shards, rules), pending) if pending else 0
-        follow("Packing", "clips", output.seal(shards, one_query=True), output.staged_rows)
+            on_plan(plan, first.fields)
+
+        def stage() -> Iterator[int]:
+            later = (compose(one.fields, one.left.catalog, config, public) for one in rounds if one.left.pending)
+            for one in chain([steps] if first.left.pending else [], later):
+                for count in output.stage(*one):
+                    plan.open_ahead()
+                    yield count
+
+        tried = follow("Clips", "clips", stage(), lambda: plan.expected)
+        follow("Packing", "clips", output.seal(steps.shards, one_query=True), output.staged_rows)
         summary = summarize(output, plan, public)
-        outcome = account(plan, clips_missing(plan, output), summary, tried - len(output.failed))
+        outcome = account(plan, summary, tried - len(output.failed), settings.skip_errors)
         write_report(folder, outcome, public)
     _warn(folder.path, plan, summary)
+    for one in plan.left_out if settings.skip_errors else ():
+        settings.warner.warn(one.error.path or one.path, "left out", f"{reason_of(one.error)} It is left out.")
     return outcome
 
 
@@ -114,12 +133,9 @@ def _warn(path: str, plan: JobPlan, summary: Summary) -> None:
             f"the shards also hold {counted(len(stale), 'episode')} that the input no longer has in the same form, "
             f"such as {stale[0].path}. To be rid of them, use a new folder.",
         )
-    if edited := [one for key, one in held.items() if plan.tasks.get(key, one.task) != one.task]:
+    if edited := [one for key, one in held.items() if plan.episodes.get(key, one).task != one.task]:
         warner.emit(
             path,
             f"the task of {counted(len(edited), 'episode')} has changed, such as {edited[0].path}. "
             "Finished clips keep the old text. To replace it, use a new folder.",
         )
-    settings = plan.catalog.options.settings
-    for one in plan.catalog.left_out if settings.skip_errors else ():
-        settings.warner.warn(one.error.path or one.path, "left out", f"{reason_of(one.error)} It is left out.")

@@ -1,12 +1,16 @@
-"""Works out, from summaries and the ledger, which clips a run still has to make."""
+"""Works out, from summaries and the ledger, which clips a run still has to make: a round of episodes at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from daft_mcap.errors import McapError
 from daft_mcap.export.resume.row_ids import episode_key
@@ -14,87 +18,225 @@ from daft_mcap.export.resume.writer import Output
 from daft_mcap.jobs.totals import with_path
 from daft_mcap.preparation.config import Config
 from daft_mcap.preparation.fields import JobFields, choose_fields
+from daft_mcap.preparation.preview import Preview
 from daft_mcap.samples.planning import Unfinished
 from daft_mcap.samples.resume import Finished, Remainder, remainder
 from daft_mcap.samples.sampler import Sampler
-from daft_mcap.scan.episodes import Catalog, Episode, LeftOut
+from daft_mcap.scan.episodes import Catalog, Episode, EpisodeListing, LeftOut
 from daft_mcap.scan.ids import INCOMPLETE
+from daft_mcap.scan.topics import UnknownTopicError
 from daft_mcap.timeline.units import FOREVER
+
+T = TypeVar("T")
+_Example = tuple[str, str]
+"""An id that a clip of an episode would have, and its recording's path."""
+
+PLANNED_WHOLE = 1000
+"""Episodes. Planning so many takes about a second."""
+ROUND_SIZES = 64, 512, 4096
+"""The last repeats. Cores idle at the end of each round, so it is as large as memory comfortably allows."""
 
 _PRESUMED_GAP_NS = 120 * 10**9
 
 
+@dataclass(slots=True)
+class PlannedEpisode:
+    """All that is kept of an episode once its round is over."""
+
+    path: str
+    task: str | None
+    unfinished: bool = False
+
+
 @dataclass(frozen=True)
-class JobPlan:
+class Round:
+    """`catalog` has the episodes that are no copies of earlier ones."""
+
     fields: JobFields
     catalog: Catalog
-    """The distinct episodes. Its `repeats` include the copies."""
-    episodes: Mapping[str, Episode]
-    tasks: Mapping[str, str | None]
-    """Like `episodes`, by `episode_key`."""
     left: Remainder
 
 
-def make_plan(catalog: Catalog, config: Config, output: Output) -> JobPlan:
-    """Planning reads a few messages. A recording in which that fails joins the catalog's `left_out`."""
-    while catalog.episodes:
-        try:
-            return _plan(catalog, config, output)
-        except McapError as error:
-            if not (bad := [one for one in catalog.episodes if _is_about(error, one)]):
+class JobPlan:
+    """It grows as `rounds` runs, and then covers the input. `opener` is a thread on which to open the next round."""
+
+    def __init__(self, listing: EpisodeListing, config: Config, output: Output, opener: Executor) -> None:
+        self._listing, self._config, self._output, self._opener = listing, config, output, opener
+        self.episodes: dict[str, PlannedEpisode] = {}
+        """The distinct ones, by `episode_key`."""
+        self.left_out: list[LeftOut] = []
+        self.repeats = listing.repeats
+        """With the copies."""
+        self.unplanned = len(listing)
+        self.rows = self.pending = 0
+        """The clips of the planned episodes, and those of them that this run has to make."""
+        self.expected = 0
+        """`pending`, with a guess at those of the unplanned episodes."""
+        self.missing = 0
+        """The clips that the rounds which are over have not made."""
+
+        # A path in a table of labels is matched among all the recordings.
+        has_table = any(not one.needed_topics for one in (*(config.signals or {}).values(), *config.labels.values()))
+        self._ranges = [range(len(listing))] if has_table else _round_ranges(len(listing))
+        self._next_range: range | None = None
+        self._opening: Future[Catalog] | None = None
+        self._preview: Preview | None = None
+        self._found: Mapping[str, Any] = output.earlier.found if output.earlier else {}
+        self._begun = {(episode.name, episode.fingerprint) for episode, _ in output.history.stored}
+        self._examples: list[_Example] | None = [] if output.history.stored else None
+        """Those of the rounds so far, for as long as the folder is yet to be set against the whole input."""
+
+    def rounds(self) -> Iterator[Round]:
+        """Those with clips to make, and the last. Each is accounted for when the next is asked for."""
+        for number, indexes in enumerate(self._ranges):
+            catalog = self._opening.result() if self._opening else self._listing.open(indexes)
+            later = self._ranges[number + 1 :]
+            self._opening, self._next_range = None, later[0] if later else None
+            if later and not number:
+                self._preview = Preview(self._listing, later, catalog.episodes, self._config, self._found)
+            self.unplanned -= len(indexes)
+            catalog, planned = self._without_bad(catalog, self._plan)
+            self.left_out += catalog.left_out
+            if not later:
+                self._refuse_if_empty(planned)
+            if planned is None:
+                continue
+            self.expected = self.pending + self.unplanned * planned.left.pending // len(indexes)
+            if self._preview:
+                self._preview.warn_of_other_topics(catalog.recordings)
+            if planned.left.pending or not later:
+                yield planned
+            self._account(planned)
+
+    def open_ahead(self) -> None:
+        """For once a round has given a clip, which the opening would otherwise delay."""
+        if self._next_range and not self._opening:
+            self._opening = self._opener.submit(self._listing.open, self._next_range)
+
+    @property
+    def errors(self) -> dict[str, McapError]:
+        """By the path of each recording that is left out."""
+        return _errors(self.left_out)
+
+    def _without_bad(self, catalog: Catalog, work: Callable[[Catalog], T]) -> tuple[Catalog, T | None]:
+        """Planning reads a few messages. A recording in which that fails joins the catalog's `left_out`."""
+        preview = self._preview
+        while True:
+            if preview:
+                preview.complete()
+            if not (probed := self._probed(catalog).episodes):
+                return catalog, None
+            try:
+                return catalog, work(catalog)
+            except UnknownTopicError as error:
+                if left_out := (*self.left_out, *catalog.left_out):
+                    raise _refusal(str(error), left_out) from None
                 raise
-            left_out = (LeftOut(one.recording.path, error, one.row) for one in bad)
-            good = [one for one in catalog.episodes if not _is_about(error, one)]
-            catalog = replace(catalog, episodes=good, left_out=(*catalog.left_out, *left_out))
-    raise _refusal("None of the recordings can be read.", catalog)
+            except McapError as error:
+                if not any(_is_about(error, one) for one in probed):
+                    raise
+                bad = (LeftOut(one.recording.path, error, one.row) for one in catalog.episodes if _is_about(error, one))
+                good = [one for one in catalog.episodes if not _is_about(error, one)]
+                catalog = replace(catalog, episodes=good, left_out=(*catalog.left_out, *bad))
+                if preview:
+                    preview.discard(partial(_is_about, error))
+
+    def _probed(self, catalog: Catalog) -> Catalog:
+        return replace(catalog, episodes=self._preview.before(catalog.episodes)) if self._preview else catalog
+
+    def _identify(self, catalog: Catalog) -> tuple[JobFields, list[_Example]]:
+        fields = choose_fields(self._probed(catalog), self._config, self._found, self._begun)
+        return fields, [(fields.example_id(episode), episode.recording.path) for episode in catalog.episodes]
+
+    def _plan(self, catalog: Catalog) -> Round:
+        fields, examples = self._identify(catalog)
+        self._recognize(examples)
+        own: dict[str, Episode] = {}
+        for episode, (row_id, _) in zip(catalog.episodes, examples, strict=True):
+            # A copy of a recording has the same key. The first stays, so no run can pick the other.
+            if (key := episode_key(row_id)) not in self.episodes:
+                own.setdefault(key, episode)
+        catalog, settled = replace(catalog, episodes=[*own.values()]), self._output.settled
+        left = _clips_left(fields.sampler, catalog, settled.has if len(settled) else None, exact=False)
+
+        # Nothing fails from here on, so a second attempt counts nothing twice.
+        for (key, episode), task in zip(own.items(), _tasks(catalog), strict=True):
+            self.episodes[key] = PlannedEpisode(episode.recording.path, task)
+        self._found = self._found or fields.found
+        self.repeats += len(examples) - len(own)
+        self.rows, self.pending = self.rows + left.rows, self.pending + left.pending
+        if self._examples is not None:
+            self._examples = self._examples + examples if self.unplanned else None
+        return Round(fields, catalog, left)
+
+    def _recognize(self, examples: list[_Example]) -> None:
+        """Which stored rows have other ids now, and which are superseded, shows only against the whole input."""
+        if self._examples is None:
+            return
+        storage = self._config.scan.settings.storage
+        if not self.unplanned:
+            self._output.recognize(self._examples + examples, storage)
+        elif self._output.history.may_rename(examples):
+            every = (self._without_bad(self._listing.open(some), self._identify)[1] for some in self._ranges)
+            self._output.recognize([example for one in every if one for example in one[1]], storage)
+            self._examples = None
+
+    def _account(self, planned: Round) -> None:
+        """A clip that is masked where its recording is damaged is there."""
+        if not planned.left.pending:
+            return
+        earlier, staged = self._output.settled, self._output.take_staged()
+
+        def is_there(row_ids: list[str]) -> np.ndarray:
+            found = earlier.has(row_ids) | staged.has(row_ids)
+            absent = np.flatnonzero(~found)
+            masked = [row_ids[index] + INCOMPLETE for index in absent.tolist()]
+            found[absent] = earlier.has(masked) | staged.has(masked)
+            return found
+
+        left = _clips_left(planned.fields.sampler, planned.catalog, is_there, exact=True)
+        self.rows, self.missing = self.rows + left.rows - planned.left.rows, self.missing + left.pending
+        for episode in left.catalog.episodes:
+            self.episodes[episode_key(planned.fields.example_id(episode))].unfinished = True
+
+    def _refuse_if_empty(self, last: Round | None) -> None:
+        if last is None or not self.episodes:
+            raise _refusal("None of the recordings can be read.", self.left_out)
+        if not self.rows:
+            advice = "Under [clips] in a config, set a shorter length_s, or drop_partial = false."
+            length_s = self._config.window.length_s
+            message = f"Of the recordings that can be read, no episode holds a whole clip of {length_s} s."
+            raise _refusal(f"{message} {advice}", self.left_out)
 
 
-def errors_of(catalog: Catalog) -> dict[str, McapError]:
-    """By the path of each recording that is left out."""
-    return {one.path: with_path(one.error, one.path) for one in catalog.left_out}
+def _round_ranges(count: int) -> list[range]:
+    """They owe nothing to the machine, so that every run chooses its fields from the same episodes."""
+    if count <= PLANNED_WHOLE:
+        return [range(count)]
+    ranges = [range(ROUND_SIZES[0])]
+    while (start := ranges[-1].stop) < count:
+        ranges.append(range(start, min(start + ROUND_SIZES[min(len(ranges), len(ROUND_SIZES) - 1)], count)))
+    return ranges
 
 
-def _refusal(message: str, catalog: Catalog) -> McapError:
-    return McapError("\n".join([message, *dict.fromkeys(map(str, errors_of(catalog).values()))]))
+def _tasks(catalog: Catalog) -> list[str | None]:
+    if catalog.columns is None or "task" not in catalog.columns.column_names:
+        return [None] * len(catalog.episodes)
+    rows = pa.array([episode.row for episode in catalog.episodes], pa.int64())
+    return list(catalog.columns["task"].take(rows).to_pylist())
+
+
+def _errors(left_out: Sequence[LeftOut]) -> dict[str, McapError]:
+    return {one.path: with_path(one.error, one.path) for one in left_out}
+
+
+def _refusal(message: str, left_out: Sequence[LeftOut]) -> McapError:
+    return McapError("\n".join([message, *dict.fromkeys(map(str, _errors(left_out).values()))]))
 
 
 def _is_about(error: McapError, episode: Episode) -> bool:
     recording = episode.recording
     return error.path == recording.path or any(error.path == part.index.file.path for part in recording.parts)
-
-
-def _plan(catalog: Catalog, config: Config, output: Output) -> JobPlan:
-    begun = {(episode.name, episode.fingerprint) for episode, _ in output.history.stored}
-    fields = choose_fields(catalog, config, output.earlier.found if output.earlier else {}, begun)
-    table = catalog.columns
-    texts = table["task"].to_pylist() if table is not None and "task" in table.column_names else None
-    listed = catalog.episodes
-    examples = [(fields.example_id(episode), episode.recording.path) for episode in listed]
-    settled = output.recognize(examples, config.scan.settings.storage)
-    episodes: dict[str, Episode] = {}
-    for episode, (row_id, _) in zip(listed, examples, strict=True):
-        # A copy of a recording has the same key. The first stays, so no run can pick the other.
-        episodes.setdefault(episode_key(row_id), episode)
-    catalog = replace(catalog, episodes=[*episodes.values()], repeats=catalog.repeats + len(listed) - len(episodes))
-    left = _clips_left(fields.sampler, catalog, settled.has if len(settled) else None, exact=False)
-    if not left.rows:
-        advice = "Under [clips] in a config, set a shorter length_s, or drop_partial = false."
-        message = f"Of the recordings that can be read, no episode holds a whole clip of {config.window.length_s} s."
-        raise _refusal(f"{message} {advice}", catalog)
-    tasks = {key: texts[one.row] if texts else None for key, one in episodes.items()}
-    return JobPlan(fields, catalog, episodes, tasks, left)
-
-
-def clips_missing(plan: JobPlan, output: Output) -> Remainder:
-    """What the folder lacks at the end of a run. A clip that is masked where its recording is damaged is there."""
-
-    def is_there(row_ids: list[str]) -> np.ndarray:
-        found = output.settled.has(row_ids)
-        absent = np.flatnonzero(~found)
-        found[absent] = output.settled.has(row_ids[index] + INCOMPLETE for index in absent.tolist())
-        return found
-
-    return _clips_left(plan.fields.sampler, plan.catalog, is_there, exact=True) if plan.left.pending else plan.left
 
 
 def _clips_left(sampler: Sampler, catalog: Catalog, finished: Finished | None, exact: bool) -> Remainder:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import asdict
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import daft
 import numpy as np
@@ -42,6 +42,14 @@ _DecodedClip = tuple[np.ndarray | None, np.ndarray, np.ndarray | None, tuple[flo
 """The frames, their mask, those that could be real, and the `enlargement`."""
 
 
+class Steps(NamedTuple):
+    """The arguments of `Output.stage`."""
+
+    clips: DataFrame
+    shards: WebDatasetFormat
+    rules: Rules
+
+
 def with_extras(episodes: pa.Table, delay_columns: Collection[str]) -> pa.Table:
     """Folds a table's other columns into one, where no camera's name can clash with them."""
     if "task" in episodes.column_names:
@@ -53,9 +61,7 @@ def with_extras(episodes: pa.Table, delay_columns: Collection[str]) -> pa.Table:
     )
 
 
-def compose(
-    fields: JobFields, catalog: Catalog, config: Config, public_paths: Mapping[str, str]
-) -> tuple[DataFrame, WebDatasetFormat, Rules]:
+def compose(fields: JobFields, catalog: Catalog, config: Config, public_paths: Mapping[str, str]) -> Steps:
     """From the clips that are left to what the writer takes."""
     paths = [public_paths[episode.recording.path] for episode in catalog.episodes]
     catalog = catalog.with_column(_PATH, pa.array(paths, pa.large_string()))
@@ -114,7 +120,7 @@ def compose(
     members |= {"mask.npy": [f"mask:{name}" for name in fields.cameras]} if fields.cameras else {}
     shards = WebDatasetFormat(check_members(members, clips.schema()), config.samples_per_shard)
     retry = error.not_null() | col(FAULT).not_null()
-    return clips, shards, Rules(keep=col(_KEEP), retry=retry, note=col(_NOTE), tries=None)
+    return Steps(clips, shards, Rules(keep=col(_KEEP), retry=retry, note=col(_NOTE), tries=None))
 
 
 def _encoded(fields: JobFields, config: Config) -> Expression:

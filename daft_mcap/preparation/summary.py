@@ -102,13 +102,13 @@ class Summary:
 def summarize(output: Output, plan: JobPlan, public_paths: Mapping[str, str]) -> Summary:
     ledger, is_superseded = output.ledger, output.ledger.is_superseded()
     summary = Summary(shards=len(ledger.files), size_bytes=sum(ledger.sizes[name] for name in ledger.files))
-    unread = {path_digest(one.path): one.path for one in plan.catalog.left_out}
+    unread = {path_digest(one.path): one.path for one in plan.left_out}
 
     def episode_of(origin: RowOrigin, task: str | None) -> EpisodeSummary:
         current = output.history.successors.current(origin)
         if current.text not in summary.episodes:
             listed = plan.episodes.get(current.text)
-            path = listed.recording.path if listed else unread.get(whole_digest(origin.source or ""))
+            path = listed.path if listed else unread.get(whole_digest(origin.source or ""))
             summary.episodes[current.text] = EpisodeSummary(
                 public_paths[path] if path else current.name, task, not path
             )

@@ -1,6 +1,6 @@
 import pytest
 
-from daft_mcap.jobs.inputs import relative_paths
+from daft_mcap.jobs.inputs import RelativePaths
 
 
 @pytest.mark.parametrize(
@@ -20,4 +20,5 @@ from daft_mcap.jobs.inputs import relative_paths
     ],
 )
 def test_a_path_is_relative_to_the_root_of_its_input(inputs, manifest, expected):
-    assert relative_paths(expected, inputs, manifest) == expected
+    relative = RelativePaths(expected, inputs, manifest)
+    assert {path: relative[path] for path in expected} == expected

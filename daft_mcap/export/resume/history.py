@@ -40,6 +40,10 @@ class History:
         self.successors.find(candidates, self.ledger.plain_paths | self.staging.plain_paths, storage)
         return Settled(self.rows, self.successors.of)
 
+    def may_rename(self, examples: Iterable[tuple[str, str | None]]) -> bool:
+        """Whether stored rows could turn out to be of one of these episodes, under other ids."""
+        return self.successors.may_find(row.episode for row_id, _ in examples if (row := parse_row_id(row_id)))
+
     def examples_of(self, df: daft.DataFrame) -> list[tuple[str, str | None]]:
         """Runs `df` for its ids, but only where stored rows may have others now.
 

@@ -11,6 +11,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 from daft_mcap.container import Location, Settings, locate, open_recording
@@ -63,6 +64,24 @@ class Successors:
         episode = self.current(origin)
         lacking = self._stored[origin].incomplete and origin not in self.of
         return not episode.fingerprint or episode.truncated_at is not None or episode.damaged or lacking
+
+    def may_find(self, episodes: Iterable[EpisodeId]) -> bool:
+        """Whether `find`, not called yet, could make one of these a successor. Rows of version 1 leave that open."""
+        begun, lineages = self._begun_and_changing
+        return not all(episode.fingerprint for episode in begun) or any(
+            _lineage(episode) in lineages or (_is_bag(episode) and _bag_name(episode.name) in self._split_series)
+            for episode in episodes
+            if episode not in begun
+        )
+
+    @cached_property
+    def _begun_and_changing(self) -> tuple[set[EpisodeId], set[tuple[object, ...]]]:
+        changing = (self.current(origin) for origin in self._stored if self.may_change(origin))
+        return set(map(self.current, self._stored)), set(map(_lineage, changing))
+
+    @cached_property
+    def _split_series(self) -> set[str]:
+        return set(filter(None, map(_series_of_split, {origin.episode.name for origin in self._stored})))
 
     def find(self, candidates: Iterable[Candidate], plain_paths: Iterable[str], storage: StorageOptions) -> None:
         """`plain_paths` are those that format 1 stored."""
@@ -125,7 +144,7 @@ class _Candidates:
                 continue
             self._by_hash[episode.name, episode.hash].append(one)
             self._by_lineage[_lineage(episode)].append(one)
-            if not _ONE_FILE.fullmatch(episode.name):
+            if _is_bag(episode):
                 path = one.path or episode.name
                 folder = split_path(path)[0] if "{" in episode.name else path
                 self._bags[_bag_name(episode.name)].append((episode, folder))
@@ -135,9 +154,9 @@ class _Candidates:
 
     def joined(self, origin: RowOrigin, extent: Extent, unmoved: bool) -> EpisodeId | None:
         """The recording that the origin's file is now a split of, or that has more splits than it had."""
-        old, series = origin.episode, _bag_name(origin.episode.name)
+        old, series = origin.episode, _series_of_split(origin.episode.name)
         bounded = (old.start_time, old.end_time) != (-FOREVER, FOREVER)
-        if bounded or series == _STAMP.sub("", old.name) or self.with_old_id(old):
+        if bounded or series is None or self.with_old_id(old):
             return None
         bags = self._bags.get(series, [])
         if not bags and origin.source and not old.fingerprint:
@@ -190,6 +209,15 @@ def _bag_name(name: str) -> str:
     """What the names of a bag, of its splits and of a range of them share."""
     split = Split.of(LocalFile(re.sub(r"\{[\d.,]+\}", "0", name)))
     return _STAMP.sub("", split.prefix if split else name)
+
+
+def _is_bag(episode: EpisodeId) -> bool:
+    return not _ONE_FILE.fullmatch(episode.name)
+
+
+def _series_of_split(name: str) -> str | None:
+    """The `_bag_name`, where the name is that of some splits only."""
+    return None if (series := _bag_name(name)) == _STAMP.sub("", name) else series
 
 
 def _same_path(source: str | None, path: str | None) -> bool:

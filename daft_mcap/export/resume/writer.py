@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count, pairwise
 from typing import Any
 from uuid import uuid4
@@ -68,22 +69,30 @@ class Output:
             raise McapError(message, path=f"{folder.path}/{RECORD}")
         self.earlier = earlier if len(history.rows) else None
         """The job whose work the folder holds."""
-        self.settled = Settled(history.rows, {})
-        """The finished rows. `recognize` adds those whose ids have changed, and `seal` those of this run."""
         self._given: set[RowOrigin] = set()
-        self._counts_tries = True
+        self._counts_tries, self._has_begun = True, False
         self._run = uuid4().hex
         self._made = self._skipped = ENTRY.empty_table()
         self.failed = ENTRY.empty_table()
         """The rows that this run has left for the next."""
+
+    @cached_property
+    def settled(self) -> Settled:
+        """The rows that earlier runs finished. `recognize` adds those whose ids have changed."""
+        return Settled(self.history.rows, self.history.successors.of)
 
     @property
     def staged_rows(self) -> int:
         return len(self._staging.entries())
 
     def recognize(self, examples: Sequence[tuple[str, str | None]], storage: StorageOptions) -> Settled:
-        """Takes a `row_id` and `path` from each episode of the input, copies included. It comes before `begin`."""
+        """Takes a `row_id` and `path` from each episode of the input, copies included.
+
+        It comes before any episode is staged that `History.may_rename`, and before `seal`.
+        """
         self.settled = self.history.settled(examples, storage)
+        if self._has_begun:
+            self.history.successors.save()
         rows = ((parse_row_id(row_id), path) for row_id, path in examples)
         self._given = {RowOrigin(row.episode, path and path_digest(path)) for row, path in rows if row}
         return self.settled
@@ -102,6 +111,7 @@ class Output:
             self.ledger.forget_failures()
         # The successors come first, since they are found by paths that the migration takes away.
         self.history.successors.save()
+        self._has_begun = True
         migrates = self._recorded is not None and self._recorded.format < FORMAT
         if migrates:
             self.ledger.migrate()
@@ -139,6 +149,11 @@ class Output:
         self.failed = first_of_each(pa.concat_tables(failed))
         self._made = pa.concat_tables(made)
 
+    def take_staged(self) -> Settled:
+        """The rows that `stage` has made safe since the last call. `totals` no longer counts them."""
+        made, self._made = self._made, ENTRY.empty_table()
+        return Settled(made.filter(made["segment"].is_valid()), {})
+
     def seal(self, file_format: FileFormat, one_query: bool = False) -> Iterator[int]:
         """Packs what is staged, and yields counts of rows as they are dealt with.
 
@@ -164,7 +179,6 @@ class Output:
         self.ledger = Ledger(self.folder)
         rows = self.ledger.sealed()
         self._skipped = as_members(read_skipped(self.folder, self._run), rows)
-        self.settled = Settled(rows, self.history.successors.of)
         self._supersede(rows, one_query)
         forget_skipped(self.folder)
 
