@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
-CACHE = ROOT / ".cache" / "benchmarking"
+CACHE = (ROOT / ".cache").resolve() / "benchmarking"
 SHARED = Path(os.environ.get("DAFT_MCAP_DATA", ROOT.parent / "shared" / "data"))
 _CLOSE, _ROUNDS_IF_CLOSE = 1.2, 3
 _LONGEST_S = 900
