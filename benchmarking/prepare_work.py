@@ -129,11 +129,11 @@ class _FirstClipError(Exception):
     pass
 
 
-def first_clip(paths: str) -> Callable[[], int]:
+def first_clip(paths: str, sidecars: list[str] | None = None) -> Callable[[], int]:
     """The command with no config, until its first clip is safe on the disk."""
     from daft_mcap.export.resume.staging import Staging
 
-    run = job(paths)
+    run = job(paths, sidecars=sidecars)
 
     def stop(*_: object) -> None:
         raise _FirstClipError
@@ -146,7 +146,13 @@ def first_clip(paths: str) -> Callable[[], int]:
     return work
 
 
-def job(manifest: str, config: str | None = None, out: str | None = None, stall_s: float = 0) -> Callable[[], int]:
+def job(
+    manifest: str,
+    config: str | None = None,
+    out: str | None = None,
+    stall_s: float = 0,
+    sidecars: list[str] | None = None,
+) -> Callable[[], int]:
     """The whole command, after its imports. Gives the clips that it made."""
     from daft_mcap.cli.prepare import run_and_print
 
@@ -169,7 +175,7 @@ def job(manifest: str, config: str | None = None, out: str | None = None, stall_
 
     def work() -> int:
         with stack, redirect_stdout(io.StringIO()) as printed, redirect_stderr(io.StringIO()):
-            run_and_print([manifest], out or f"{scratch}/out", config)
+            run_and_print([manifest], out or f"{scratch}/out", config, sidecars=sidecars)
         return int(printed.getvalue().split()[2].replace(",", ""))
 
     return work
