@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import io
 import json
+import os
+import queue
 import shutil
+import sys
 import tarfile
 import tempfile
+import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -125,41 +129,44 @@ def checked_job(manifest: str) -> Callable[[], dict[str, object]]:
     return work
 
 
-class _FirstClipError(Exception):
-    pass
-
-
 def first_clip(paths: str, sidecars: list[str] | None = None) -> Callable[[], int]:
-    """The command with no config, until its first clip is safe on the disk."""
+    """`prepare` with no config, until its first clip is safe on the disk. The process then ends without the rest."""
     from daft_mcap.export.resume.staging import Staging
+    from daft_mcap.preparation.job import prepare
 
-    run = job(paths, sidecars=sidecars)
+    _import_all()
+    HOME.mkdir(parents=True, exist_ok=True)
+    out, staged = tempfile.mkdtemp(dir=HOME), queue.SimpleQueue[int]()
+    mock.patch.object(Staging, "add", lambda *_: staged.put(1)).start()
 
-    def stop(*_: object) -> None:
-        raise _FirstClipError
+    def run() -> None:
+        try:
+            prepare(paths, out, sidecars=sidecars)
+        finally:
+            staged.put(0)
+
+    def end() -> None:
+        threading.main_thread().join()
+        sys.stdout.flush()
+        shutil.rmtree(out, ignore_errors=True)
+        os._exit(0)
 
     def work() -> int:
-        with mock.patch.object(Staging, "add", stop), suppress(_FirstClipError):
-            return 0 * run()
-        return 1
+        threading.Thread(target=run, daemon=True).start()
+        clips = staged.get()
+        threading.Thread(target=end).start()
+        return clips
 
     return work
 
 
-def job(
-    manifest: str,
-    config: str | None = None,
-    out: str | None = None,
-    stall_s: float = 0,
-    sidecars: list[str] | None = None,
-) -> Callable[[], int]:
+def job(manifest: str, config: str | None = None, out: str | None = None, stall_s: float = 0) -> Callable[[], int]:
     """The whole command, after its imports. Gives the clips that it made."""
     from daft_mcap.cli.prepare import run_and_print
 
     _import_all()
     stack = ExitStack()
-    HOME.mkdir(parents=True, exist_ok=True)
-    scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=HOME, ignore_cleanup_errors=True))
+    scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=HOME))
     if stall_s:
         from tests.support.caption_server import caption_server, echo_task
 
@@ -175,7 +182,7 @@ def job(
 
     def work() -> int:
         with stack, redirect_stdout(io.StringIO()) as printed, redirect_stderr(io.StringIO()):
-            run_and_print([manifest], out or f"{scratch}/out", config, sidecars=sidecars)
+            run_and_print([manifest], out or f"{scratch}/out", config)
         return int(printed.getvalue().split()[2].replace(",", ""))
 
     return work
