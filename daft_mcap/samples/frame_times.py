@@ -42,12 +42,14 @@ def frames_on_clock(track: Track, reader: Reader, stream: TopicStream) -> tuple[
     return frames, times[frames]
 
 
-def phase_in(camera: Camera, stream: TopicStream, rate: Rate, delay_ns: int = 0) -> float | None:
+def phase_in(
+    camera: Camera, stream: TopicStream, rate: Rate, delay_ns: int = 0, like: Reader | None = None
+) -> float | None:
     """How far after their ticks the camera's first frames come, in periods. None where they come at another rate."""
     recording = camera.recording
 
     def measure() -> float | None:
-        reader = Reader(recording)
+        reader = Reader(recording) if like is None else like.fresh()
         for start in reader.after(recording.channel_ids([camera.topic]), 0).log_time.tolist():
             track = camera.track(start, start + PHASE_FRAMES * rate.span // rate.count, reader)
             return phase_of(frames_on_clock(track, reader, stream)[1] - delay_ns, rate)

@@ -54,6 +54,8 @@ class Sampler:
 
         It reads all that lies between the times, so pass those that are close together. No picture is decoded.
         """
+        chosen = (field for name, field in self.fields.items() if names is None or name in names)
+        reader.expect(episode.recording.channel_ids({topic for field in chosen for topic in field.topics}))
         ticks = self.timetable.ticks(times, episode, reader)
         shared = RowRequest(episode, reader, ticks, isinstance(self.timetable, IndexTimetable), self.stale_after, set())
         resolved = {}

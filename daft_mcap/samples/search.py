@@ -99,7 +99,7 @@ class _MessageSearch:
 
     def _extend(self, sign: int, edge: int, begun: int, limit: int, reached: dict[Key, int]) -> int:
         """Reads on until every needed key is settled on one side, and counts the steps. `reached` is by key."""
-        steps, width, distant = 0, self._margin_ns, Reader(self._recording)
+        steps, width, distant = 0, self._margin_ns, self._reader.fresh()
         while True:
             needed = {key: reached.get(key, begun) for key in self._needed(self._by_key)}
             open_ = {key: at for key, at in needed.items() if at < limit and not self._settled(key, sign, edge, at)}

@@ -11,7 +11,7 @@ from daft_mcap.container import Reader
 from daft_mcap.errors import McapError
 from daft_mcap.samples.entries import Entries
 from daft_mcap.scan.episodes import Episode
-from daft_mcap.torch.resolving import resolve_samples
+from daft_mcap.torch.look_ahead import LookAhead
 from daft_mcap.torch.source import DatasetSource, Sample
 from daft_mcap.torch.values import tensor
 
@@ -20,19 +20,26 @@ Block = Iterator[tuple[int, Sample]]
 
 
 def read_block(
-    source: DatasetSource, episode: int, numbers: np.ndarray, reader: Reader | None = None, whole_gops: bool = False
+    source: DatasetSource,
+    episode: int,
+    numbers: np.ndarray,
+    reader: Reader | None = None,
+    whole_gops: bool = False,
+    look_ahead: LookAhead | None = None,
 ) -> Block:
     """Ascending samples of one episode. No picture is decoded yet, but to fill a cache.
 
-    `whole_gops` says that the dataset wants nothing else of their GOPs.
+    `whole_gops` says that the dataset wants nothing else of their GOPs. A `look_ahead` is for a single sample.
     """
     owner, clusters = source.catalog.episodes[episode], []
-    times, reader = source.index.times(episode, numbers), reader or Reader(owner.recording)
+    times, reader = source.index.times(episode, numbers), reader or source.reuse.reader(owner.recording)
     for part in source.clusters(times):
         if part.start:
             reader.keep_only(int(times[part.start]), owner.end_ns)
-        if source.cache is None:
-            found, ids = resolve_samples(source.sampler, source.index, owner, episode, numbers[part], reader)
+        if look_ahead is not None:
+            found, ids = look_ahead.resolve(episode, numbers[part], times[part], reader)
+        elif source.cache is None:
+            found, ids = source.reuse.resolve(episode, numbers[part], times[part], reader, source.sampler.fields)
         else:
             found, ids = source.cache.resolve(episode, numbers[part], times[part], reader, whole_gops)
         clusters.append(_samples(source, owner, times[part], found, ids, reader))

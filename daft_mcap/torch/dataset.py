@@ -74,7 +74,7 @@ class SampleDataset:
         source = open_source(arguments, open_catalog(paths, options, spans=spans), include_times, max_row_bytes)
         source = replace(source, frame_cache=cache)
         self._source = covered(source) if manifest is None else manifest._applied_to(source)
-        self._source.cache  # noqa: B018  Made before there are workers.
+        self._source.cache, self._source.reuse  # noqa: B018  Made before there are workers.
         self._opened, self._transform, self._shared = source, transform, SharedState()
         self._irregular = irregular_columns(source.catalog.columns)
 

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from daft_mcap.container import Reader
 from daft_mcap.errors import McapError
 from daft_mcap.timeline.spans import Spans, union, without
 from daft_mcap.torch.blocks import read_block
@@ -82,7 +81,7 @@ def _with_messages(source: DatasetSource, episode: int, numbers: np.ndarray) -> 
     """Those of an episode's ascending samples that have a message for each required field. Nothing is decoded."""
     owner, times = source.catalog.episodes[episode], source.index.times(episode, numbers)
     names = [name for name in source.required if source.held is None or name not in source.held.fields]
-    reader, kept = Reader(owner.recording), np.ones(len(numbers), bool)
+    reader, kept = source.reuse.reader(owner.recording), np.ones(len(numbers), bool)
     for part in source.clusters(times):
         for entries in source.sampler.resolve(owner, times[part], reader, names).values():
             kept[part] &= entries.present

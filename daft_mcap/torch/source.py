@@ -23,6 +23,7 @@ from daft_mcap.timeline.spans import touched
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.torch.caching import DatasetCache
 from daft_mcap.torch.index import SampleIndex, rows_digest
+from daft_mcap.torch.reuse import ReusedReads
 from daft_mcap.torch.sharding.layout import SampleProfile
 from daft_mcap.torch.values import converter
 from daft_mcap.video.cache import FrameCache
@@ -63,6 +64,10 @@ class DatasetSource:
         if self.frame_cache is None:
             return None
         return DatasetCache(self.sampler, self.catalog.episodes, self.index, self.profile, self.frame_cache)
+
+    @cached_property
+    def reuse(self) -> ReusedReads:
+        return ReusedReads(self.sampler, self.catalog.episodes, self.index, self.profile, self.frame_cache is None)
 
     @property
     def on_manifest(self) -> bool:

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 import daft_mcap as dm
+from daft_mcap.container import Reader
 from daft_mcap.torch import BlockShuffle, McapIterableDataset, McapMapDataset, NoShuffle, SampleManifest, SampleShuffle
 from daft_mcap.torch.blocks import read_block
 from daft_mcap.work import measure
@@ -180,10 +181,12 @@ def test_an_open_block_does_not_hold_the_other_topics_in_its_chunks(tmp_path, co
     lidar = Topic("/lidar", [(tick(n), bytes(1 << 16)) for n in range(20)])
     path = write(tmp_path / "a.mcap", camera_topic(numbered(codec, 20)), lidar, chunk_size=1 << 20)
     source = McapMapDataset(path, {"image": FIELDS["image"]}, 30)._source
-    assert viewed_bytes(read_block(source, 0, np.arange(20))) < 1 << 16
+    recording = source.catalog.episodes[0].recording
+    for reader in (None, Reader(recording)):
+        assert viewed_bytes(read_block(source, 0, np.arange(20), reader)) < 1 << 16
     # Inter-coded pictures let go of their chunks as they are parsed; stills do so only for a row reader.
     with mock.patch("daft_mcap.video.reader._release_chunks"):
-        assert (viewed_bytes(read_block(source, 0, np.arange(20))) > 1 << 19) == (codec == "jpeg")
+        assert (viewed_bytes(read_block(source, 0, np.arange(20), Reader(recording))) > 1 << 19) == (codec == "jpeg")
 
 
 @pytest.mark.parametrize("shuffle", [BlockShuffle(), SampleShuffle()], ids=str)

@@ -11,7 +11,7 @@ from daft_mcap.limits import Limits
 from daft_mcap.video.cache import FrameCache
 
 _CACHE = ("cache_folder", "cache_max_bytes", "cache_quality")
-_LIMITS = tuple(limit.name for limit in fields(Limits))
+_LIMITS = tuple(limit.name for limit in fields(Limits) if limit.name.startswith("max_"))
 _KNOWN = ("recordings_root", "cache", *_CACHE, *_LIMITS)
 # YAML, in which the command line is read, takes a bare `on` or `off` for a boolean.
 _SWITCH = {"on": True, "true": True, "off": False, "false": False}

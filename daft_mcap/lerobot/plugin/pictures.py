@@ -40,7 +40,7 @@ class LinkedPictures:
             }
             for own in overlapped(lambda number: link.open(number, settings), numbers, self._remote)
         ]
-        self._groups = [frames.group for own in self._sources for frames in own.values()]
+        self._groups = [frames.group.name for own in self._sources for frames in own.values()]
         self._store, self._touched = None if cache is None else cache._frames, 0.0
         if cache is not None:
             cache.open()

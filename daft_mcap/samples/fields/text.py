@@ -90,7 +90,7 @@ class _BoundText(BoundField):
     def find(self, request: RowRequest) -> Found:
         wanted, recording = self.wanted(request), request.episode.recording
         reach, once = wanted.reach(), self._holds_throughout(recording)
-        if reach is None or not (once or self._is_rare(recording)) or (whole := self._whole(recording)).lost:
+        if reach is None or not (once or self._is_rare(recording)) or (whole := self._whole(request.reader)).lost:
             return wanted.find(self._stream, (), object)
         if (series := whole.by_key.get(None)) is not None and not once:
             series = series[(series.log_times >= reach.since) & (series.log_times < reach.until)]
@@ -112,10 +112,11 @@ class _BoundText(BoundField):
         numbers = recording.chunks_with(recording.channel_ids(self.topics), 0, FOREVER)
         return int(recording.chunks["size"][numbers].sum()) <= _RARE_BYTES
 
-    def _whole(self, recording: Recording) -> Gathered:
+    def _whole(self, reader: Reader) -> Gathered:
+        recording = reader.recording
         everything = Reach(recording.start_ns, recording.end_ns, 0, 0, 0, FOREVER)
         return cache("rare_messages").load(
             (recording.key, self._stream.token),
-            lambda: gather(self._stream, Reader(recording, only=recording.channel_ids(self.topics)), everything),
+            lambda: gather(self._stream, reader.fresh(only=recording.channel_ids(self.topics)), everything),
             lambda whole: 1024 + sum(32 + sys.getsizeof(text) for one in whole.by_key.values() for text in one.values),
         )

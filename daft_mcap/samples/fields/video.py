@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from itertools import islice
 from typing import Any, ClassVar, cast
@@ -164,6 +164,21 @@ class FrameEntries(Entries):
 
 
 @dataclass(frozen=True)
+class DeferredEntries(Entries):
+    """Pictures for training that are not read yet, and need not come from a track."""
+
+    row_bytes: int
+    rows: Callable[[], Iterator[TrainingRow]]
+
+    @property
+    def decoded_bytes(self) -> int:
+        return self.row_bytes
+
+    def training_rows(self) -> Iterator[TrainingRow]:
+        return self.rows()
+
+
+@dataclass(frozen=True)
 class _FilledEntries(DecodedEntries):
     """Every row has pictures. Those of a row with no true mask are the default."""
 
@@ -298,7 +313,7 @@ class Video(BoundField):
     def _match(self, camera: Camera, wanted: Wanted, reach: Reach) -> tuple[Track, np.ndarray, np.ndarray, np.ndarray]:
         """What `_frames` gives, and for each entry an index into those frames, or -1."""
         reader, rate, delay = wanted.request.reader, wanted.request.ticks.rate, wanted.request.delay_ns
-        phase = phase_in(camera, self._stream, rate, delay) if wanted.match == "dejitter" and rate else None
+        phase = phase_in(camera, self._stream, rate, delay, reader) if wanted.match == "dejitter" and rate else None
         if rate is None or phase is None:
             track, frames, times = self._frames(camera, reach, reader)
             match, lost = "nearest" if wanted.match == "dejitter" else wanted.match, self._lost(track, reader)

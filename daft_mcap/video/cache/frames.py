@@ -59,7 +59,7 @@ class CameraFrames:
         self.group = Group.of(camera.recording, content, options)
         if self.store is not None:
             # Or the first miss could evict what this very dataset stored in an earlier run.
-            self.store.touch([self.group], 0)
+            self.store.touch([self.group.name], 0)
 
     def decoding(self, track: Track, uses: dict[int, int], reader: Reader) -> TrackFrames[np.ndarray]:
         """Gives entries. It takes the track over."""

@@ -12,7 +12,7 @@ import os
 import platform
 import struct
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -136,13 +136,13 @@ class EntryStore:
         stripe = int.from_bytes(group.tag((number, 0))) % _LOCKS
         return locked(self.space.root / "locks" / f"{kind}-{stripe}", _LONGEST_WAIT_S)
 
-    def touch(self, groups: Collection[Group], touched: float) -> float:
-        """Saves these from eviction. `touched` is what the last call returned, or 0: most calls do nothing."""
+    def touch(self, names: Iterable[str], touched: float) -> float:
+        """Saves these groups from eviction. `touched` is what the last call returned, or 0: most calls do nothing."""
         if time.time() - touched < UNUSED_S / 4:
             return touched
-        for group in groups:
+        for name in names:
             with suppress(OSError):
-                os.utime(f"{self._entries}/{group.name}")
+                os.utime(f"{self._entries}/{name}")
         return time.time()
 
     def _segment(self, group: Group, key: Key) -> str:
