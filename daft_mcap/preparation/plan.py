@@ -56,6 +56,11 @@ class Round:
     catalog: Catalog
     left: Remainder
 
+    def only(self, part: slice) -> Round:
+        """With a part of the episodes that are left. The counts stay those of the whole."""
+        catalog = replace(self.left.catalog, episodes=self.left.catalog.episodes[part])
+        return replace(self, left=replace(self.left, catalog=catalog))
+
 
 class JobPlan:
     """It grows as `rounds` runs, and then covers the input. `opener` is a thread on which to open the next round."""
@@ -104,7 +109,10 @@ class JobPlan:
             self.expected = self.pending + self.unplanned * planned.left.pending // len(indexes)
             if self._preview:
                 self._preview.warn_of_other_topics(catalog.recordings)
-            if planned.left.pending or not later:
+            if later and planned.left.pending and planned.left.pending == self.pending:
+                # Alone in a query, the first clip does not share the cores with the ten tasks after it.
+                yield from (planned.only(part) for part in (slice(1), slice(1, None)))
+            elif planned.left.pending or not later:
                 yield planned
             self._account(planned)
 

@@ -28,6 +28,7 @@ from daft_mcap.preparation.config import Config
 from daft_mcap.preparation.fields import JobFields
 from daft_mcap.preparation.summary import Note
 from daft_mcap.runtime import cores, run_all
+from daft_mcap.samples.fields.video import Video
 from daft_mcap.scan.cameras import selection_column
 from daft_mcap.scan.episode_table import WINDOW_COLUMNS
 from daft_mcap.scan.episodes import Catalog
@@ -138,15 +139,17 @@ def _encoded(fields: JobFields, config: Config) -> Expression:
         quality = check_video(clip, mask, thresholds, expected, enlarged)
         return {"mp4": encode_clip(clip, options), "mask": mask, "quality": asdict(quality)}
 
+    def encode_camera(job: tuple[Series, Series, Video]) -> list[dict[str, Any]]:
+        column, expected, camera = job
+        pictures = camera.decode(selections := column.to_pylist(), ticks)
+        enlarged = [enlargement(selection, camera.framing) for selection in selections]
+        return run_all(encode, list(zip(pictures.clips, pictures.mask, array_views(expected), enlarged, strict=True)))
+
     @daft.func.batch(return_dtype=DataType.from_arrow_type(kind), use_process=False)
     def encode_clips(*columns: Series) -> pa.Array:
-        clips: list[_DecodedClip] = []
-        for column, expected, camera in zip(columns[::2], columns[1::2], cameras.values(), strict=True):
-            pictures = camera.decode(selections := column.to_pylist(), ticks)
-            enlarged = [enlargement(selection, camera.framing) for selection in selections]
-            clips += zip(pictures.clips, pictures.mask, array_views(expected), enlarged, strict=True)
-        encoded, rows = run_all(encode, clips), len(columns[0])
-        return pa.array([dict(zip(cameras, encoded[row::rows], strict=True)) for row in range(rows)], kind)
+        jobs = list(zip(columns[::2], columns[1::2], cameras.values(), strict=True))
+        rows = zip(*run_all(encode_camera, jobs), strict=True) if len(columns[0]) else ()
+        return pa.array([dict(zip(cameras, row, strict=True)) for row in rows], kind)
 
     return encode_clips(*(col(column(name)) for name in cameras for column in (selection_column, expected_column)))
 
