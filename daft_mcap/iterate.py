@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -13,12 +13,13 @@ from daft_mcap.limits import Limits
 from daft_mcap.runtime import cores, read_ahead
 from daft_mcap.scan.arguments import TimeRange, scan_options
 from daft_mcap.scan.cameras import Cameras, selection_column
-from daft_mcap.scan.episodes import Paths
+from daft_mcap.scan.episodes import Catalog, Paths
 from daft_mcap.scan.execute import read_pieces
 from daft_mcap.scan.frame_rows import FRAME_SELECTION
-from daft_mcap.scan.plan import Plan
+from daft_mcap.scan.lazy import LazyCatalog
+from daft_mcap.scan.plan import Plan, Task
 from daft_mcap.scan.reading import MAX_ROW_BYTES, ReadCall, plan_reading
-from daft_mcap.scan.rows import Batch
+from daft_mcap.scan.rows import Batch, RowSource
 from daft_mcap.timeline.windows import WindowSpec
 from daft_mcap.video.batches import read_clips, read_images
 from daft_mcap.video.options import VideoOptions
@@ -51,13 +52,19 @@ def iter_windows(
     """
     options = scan_options(storage_options(io_config), merge_splits, time_range, on_error, task_bytes, limits, sidecars)
     reading = plan_reading(paths, topics, window, video, video_topics, max_row_bytes, options)
-    return _rows(reading, list(reading.catalog.row_columns(reading.source.columns)))
+    opened = reading.catalog.sample if isinstance(reading.catalog, LazyCatalog) else reading.catalog
+    return _rows(reading, opened, list(opened.row_columns(reading.source.columns)))
 
 
-def _rows(reading: ReadCall, columns: list[str]) -> Iterator[dict[str, Any]]:
-    source, catalog = reading.source, reading.catalog
-    pieces = [piece for task in Plan(catalog.episodes, source).tasks(catalog.options.task_bytes) for piece in task]
-    batches = read_pieces(source, pieces, columns, catalog.columns)
+def _rows(reading: ReadCall, opened: Catalog, columns: list[str]) -> Iterator[dict[str, Any]]:
+    planned: Iterable[tuple[RowSource, list[Task]]]
+    if isinstance(reading.catalog, LazyCatalog):
+        planned = reading.catalog.tasks()
+    else:
+        planned = [(reading.source, Plan(opened.episodes, reading.source).tasks(opened.options.task_bytes))]
+    batches = chain.from_iterable(
+        read_pieces(source, chain.from_iterable(tasks), columns, opened.columns) for source, tasks in planned
+    )
     # Only decoding lets go of the GIL. Other batches would gain nothing ahead, and be held twice over.
     threads = min(cores(), _MOST_BATCHES_AHEAD) if reading.cameras else 0
     decoded = read_ahead(lambda batch: _as_dicts(batch, columns, reading.cameras), batches, threads)

@@ -10,20 +10,21 @@ import pyarrow as pa
 from daft.recordbatch import RecordBatch
 
 from daft_mcap.dataframe.daft_source import Query, Scan, ScanTask
+from daft_mcap.dataframe.lazy_scan import SMALL_LIMIT_BYTES, SMALL_STEP_BYTES, LazyScan
 from daft_mcap.dataframe.pruning import matching_rows, matching_times
 from daft_mcap.errors import format_bytes
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.execute import read_pieces
+from daft_mcap.scan.lazy import LazyCatalog
 from daft_mcap.scan.plan import Plan, Task
 from daft_mcap.scan.rows import MAX_TASK_BYTES, RowSource
 from daft_mcap.timeline.spans import ALWAYS, Spans
 
-_SMALL_LIMIT_BYTES = 512 << 20
-_SMALL_STEP_BYTES = 2 << 20
 
-
-def scan(source: RowSource, catalog: Catalog) -> daft.DataFrame:
+def scan(source: RowSource, catalog: Catalog | LazyCatalog) -> daft.DataFrame:
     """`path`, the source's columns and the episode table's, with columns, filters and limits pushed down."""
+    if isinstance(catalog, LazyCatalog):
+        return LazyScan(source, catalog).read()
     return _RecordingScan(source, catalog.beside(source.columns)).read()
 
 
@@ -63,9 +64,9 @@ class _RecordingScan(Scan):
             return []
         rows = sum(self._source.estimate_rows(episode) for episode in plan.episodes)
         expected = limit * plan.size / max(rows, 1)
-        if expected * self._source.growth > _SMALL_LIMIT_BYTES or limit >= rows > 64:
+        if expected * self._source.growth > SMALL_LIMIT_BYTES or limit >= rows > 64:
             return []
-        step = int(min(max(expected / 4, _SMALL_STEP_BYTES), MAX_TASK_BYTES))
+        step = int(min(max(expected / 4, SMALL_STEP_BYTES), MAX_TASK_BYTES))
         return [[piece for task in plan.tasks(self._catalog.options.task_bytes, times, step) for piece in task]]
 
     def _task(self, query: Query, pieces: Task) -> ScanTask:

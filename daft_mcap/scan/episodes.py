@@ -158,7 +158,7 @@ class EpisodeListing:
 
     def open(self, indexes: Sequence[int] | None = None) -> Catalog:
         """Those at these indexes, or all. Whichever they are, an episode's `row` is its index in the whole table."""
-        opened = self._open(list(self.wanted) if indexes is None else [self.wanted[index] for index in indexes])
+        opened = self.open_each(range(len(self)) if indexes is None else indexes)
         left_out = tuple(one for one in opened if isinstance(one, LeftOut))
         return Catalog(
             [one for one in opened if isinstance(one, Episode)], self.columns, self.options, left_out, self.repeats
@@ -166,9 +166,9 @@ class EpisodeListing:
 
     def stream(self) -> Iterator[Catalog]:
         """All of them in order, a few at first and then more at a time. A file's error comes after those before it."""
-        settings, quiet = self.options.settings, replace(self, keep_going=True)
+        settings, quiet = self.options.settings, self.quietly()
         ahead = int(bool(len(self)) and self.wanted[0].location.files[0].remote)
-        for opened in read_ahead(lambda some: quiet._open([self.wanted[at] for at in some]), _blocks(len(self)), ahead):
+        for opened in read_ahead(quiet.open_each, _blocks(len(self)), ahead):
             for failed, run in groupby(opened, key=lambda one: isinstance(one, LeftOut)):
                 some: list[Any] = list(run)
                 if not failed:
@@ -178,8 +178,12 @@ class EpisodeListing:
                 for one in some if failed and not self.keep_going else ():
                     settings.skip_or_raise(one.path, "file", one.error, "The file is left out")
 
-    def _open(self, wanted: Sequence[RequestedSpan]) -> list[Episode | LeftOut]:
-        options, keep_going = self.options, self.keep_going
+    def quietly(self) -> EpisodeListing:
+        """One that neither raises nor warns of a recording that it leaves out."""
+        return replace(self, keep_going=True)
+
+    def open_each(self, indexes: Sequence[int]) -> list[Episode | LeftOut]:
+        options, keep_going, wanted = self.options, self.keep_going, [self.wanted[index] for index in indexes]
         opened = _open(wanted, options, keep_going)
         shared = {one.location.path: opened[one.location.path] for one in wanted if one.split}
         shares = {

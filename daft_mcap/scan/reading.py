@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from daft_mcap.argument_checks import check_count
 from daft_mcap.scan.arguments import ScanOptions
 from daft_mcap.scan.cameras import Cameras
-from daft_mcap.scan.episodes import Catalog, Paths, open_catalog
-from daft_mcap.scan.frame_rows import FrameRows
-from daft_mcap.scan.message_rows import MessageRows
+from daft_mcap.scan.episodes import Catalog, EpisodeListing, Paths, list_paths
+from daft_mcap.scan.lazy import LazyCatalog, growing_samples
 from daft_mcap.scan.rows import RowSource
-from daft_mcap.scan.topics import match_topics, topic_list
-from daft_mcap.scan.window_rows import WindowRows
+from daft_mcap.scan.sources import RowRequest, Sources
+from daft_mcap.scan.topics import UnknownTopicError, topic_list
 from daft_mcap.timeline.windows import WindowSpec
 from daft_mcap.video.options import VideoOptions, VideoPlan
 
 MAX_ROW_BYTES = 1 << 30
+PLANNED_AT_THE_CALL = 1000
+"""Recordings. More are planned as they are read."""
 
 
 @dataclass(frozen=True)
 class ReadCall:
     source: RowSource
-    catalog: Catalog
+    catalog: Catalog | LazyCatalog
     cameras: Cameras | None
 
 
@@ -47,16 +49,20 @@ def plan_reading(
     plan = None if video is None else VideoPlan.of(video)
     max_row_bytes = check_count("max_row_bytes", max_row_bytes)
 
-    catalog = open_catalog(paths, options)
-    catalog = catalog if window else catalog.with_all_messages()
-    recordings = catalog.recordings
-    selected = match_topics(patterns, recordings)
-    cameras = None if plan is None else Cameras.among(selected, named, recordings, plan)
-    source: RowSource
-    if window is not None:
-        source = WindowRows(selected, window, cameras, max_row_bytes)
-    elif cameras is None:
-        source = MessageRows(selected, max_row_bytes)
-    else:
-        source = FrameRows(selected, cameras, max_row_bytes)
-    return ReadCall(source, catalog.beside(source.columns), cameras)
+    request, listing = RowRequest(patterns, named, window, plan, max_row_bytes), list_paths(paths, options)
+    if len(set(listing.paths)) > PLANNED_AT_THE_CALL and (lazy := _lazy_call(request, listing)):
+        return lazy
+    catalog = listing.open() if window else listing.open().with_all_messages()
+    sources = Sources(request, catalog.recordings)
+    return ReadCall(sources.source, catalog.beside(sources.source.columns), sources.cameras)
+
+
+def _lazy_call(request: RowRequest, listing: EpisodeListing) -> ReadCall | None:
+    """None where no sample has every topic. Only all the files can then tell a rare topic from a mistyped one."""
+    for sample in growing_samples(listing, spread=request.may_add_cameras):
+        with suppress(UnknownTopicError):
+            if (sources := Sources(request, sample.recordings)).found_all:
+                sample = sample.beside(sources.source.columns)
+                catalog = LazyCatalog(replace(listing, columns=sample.columns), sample, sources, not request.window)
+                return ReadCall(sources.source, catalog, sources.cameras)
+    return None
