@@ -45,8 +45,8 @@ class PlanCache:
             if plan.summary.cut_at is not None:
                 warn_of_cut(content, plan.summary.cut_at, plan.span[1] - 1 if len(plan.chunks) else None, settings)
             return plan
-        count("summaries")
         plan = FilePlan.of(read_index(content, settings))
+        count("summaries")
         # What is passed over depends on `on_error`, and must be reported again.
         if not key or plan.summary.damaged or plan.summary.skipped:
             return plan

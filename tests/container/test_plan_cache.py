@@ -142,7 +142,7 @@ def test_a_second_run_on_a_store_only_lists_and_nothing_secret_is_kept(folder, m
 
 def test_nothing_is_kept_without_a_validator(folder, monkeypatch):
     with serve("http", folder, monkeypatch) as served:
-        assert [planned(f"{served.url}/b.mcap", served.options)[1] for _ in range(2)] == [2, 2]
+        assert [planned(f"{served.url}/b.mcap", served.options)[1] for _ in range(2)] == [1, 1]
     tags = ["", "1700000000", "Thu, 01 Jan 2026 00:00:00 GMT"]
     assert [RemoteFile(mock.Mock(), "a", FileVersion(9, tag)).validator for tag in tags] == [None] * 3
 

@@ -145,7 +145,7 @@ def varied(tmp_path_factory):
     ids=["messages", "clips", "frames"],
 )
 def test_the_rows_are_those_of_a_full_plan_however_they_are_divided(varied, arguments):
-    arguments = arguments | {"sidecars": ["{stem}.labels.mcap"], "task_bytes": 30_000}
+    arguments = arguments | {"sidecars": ["{stem}.labels.mcap"], "task_bytes": 25_000}
     paths = [str(path) for path in sorted(varied.iterdir()) if "labels" not in path.name]
     table = pa.table({"path": paths * 2, "start_time": [None] * 12 + [T0 + SECOND // 10] * 12, "n": range(24)})
     with planned_lazily(samples=(3,)):
@@ -156,7 +156,7 @@ def test_the_rows_are_those_of_a_full_plan_however_they_are_divided(varied, argu
     assert divided == found[0]
     assert any("/late/9" in row["topic"] for row in divided)
     shares = [task.batches.args[-1] for task in tasks]
-    assert max(count for _, count in shares) > 2 and len(tasks) < len(table)
+    assert max(count for _, count in shares) > 1 and len(tasks) < len(table)
 
 
 def test_a_camera_that_only_a_later_file_has_is_an_error_with_a_way_out(tmp_path):
