@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from daft_mcap.container import Recording
+from daft_mcap.samples.packed import compact
 from daft_mcap.scan.episodes import Catalog, Episode
 from daft_mcap.timeline.units import SECOND, exact
 
@@ -50,7 +51,7 @@ class Delay:
                     f"The table has one episode of {path} twice, with different values of {column!r}, so the field "
                     f"{name!r} has no one delay. Keep one of those rows."
                 )
-        return Delay(0, delay_s, by_path)
+        return Delay(0, delay_s, compact(by_path))
 
     def ns(self, episode: Episode) -> int:
         spans = self.by_path.get(episode.recording.path, {})

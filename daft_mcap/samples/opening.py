@@ -56,9 +56,9 @@ def sampling(
     return Sampling(spec.fields, rate, spec.index, spec.window, Clock(spec.clock, skew), gap, sidecars=spec.sidecars)
 
 
-def open_sampler(arguments: Sampling, catalog: Catalog) -> Sampler:
+def open_sampler(arguments: Sampling, catalog: Catalog, probe: TopicProbe | None = None) -> Sampler:
     """Reads a few messages of the first recordings. An unknown topic, field, joint or frame is a ValueError."""
-    probe = TopicProbe(catalog)
+    probe = probe or TopicProbe(catalog)
     fields = bind_fields(arguments.fields, probe, arguments.clock)
     identity: dict[str, object] = {
         "rows": "samples",

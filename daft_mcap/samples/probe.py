@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -29,10 +29,13 @@ _JSON_MESSAGES = 2000
 
 
 class TopicProbe:
-    """What it finds depends on the recordings alone: not on `time_range` or on the episodes' bounds."""
+    """What it finds depends on the recordings alone: not on `time_range` or on the episodes' bounds.
 
-    def __init__(self, catalog: Catalog) -> None:
-        self.catalog, self.recordings = catalog, catalog.recordings
+    It reads a recording's messages from what `through` gives for it.
+    """
+
+    def __init__(self, catalog: Catalog, through: Callable[[Recording], Recording] = lambda one: one) -> None:
+        self.catalog, self.recordings, self._through = catalog, catalog.recordings, through
         self._readers: dict[Recording, Reader] = {}
 
     def among(self, recordings: list[Recording]) -> TopicProbe:
@@ -53,7 +56,12 @@ class TopicProbe:
         return [topic for topic in topics if any(has_topic(recording, topic) for recording in self.recordings)]
 
     def holders(self, topic: str) -> Iterator[Recording]:
-        return (recording for recording in self.recordings if len(_chunks(recording, recording.channel_ids([topic]))))
+        return (self._through(one) for one in self.recordings if len(_chunks(one, one.channel_ids([topic]))))
+
+    def declaring(self, topic: str) -> list[Recording]:
+        """The first recordings that have a channel on a topic, whether or not any message came on it."""
+        declaring = (recording for recording in self.recordings if recording.channel_ids([topic]))
+        return list(map(self._through, islice(declaring, _SPREAD_FILES)))
 
     def stream(
         self, topic: str, clock: Clock, content: Content | None, floating: bool = False, latched: bool = False
@@ -88,14 +96,14 @@ class TopicProbe:
             spread = np.unique(np.concatenate([spread, *(_chunks(recording, frozenset([one]))[:1] for one in ids)]))
             holders.append((recording, ids, np.setdiff1d(numbers, spread)))
             reader = self._readers.setdefault(recording, Reader(recording)) if len(holders) == 1 else Reader(recording)
-            if len(messages := Messages.join(reader.load(spread)).on(ids).in_time_order()):
+            if len(messages := reader.in_chunks(ids, spread).in_time_order()):
                 yield recording, messages
         for recording, ids, numbers in holders:
             for at in range(0, len(numbers), _CHUNKS_PER_STEP):
                 step = numbers[at : at + _CHUNKS_PER_STEP]
                 if (left := left - int(recording.chunks["size"][step].sum())) < 0:
                     return
-                if len(messages := Messages.join(Reader(recording).load(step)).on(ids).in_time_order()):
+                if len(messages := Reader(recording).in_chunks(ids, step).in_time_order()):
                     yield recording, messages
 
     def decoded(self, stream: TopicStream) -> Iterator[DecodedMessages]:
@@ -124,7 +132,7 @@ class TopicProbe:
 
     def _json_decoders(self, topic: str, floating: bool, clock: Clock) -> dict[Channel, Decoder]:
         holders = [
-            Episode(recording, None, None, recording.start_ns, recording.end_ns, 0)
+            Episode(self._through(recording), None, None, recording.start_ns, recording.end_ns, 0)
             for recording in self.recordings
             if any(channel.topic == topic and needs_sample(channel) for channel in recording.channels.values())
         ]

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
 
 from daft_mcap.container import Reader, Recording
+from daft_mcap.samples.message_times import MessageTimes
 from daft_mcap.samples.search import Gathered, Reach, gather
 from daft_mcap.samples.streams import TopicStream
 from daft_mcap.scan.episodes import Episode
@@ -17,6 +18,7 @@ from daft_mcap.timeline.slots import Rate
 from daft_mcap.timeline.spans import ALWAYS, Spans, active, intersection, surely_active, touched, union, without
 from daft_mcap.timeline.tasks import cut_points
 from daft_mcap.timeline.ticks import Runs, tick_numbers, tick_times
+from daft_mcap.timeline.units import FOREVER
 from daft_mcap.timeline.windows import Grid, WindowSpec
 
 RowTimes: TypeAlias = Runs | np.ndarray
@@ -41,16 +43,34 @@ class RateTimetable:
         return () if self.window is None else (self.length_ns * self.rate.count // self.rate.span,)
 
     def rows(self, episode: Episode, start_ns: int, end_ns: int, reader: Reader | None) -> RowTimes:
-        recording, length = episode.recording, self.length_ns
+        active = partial(self._active, episode.recording, reader=reader)
+        return self._rows(episode, start_ns, end_ns, active, partial(episode.first_message_ns, reader))
+
+    def indexed_rows(self, episode: Episode, times: MessageTimes) -> RowTimes:
+        """All of `rows`, by the message indexes. They also count the messages of a chunk that is damaged."""
+        first, start = episode.recording.own_span[0], episode.start_time
+        first_message_ns = partial(times.first_from, start) if start is not None and start > first else lambda: first
+        active = partial(times.active, episode.recording.channel_ids(self.topics), gap_ns=self.max_gap_ns)
+        return self._rows(episode, -FOREVER, FOREVER, active, first_message_ns)
+
+    def _rows(
+        self,
+        episode: Episode,
+        start_ns: int,
+        end_ns: int,
+        active: Callable[[int, int], Spans],
+        first_message_ns: Callable[[], int],
+    ) -> Runs:
+        length = self.length_ns
         first, stop = max(start_ns, episode.start_ns), min(end_ns + length - 1, episode.end_ns)
         wanted = intersection(episode.tick_spans, [(first, stop)])
         first, stop = (wanted[0][0], wanted[-1][1]) if wanted else (0, 0)
-        ticks = Runs.within(self.rate, intersection(self._active(recording, first, stop, reader), wanted))
+        ticks = Runs.within(self.rate, intersection(active(first, stop), wanted))
         if self.window is None:
             return ticks
         if self.window.drop_partial:
             start_ns, end_ns = max(start_ns, episode.start_ns), min(end_ns, episode.end_ns - length + 1)
-        grid = Grid.of(self.window, episode.first_message_ns(reader) if self.window.anchor == "start" else 0)
+        grid = Grid.of(self.window, first_message_ns() if self.window.anchor == "start" else 0)
         starts = union((start - length + 1, end) for start, end in ticks.spans())
         if episode.tick_spans != ALWAYS:
             starts = intersection(starts, union((start, end - length + 1) for start, end in episode.tick_spans))
@@ -128,6 +148,14 @@ class IndexTimetable:
                 parts += [one.times for one in self.stream.read(opened.between(ids, first, stop), recording).values()]
         times = np.sort(np.concatenate(parts), kind="stable")
         return times[touched(wanted, times, times)]
+
+    def indexed_rows(self, episode: Episode, times: MessageTimes) -> RowTimes:
+        """All of `rows`. On the log clock they come from the message indexes, also those of a chunk that is damaged."""
+        if self.stream.clock.name != "log":
+            return self.rows(episode, -FOREVER, FOREVER, None)
+        wanted = intersection(episode.tick_spans, [(episode.start_ns, episode.end_ns)])
+        logged = times.between(episode.recording.channel_ids(self.topics), wanted)
+        return logged[touched(wanted, logged, logged)]
 
     def ticks(self, times: np.ndarray, episode: Episode, reader: Reader) -> Ticks:
         return _IndexTicks(self, times[:, None, None], episode, reader)

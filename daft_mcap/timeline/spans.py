@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 
 import numpy as np
 
@@ -63,6 +64,17 @@ def surely_active(starts: np.ndarray, lasts: np.ndarray, gap_ns: int) -> Spans:
     ends = np.maximum.accumulate(starts)[fitting - 1] + 1
     sure = (fitting > 0) & (ends > lasts)
     return union(zip(lasts[sure].tolist(), ends[sure].tolist(), strict=True))
+
+
+def possible_silences(known: Iterable[tuple[int, int]], gap_ns: int) -> list[tuple[int, int]]:
+    """Bounds on the times around each silence of over `gap_ns`, if each known `[start, last]` holds a message."""
+    silences, latest = [], None
+    for start, last in sorted(known, key=itemgetter(1)):
+        if latest is None or start > latest:
+            if latest is not None and last - latest > gap_ns:
+                silences.append((latest, last))
+            latest = start
+    return silences
 
 
 def without(spans: Spans, start_ns: int, end_ns: int) -> Spans:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +24,10 @@ def tick_numbers(rate: Rate, times: np.ndarray) -> np.ndarray:
     return rate.slots(times - 1) + 1
 
 
+def _tick_number(rate: Rate, time_ns: int) -> int:
+    return -(-int(time_ns) * rate.count // rate.span)
+
+
 def indexes_in_runs(counts: np.ndarray) -> np.ndarray:
     """Each item's index within its run, where runs of these lengths lie end to end."""
     return np.asarray(np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts))
@@ -42,9 +47,12 @@ class Runs:
     @staticmethod
     def within(rate: Rate, spans: Spans, origin: int = 0) -> Runs:
         """The ticks, counted from `origin`, that lie in some spans."""
-        firsts, stops = tick_numbers(rate, np.array(spans, np.int64).reshape(-1, 2) - origin).T
-        filled = stops > firsts
-        return Runs(rate, origin, firsts[filled], np.r_[0, np.cumsum((stops - firsts)[filled])])
+        firsts, bounds = [], [0]
+        for start, end in spans:
+            if (first := _tick_number(rate, start - origin)) < (stop := _tick_number(rate, end - origin)):
+                firsts.append(first)
+                bounds.append(bounds[-1] + stop - first)
+        return Runs(rate, origin, np.array(firsts, np.int64), np.array(bounds, np.int64))
 
     def __len__(self) -> int:
         return int(self.bounds[-1])
@@ -61,6 +69,17 @@ class Runs:
         runs = np.searchsorted(self.firsts, numbers, "right") - 1
         return np.minimum(self.bounds[runs] + numbers - self.firsts[runs], self.bounds[runs + 1])
 
+    def count_before(self, time_ns: int) -> int:
+        """As `searchsorted`, for one time of any size."""
+        number = _tick_number(self.rate, time_ns - self.origin)
+        if (run := bisect_right(self.firsts, number, key=int) - 1) < 0:
+            return 0
+        return min(int(self.bounds[run]) + number - int(self.firsts[run]), int(self.bounds[run + 1]))
+
     def spans(self) -> Spans:
         """From the first time of each run to just past its last."""
-        return list(zip(self[self.bounds[:-1]].tolist(), (self[self.bounds[1:] - 1] + 1).tolist(), strict=True))
+        (count, span), bounds = (self.rate.count, self.rate.span), self.bounds.tolist()
+        return [
+            (first * span // count + self.origin, (first + stop - start - 1) * span // count + self.origin + 1)
+            for first, start, stop in zip(self.firsts.tolist(), bounds, bounds[1:], strict=False)
+        ]

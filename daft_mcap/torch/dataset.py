@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import cloudpickle
@@ -14,12 +15,15 @@ from daft_mcap.argument_checks import check_count
 from daft_mcap.runtime import per_process
 from daft_mcap.samples.opening import Sampling
 from daft_mcap.scan.arguments import ScanOptions
-from daft_mcap.scan.episodes import Paths, open_catalog
+from daft_mcap.scan.episodes import Paths, list_paths
+from daft_mcap.torch.building import building, packed
+from daft_mcap.torch.checkpoint import VERSION
 from daft_mcap.torch.collation import collatable, irregular_columns, sendable
-from daft_mcap.torch.coverage import covered
 from daft_mcap.torch.manifest import SampleManifest
+from daft_mcap.torch.sharding.layout import BlockLayout, choose_layout
+from daft_mcap.torch.sharding.shuffles import Shuffle
 from daft_mcap.torch.shared_state import SharedState
-from daft_mcap.torch.source import DatasetSource, Sample, open_source
+from daft_mcap.torch.source import DatasetSource, Sample
 from daft_mcap.video.cache import FrameCache
 
 Transform = Callable[[Sample], Any]
@@ -37,6 +41,9 @@ class SampleDataset:
     _opened: DatasetSource
     """With every tick of every episode, whatever the indexes or a manifest say."""
     _transform: Transform | None
+    _layout: BlockLayout
+    _digest: str
+    """Of what the samples' numbers mean. Only a dataset with a shuffle has these two."""
 
     @property
     def skipped_samples(self) -> int:
@@ -59,6 +66,7 @@ class SampleDataset:
         manifest: SampleManifest | None,
         cache: FrameCache | None,
         max_row_bytes: int,
+        shuffle: Shuffle | None = None,
     ) -> None:
         if not isinstance(include_times, bool):
             raise TypeError(f"include_times must be True or False, not {include_times!r}.")
@@ -71,11 +79,19 @@ class SampleDataset:
         if not isinstance(cache, FrameCache | None):
             raise TypeError(f"cache must be a FrameCache, such as FrameCache() or FrameCache(folder), not {cache!r}.")
         max_row_bytes = check_count("max_row_bytes", max_row_bytes)
-        source = open_source(arguments, open_catalog(paths, options, spans=spans), include_times, max_row_bytes)
-        source = replace(source, frame_cache=cache)
-        self._source = covered(source) if manifest is None else manifest._applied_to(source)
+        listing = list_paths(paths, options, spans=spans)
+        with building(listing, arguments) as builder:
+            source = replace(builder.bound(arguments, listing.open(), include_times, max_row_bytes), frame_cache=cache)
+            opened, source = builder.numbered(source, covers=manifest is None)
+            source = source if manifest is None else manifest._applied_to(opened)
+            if shuffle is not None:
+                decoder_bytes = partial(source.decoder_bytes, builder.through)
+                self._layout = choose_layout(shuffle, len(source.index), source.profile, decoder_bytes)
+        if shuffle is not None:
+            self._digest = source.digest(VERSION)
+        self._opened, self._source = packed([opened, source])
         self._source.cache, self._source.reuse  # noqa: B018  Made before there are workers.
-        self._opened, self._transform, self._shared = source, transform, SharedState()
+        self._transform, self._shared = transform, SharedState()
         self._irregular = irregular_columns(source.catalog.columns)
 
     def _finish(self, sample: Sample, processes: int | None = None) -> Any:

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
+import struct
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
+from daft_mcap.samples.packed import PackedList
 from daft_mcap.samples.ticks import RowTimes
+from daft_mcap.storage import Buffer
+from daft_mcap.timeline.slots import Rate
 from daft_mcap.timeline.ticks import Runs
+
+_GRID = struct.Struct("<3q")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -23,8 +31,16 @@ class KeptRows:
     """How many rows are kept before each run, and then in all."""
 
     @staticmethod
-    def of(firsts: np.ndarray, lengths: np.ndarray) -> KeptRows:
-        return KeptRows(firsts, np.r_[0, np.cumsum(lengths)].astype(np.int64))
+    def of(firsts: Sequence[int], lengths: Sequence[int]) -> KeptRows:
+        return KeptRows(np.asarray(firsts, np.int64), np.array([0, *accumulate(lengths)], np.int64))
+
+    @staticmethod
+    def from_bytes(data: Buffer) -> KeptRows:
+        numbers = np.frombuffer(data, "<i8")
+        return KeptRows(numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :])
+
+    def to_bytes(self) -> bytes:
+        return _bytes(self.firsts) + _bytes(self.bounds)
 
     def __len__(self) -> int:
         return int(self.bounds[-1])
@@ -44,9 +60,17 @@ class SampleIndex:
     def __len__(self) -> int:
         return int(self.bounds[-1])
 
-    def selection(self) -> list[np.ndarray]:
+    def selection(self) -> Iterator[bytes]:
         """All that decides which rows are numbered."""
-        return [self.bounds, *(part for kept in self._kept or () for part in (kept.firsts, kept.bounds))]
+        yield _bytes(self.bounds)
+        yield from map(KeptRows.to_bytes, self._kept or ())
+
+    def packed(self, rows: Sequence[RowTimes] | None = None) -> SampleIndex:
+        """The same, with no object for each episode. `rows` are its own, where those are packed already."""
+        own = copy.copy(self)
+        own.rows = PackedList(self.rows, rows_to_bytes, rows_from_bytes) if rows is None else rows
+        own._kept = None if self._kept is None else PackedList(self._kept, KeptRows.to_bytes, KeptRows.from_bytes)
+        return own
 
     def digest(self, episode: int) -> str:
         """Equal where the episode's samples are at the same times."""
@@ -76,4 +100,21 @@ class SampleIndex:
 def rows_digest(rows: RowTimes) -> str:
     """Equal where the times are. Manifests and checkpoints store it."""
     ends = np.array(rows.spans(), np.int64) if isinstance(rows, Runs) else rows
-    return hashlib.sha256(np.r_[len(rows), ends.ravel()].astype("<i8").tobytes()).hexdigest()[:16]
+    return hashlib.sha256(len(rows).to_bytes(8, "little") + _bytes(ends)).hexdigest()[:16]
+
+
+def rows_to_bytes(rows: RowTimes) -> bytes:
+    """Times that lie on no grid have a rate of 0."""
+    if not isinstance(rows, Runs):
+        return _GRID.pack(0, 0, 0) + _bytes(rows)
+    return _GRID.pack(rows.rate.count, rows.rate.span, rows.origin) + _bytes(rows.firsts) + _bytes(rows.bounds)
+
+
+def rows_from_bytes(data: Buffer) -> RowTimes:
+    (count, span, origin), numbers = _GRID.unpack_from(data), np.frombuffer(data, "<i8", offset=_GRID.size)
+    runs = len(numbers) // 2
+    return Runs(Rate(count, span), origin, numbers[:runs], numbers[runs:]) if count else numbers
+
+
+def _bytes(numbers: np.ndarray) -> bytes:
+    return numbers.astype("<i8", copy=False).tobytes()

@@ -7,6 +7,7 @@ import math
 import os
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -153,22 +154,33 @@ class SampleManifest:
         return replace(self._selecting(source, rows), other_numberings=other_numberings)
 
     def _selecting(self, source: DatasetSource, manifest_rows: list[int | None]) -> DatasetSource:
-        kept, starts, table = [], [], self._episodes
-        listed = [number for number, row in enumerate(manifest_rows) if row is not None]
-        episodes, ticks = [source.catalog.episodes[n] for n in listed], [source.index.rows[n] for n in listed]
-        for row, episode, rows in zip((manifest_rows[n] for n in listed), episodes, ticks, strict=True):
-            if table["rows_digest"][row].as_py() != rows_digest(rows):
+        kept, starts, ticks, digests = [], [], [], self._episodes["rows_digest"].to_pylist()
+        firsts, lengths, block_starts = (_lists(self._episodes[name]) for name in _SCHEMA.names[-3:])
+        listed = {number: row for number, row in enumerate(manifest_rows) if row is not None}
+        episodes = [source.catalog.episodes[number] for number in listed]
+        for (number, row), episode in zip(listed.items(), episodes, strict=True):
+            rows = source.index.rows[number]
+            if digests[row] != rows_digest(rows) and episode.recording.settings.skip_errors:
+                # An earlier release took the ticks from the chunks, and so had none for those that it skipped.
+                rows = source.sampler.rows(episode)
+            if digests[row] != rows_digest(rows):
                 raise McapError(
                     f"its samples are at other times than when the sample manifest was "
                     f"built, as with another rate_hz, index, window or time_range. {_AGAIN}",
                     path=episode.recording.path,
                 )
-            firsts, lengths, block_starts = (table[name][row].values.to_numpy() for name in _SCHEMA.names[-3:])
-            kept.append(KeptRows.of(firsts, lengths))
-            starts.append(block_starts)
+            ticks.append(rows)
+            kept.append(KeptRows.of(firsts[row].tolist(), lengths[row].tolist()))
+            starts.append(block_starts[row])
         index = SampleIndex(ticks, kept)
         numbers = np.concatenate([np.empty(0, np.int64), *map(np.add, starts, index.bounds)])
         return replace(source, catalog=replace(source.catalog, episodes=episodes), index=index, block_starts=numbers)
+
+
+def _lists(column: pa.ChunkedArray) -> list[np.ndarray]:
+    lists = column.combine_chunks()
+    values = lists.values.to_numpy()
+    return [values[start:stop] for start, stop in pairwise(lists.offsets.to_pylist())]
 
 
 def _scan_episode(source: DatasetSource, number: int, required: list[str], decode_video: bool) -> list[np.ndarray]:

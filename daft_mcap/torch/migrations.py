@@ -1,4 +1,4 @@
-"""The samples as manifests and states of version 1 number them."""
+"""The samples as the manifests and states of earlier releases number them."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from dataclasses import replace
 
 from daft_mcap.samples.opening import open_sampler
 from daft_mcap.scan.episodes import split_episodes
+from daft_mcap.torch.building import with_episodes
 from daft_mcap.torch.index import SampleIndex
-from daft_mcap.torch.source import DatasetSource, with_episodes
+from daft_mcap.torch.source import DatasetSource
 
 
 def numberings(source: DatasetSource) -> Iterator[DatasetSource]:
     """Every tick is a sample. A bag's splits were a recording each, unless its metadata was among the paths."""
-    episodes, options = source.catalog.episodes, source.catalog.options
+    episodes, options = list(source.catalog.episodes), source.catalog.options
     yield replace(source, index=SampleIndex(source.index.rows))
     joined = [one.joined for one in episodes]
     bags = [one.recording.path != one.recording.parts[0].index.file.path for one in episodes]
@@ -25,6 +26,15 @@ def numberings(source: DatasetSource) -> Iterator[DatasetSource]:
         # A glob gave its files in order of path, and a bag's splits need not be neighbours in that.
         if (in_order := sorted(apart, key=lambda one: one.recording.path)) != apart:
             yield with_episodes(source, in_order)
+    if options.settings.skip_errors:
+        yield with_episodes(source, episodes)
+
+
+def without_lost_chunks(source: DatasetSource) -> DatasetSource:
+    """The ticks came from the chunks, not their indexes, so one that `on_error` skipped could take some away."""
+    if source.on_manifest or not source.catalog.options.settings.skip_errors:
+        return source
+    return with_episodes(source, list(source.catalog.episodes), covers=True)
 
 
 def with_held_values(source: DatasetSource) -> DatasetSource:

@@ -11,27 +11,27 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from daft_mcap.container import Reader, Recording
-from daft_mcap.runtime import overlapped
+from daft_mcap.container import Recording
 from daft_mcap.samples.fields import shifts_ns
 from daft_mcap.samples.keyframes import Keyframes
-from daft_mcap.samples.opening import Sampling, open_sampler
+from daft_mcap.samples.opening import Sampling
+from daft_mcap.samples.packed import PackedList
 from daft_mcap.samples.sampler import Sampler, check_sample_bytes
-from daft_mcap.scan.episodes import Catalog, Episode
-from daft_mcap.timeline.spans import touched
+from daft_mcap.samples.ticks import RowTimes
+from daft_mcap.scan.episodes import Catalog
+from daft_mcap.storage import Buffer
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.torch.caching import DatasetCache
-from daft_mcap.torch.index import SampleIndex, rows_digest
+from daft_mcap.torch.index import SampleIndex, rows_digest, rows_from_bytes, rows_to_bytes
 from daft_mcap.torch.reuse import ReusedReads
 from daft_mcap.torch.sharding.layout import SampleProfile
-from daft_mcap.torch.values import converter
 from daft_mcap.video.cache import FrameCache
 
 Sample = dict[str, Any]
 
 _LONGEST_READ_NS = 30 * SECOND
-_TYPICAL_OF = 256
 # A decoder holds its reference pictures, the one at hand, and tables that grow with them.
 _DECODER_BYTES, _DECODER_BYTES_PER_PIXEL = 1 << 20, 10
 _UNKNOWN_PIXELS = 1280 * 720
@@ -57,6 +57,25 @@ class DatasetSource:
     other_numberings: tuple[DatasetSource, ...] = ()
     """On a manifest of version 1, the other ways in which a state may number the samples."""
     frame_cache: FrameCache | None = None
+    remote: bool = False
+    """Whether reading any of the recordings crosses a network."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Spawned workers map these two, as forked ones share them.
+        own = {"catalog": replace(self.catalog, columns=None), "block_starts": None, "_mapped": self._mapped}
+        return vars(self) | own
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        columns, starts = (next(iter(packed), None) for packed in state["_mapped"])
+        vars(self).update(state, catalog=replace(state["catalog"], columns=columns), block_starts=starts)
+
+    @cached_property
+    def _mapped(self) -> tuple[PackedList[pa.Table], PackedList[RowTimes]]:
+        columns, starts = self.catalog.columns, self.block_starts
+        return (
+            PackedList([] if columns is None else [columns], _table_bytes, _table_in),
+            PackedList([] if starts is None else [starts], rows_to_bytes, rows_from_bytes),
+        )
 
     @cached_property
     def cache(self) -> DatasetCache | None:
@@ -74,10 +93,6 @@ class DatasetSource:
         return self.block_starts is not None
 
     @property
-    def remote(self) -> bool:
-        return any(episode.recording.remote for episode in self.catalog.episodes)
-
-    @property
     def gap_ns(self) -> int:
         """Samples further apart than this have no work in common."""
         return max(self.profile.gop_ns, SECOND) + self.sampler.timetable.length_ns
@@ -92,8 +107,10 @@ class DatasetSource:
             for episode, rows in zip(self.catalog.episodes, self.index.rows, strict=True)
         ]
         digest = hashlib.sha256(json.dumps(episodes).encode())
-        for numbers in self.index.selection() + ([] if self.block_starts is None else [self.block_starts]):
-            digest.update(numbers.astype("<i8").tobytes())
+        for numbers in self.index.selection():
+            digest.update(numbers)
+        if self.block_starts is not None:
+            digest.update(self.block_starts.astype("<i8").tobytes())
         return digest.hexdigest()[:16]
 
     def clusters(self, times: np.ndarray) -> list[slice]:
@@ -108,12 +125,12 @@ class DatasetSource:
         """`decoded_bytes` are those of the cameras, where an episode shows them. Other sizes are the first's."""
         check_sample_bytes("a sample", {**self.sampler.known_bytes, **decoded_bytes}, self.max_row_bytes, path)
 
-    def decoder_bytes(self) -> int:
+    def decoder_bytes(self, through: Callable[[Recording], Recording]) -> int:
         """Of one open block, with the pictures that a window of history keeps."""
         recording, total = self.catalog.episodes[int(self.index.episodes(0))].recording, 0
         interval = self.profile.interval_ns
         for name, video in self.sampler.cameras.items():
-            height, width = video.own_size(recording)
+            height, width = video.own_size(through(recording))
             offsets = shifts_ns(video.field, lambda ticks: ticks * interval)
             kept = max(math.prod(self.sampler.axes(name)), (max(offsets) - min(offsets)) // interval + 1)
             total += _DECODER_BYTES + _DECODER_BYTES_PER_PIXEL * (height * width or _UNKNOWN_PIXELS)
@@ -121,47 +138,16 @@ class DatasetSource:
         return total
 
 
-def open_source(arguments: Sampling, catalog: Catalog, include_times: bool, max_row_bytes: int) -> DatasetSource:
-    fields = arguments.fields
-    prefixes = ("", "mask:", "time:") if include_times else ("", "mask:")
-    own = ["time", "row_id", *(("window_start", "window_end") if arguments.window else ())]
-    catalog = catalog.beside(own)
-    sampler = open_sampler(arguments, catalog)
-    extras = [f"{prefix}:{name}" for name, bound in sampler.fields.items() for prefix in bound.extras]
-    catalog.row_columns(dict.fromkeys([*own, *(prefix + name for name in fields for prefix in prefixes), *extras]))
-    converters = {name: converter(name, bound, len(sampler.axes(name))) for name, bound in sampler.fields.items()}
-    source = DatasetSource(
-        arguments, sampler, catalog, SampleIndex([]), include_times, max_row_bytes, converters, tuple(fields)
-    )
-    source.check_size({}, None)
-    for name, video in sampler.cameras.items():
-        video.check_output_format(name)
-    return with_episodes(source, catalog.episodes)
-
-
-def with_episodes(source: DatasetSource, episodes: list[Episode]) -> DatasetSource:
-    """With every tick of these episodes as a sample."""
-    index = SampleIndex(overlapped(source.sampler.rows, episodes, remote=False))
-    source = replace(source, catalog=replace(source.catalog, episodes=episodes), index=index)
-    return _with_profile(source) if len(index) else source
-
-
 def content_key(recording: Recording, version: int) -> str:
     """What a manifest or a state of some version knows a recording by."""
     return (recording.digest if version == 1 else recording.fingerprint).hex()
 
 
-def _with_profile(source: DatasetSource) -> DatasetSource:
-    number, timetable = int(source.index.episodes(0)), source.sampler.timetable
-    episode, rows = source.catalog.episodes[number], source.index.rows[number]
-    recording, steps = episode.recording, np.diff(rows[:_TYPICAL_OF])
-    interval = max(int(np.median(steps)), 1) if len(steps) else SECOND
-    ids = recording.channel_ids(source.sampler.topics)
-    chunks = recording.chunks[recording.chunks_with(ids, episode.start_ns, episode.end_ns)]
-    chunks = chunks[touched(episode.tick_spans, chunks["start"], chunks["last"])]
-    keyframes, gop_ns = None, 0
-    if video := next((video for video in source.sampler.cameras.values() if not video.stills), None):
-        keyframes = Keyframes.of(video, timetable.longest_ns(1) if source.arguments.index is None else interval)
-        gop_ns = keyframes.usual_gop_ns(Reader(recording)) or SECOND
-    profile = SampleProfile(interval, int(chunks["size"].sum()) / len(rows), gop_ns)
-    return replace(source, profile=profile, keyframes=keyframes)
+def _table_bytes(table: pa.Table) -> Buffer:
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
+        writer.write_table(table)
+    return memoryview(sink.getvalue())
+
+
+def _table_in(data: Buffer) -> pa.Table:
+    return pa.ipc.open_stream(pa.py_buffer(data)).read_all()

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from itertools import pairwise
+from statistics import median
 
 import numpy as np
 
-from daft_mcap.container import Recording
-from daft_mcap.container.message_index import indexed_times
+from daft_mcap.samples.message_times import MessageTimes
 from daft_mcap.timeline.cadence import stale_after
 from daft_mcap.timeline.units import FOREVER
 
@@ -16,75 +17,97 @@ _MISSING_SHARE = 0.05
 
 
 class TopicIndex:
-    """Reads each chunk's message indexes at most once. A chunk that is not read counts as full of messages."""
+    """A chunk whose indexes it has not asked for counts as full of messages. So its asking decides the samples."""
 
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
+    def __init__(self, times: MessageTimes) -> None:
+        self._times, self._recording = times, times.recording
         self._read: dict[int, dict[int, np.ndarray] | None] = {}
+        self._known: dict[frozenset[int], tuple[np.ndarray, np.ndarray]] = {}
         self._silences: dict[tuple[str, int, bool], tuple[int, int, list[tuple[int, int]]]] = {}
 
     def holds(self, topics: Collection[str], start_ns: int = 0, end_ns: int = FOREVER) -> bool:
         """Whether a message of one of the topics may lie in a span."""
-        ids = self._recording.channel_ids(topics)
-        numbers = self._recording.chunks_with(ids, start_ns, end_ns)
-        if not len(numbers) or self._recording.stated_count(ids) == 0:
+        ids, times = self._recording.channel_ids(topics), self._times
+        if start_ns >= end_ns or self._recording.stated_count(ids) == 0:
             return False
-        starts, lasts = self._spans(ids, numbers)
-        return bool(((starts < end_ns) & (lasts >= start_ns)).any())
+        numbers = (n for n in times.chunks_with(ids) if times.starts[n] < end_ns and times.lasts[n] >= start_ns)
+        return any(
+            not (read := self._read.get(number))
+            or any(((read[one] >= start_ns) & (read[one] < end_ns)).any() for one in ids & read.keys())
+            for number in numbers
+        )
 
     def rate(self, topic: str) -> tuple[int | None, int]:
         """The number of messages, where the summary gives it, and roughly their mean interval."""
         ids = self._recording.channel_ids([topic])
-        chunks, count = self._recording.chunks[self._chunks(ids)], self._recording.stated_count(ids)
-        if len(chunks) == 1:
-            self._load(self._chunks(ids))
-        starts, lasts = self._spans(ids, self._chunks(ids))
+        numbers, count = self._times.chunks_with(ids), self._recording.stated_count(ids)
+        if len(numbers) == 1:
+            self._load(numbers)
+        starts, lasts = self._all_spans(ids)
         return count, int(lasts[-1] - starts[0]) // count if count else 0
 
     def silences(self, topic: str, longer_than_ns: int, exact_end: bool) -> tuple[int, int, list[tuple[int, int]]]:
         """Bounds on the times of the topic's first and last message, and on those around each long silence."""
         if (key := (topic, longer_than_ns, exact_end)) not in self._silences:
             ids = self._recording.channel_ids([topic])
-            numbers, limit = self._chunks(ids), max(longer_than_ns, stale_after(0))
+            numbers, limit = self._times.chunks_with(ids), max(longer_than_ns, stale_after(0))
             self._load(self._in_doubt(numbers, limit, exact_end))
-            if self._misses_messages(ids, numbers, limit):
+            if any(number not in self._read for number in numbers) and self._misses_messages(ids, numbers[0], limit):
                 self._load(numbers)
-            starts, lasts = self._spans(ids, numbers)
-            long = starts[1:] - lasts[:-1] > longer_than_ns
-            gaps = list(zip(lasts[:-1][long].tolist(), starts[1:][long].tolist(), strict=True))
-            self._silences[key] = int(starts[0]), int(lasts[-1]), gaps
+            starts, lasts = self._all_spans(ids)
+            long = (starts[1:] - lasts[:-1] > longer_than_ns).nonzero()[0].tolist()
+            self._silences[key] = int(starts[0]), int(lasts[-1]), [(int(lasts[n]), int(starts[n + 1])) for n in long]
         return self._silences[key]
 
-    def _in_doubt(self, numbers: np.ndarray, limit_ns: int, exact_end: bool) -> np.ndarray:
+    def _in_doubt(self, numbers: list[int], limit_ns: int, exact_end: bool) -> set[int]:
         """The first chunk, those beside a silence, and those that took unusually long to fill."""
-        starts, lasts = self._recording.chunks["start"][numbers], self._recording.chunks["last"][numbers]
-        apart = starts[1:] - np.maximum.accumulate(lasts)[:-1] > limit_ns
-        doubt = np.r_[True, apart] | np.r_[apart, exact_end or self._recording.end_ns - starts[-1] > limit_ns]
-        return numbers[doubt | (lasts - starts - np.median(lasts - starts) > limit_ns)]
+        starts, lasts = self._times.starts, self._times.lasts
+        usual = median(lasts[number] - starts[number] for number in numbers)
+        doubtful = {numbers[0], *(number for number in numbers if lasts[number] - starts[number] - usual > limit_ns)}
+        reached = lasts[numbers[0]]
+        for previous, number in pairwise(numbers):
+            if starts[number] - reached > limit_ns:
+                doubtful |= {previous, number}
+            reached = max(reached, lasts[number])
+        if exact_end or self._recording.end_ns - starts[numbers[-1]] > limit_ns:
+            doubtful.add(numbers[-1])
+        return doubtful
 
-    def _misses_messages(self, ids: frozenset[int], numbers: np.ndarray, limit_ns: int) -> bool:
+    def _misses_messages(self, ids: frozenset[int], first_chunk: int, limit_ns: int) -> bool:
         """Whether the topic has too few messages for its first chunk's rate, even with the silences that are known."""
-        early, count = self._spans(ids, numbers[:1])[0], self._recording.stated_count(ids)
+        early, count = self._spans(ids, [first_chunk])[0], self._recording.stated_count(ids)
         if count is None or len(early) <= _FEWEST_INTERVALS:
             return False
-        starts, lasts = self._spans(ids, numbers)
+        starts, lasts = self._all_spans(ids)
         gaps = starts[1:] - lasts[:-1]
         active = int(lasts[-1] - starts[0] - gaps[gaps > limit_ns].sum())
-        return bool(active - count * np.diff(early).mean() > max(limit_ns, _MISSING_SHARE * active))
+        interval = int(early[-1] - early[0]) / (len(early) - 1)
+        return active - count * interval > max(limit_ns, _MISSING_SHARE * active)
 
-    def _chunks(self, ids: frozenset[int]) -> np.ndarray:
-        numbers = self._recording.chunks_with(ids, 0, FOREVER)
-        return numbers[np.argsort(self._recording.chunks["start"][numbers], kind="stable")]
+    def _load(self, numbers: Collection[int]) -> None:
+        if new := [number for number in numbers if number not in self._read]:
+            self._read |= self._times.indexed(new)
+            self._known.clear()
 
-    def _load(self, numbers: np.ndarray) -> None:
-        new = sorted(set(numbers.tolist()) - self._read.keys())
-        self._read |= dict.fromkeys(new) | indexed_times(self._recording, new)
+    def _all_spans(self, ids: frozenset[int]) -> tuple[np.ndarray, np.ndarray]:
+        if ids not in self._known:
+            self._known[ids] = self._spans(ids, self._times.chunks_with(ids))
+        return self._known[ids]
 
-    def _spans(self, ids: frozenset[int], numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _spans(self, ids: frozenset[int], numbers: list[int]) -> tuple[np.ndarray, np.ndarray]:
         """Where these chunks may have messages, as ascending first and last times."""
-        read = {number: times for number in self._read.keys() & numbers.tolist() if (times := self._read[number])}
-        known = [times[channel] for times in read.values() for channel in ids & times.keys()]
-        chunks = self._recording.chunks[np.setdiff1d(numbers, list(read)) if known else numbers]
-        starts, lasts = (np.concatenate([chunks[end], *known]) for end in ("start", "last"))
-        order = np.argsort(starts, kind="stable")
+        known, unread = list[np.ndarray](), list[int]()
+        for number in numbers:
+            if times := self._read.get(number):
+                known += (times[channel] for channel in ids & times.keys())
+            else:
+                unread.append(number)
+        if not unread:
+            (starts := np.concatenate(known)).sort(kind="stable")
+            return starts, starts
+        starts, lasts = (
+            np.concatenate([np.array([ends[number] for number in unread], np.int64), *known])
+            for ends in (self._times.starts, self._times.lasts)
+        )
+        order = starts.argsort(kind="stable")
         return starts[order], np.maximum.accumulate(lasts[order])

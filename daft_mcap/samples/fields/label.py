@@ -22,6 +22,7 @@ from daft_mcap.samples.entries import Found
 from daft_mcap.samples.fields import BindContext, BoundField, Field, ValueType, timing_identity
 from daft_mcap.samples.label_tables import PLACE_COLUMNS, load_labels, owners
 from daft_mcap.samples.matching import RowRequest
+from daft_mcap.samples.packed import compact
 from daft_mcap.scan.episode_table import episode_rows
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.scan.locating import split_spans
@@ -111,8 +112,9 @@ class Labels(BoundField):
         if recordings and not found:
             self._report_strangers(table, recordings[0], context.optional)
         known = pc.is_in(table["path"], pa.array(list(found), table["path"].type))
-        self._spans = self._by_recording(table.filter(pc.and_(known, table["label"].is_valid())), found)
-        self._require_overlap([one for one in recordings if one.path in self._spans], context.optional)
+        spans = self._by_recording(table.filter(pc.and_(known, table["label"].is_valid())), found)
+        self._spans = compact(spans)
+        self._require_overlap([one for one in recordings if one.path in spans], context.optional)
 
     def _checked(self, table: pa.Table, field: LabelField) -> pa.Table:
         """The columns that place a row, and `label`."""

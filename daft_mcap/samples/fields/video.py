@@ -221,7 +221,7 @@ class Video(BoundField):
         self._max_lead_in_ns = duration_ns("max_lead_in_s", field.max_lead_in_s, allow_zero=True)
         for recording in islice(probe.holders(self.topic), 1):
             _require_camera(recording, self.topic)
-        self.kind = kind = camera_kind(probe.recordings, self.topic)
+        self.kind = kind = camera_kind(probe.declaring(self.topic), self.topic)
         if field.output_format == "yuv420p" and kind.is_visible:
             kind = replace(kind, dtype="uint8")
         self.framing = Framing(field.resize, field.fit, kind.channels, field.decoder)
