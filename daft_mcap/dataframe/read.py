@@ -9,7 +9,15 @@ from daft import DataFrame, Expression, Series, col
 from daft.io import IOConfig
 
 from daft_mcap.dataframe.recording_scan import scan
-from daft_mcap.dataframe.tensors import IMAGE, clip_series, clip_type, picture_series, tensor_series, tensor_type
+from daft_mcap.dataframe.tensors import (
+    IMAGE,
+    clip_series,
+    clip_type,
+    no_clips,
+    picture_series,
+    tensor_series,
+    tensor_type,
+)
 from daft_mcap.io_config import storage_options
 from daft_mcap.limits import Limits
 from daft_mcap.scan.arguments import TimeRange, scan_options
@@ -87,6 +95,8 @@ def read(
 def _clips(column: str, framing: Framing, dtype: str) -> Expression:
     @daft.func.batch(return_dtype=clip_type(dtype))
     def decode_clips(selections: Series) -> Series:
+        if not len(selections):
+            return no_clips(dtype)
         return clip_series(*read_clips(selections.to_pylist(), framing, dtype))
 
     return decode_clips(col(column))

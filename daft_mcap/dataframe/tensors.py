@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from functools import cache
+from itertools import accumulate, pairwise
 
 import numpy as np
 import pyarrow as pa
 from daft import DataType, Series
+from daft.daft import PySeries
 
 from daft_mcap.video.batches import Clip
 
@@ -18,19 +20,24 @@ IMAGE = DataType.image("RGB")
 _RGB = 3  # daft.ImageMode.RGB, as it is stored
 
 
+@cache
 def tensor_type(dtype: str) -> DataType:
     return DataType.tensor(DataType.from_numpy_dtype(np.dtype(dtype)))
 
 
+@cache
 def clip_type(dtype: str) -> DataType:
     return DataType.struct({"frames": tensor_type(dtype), "frame_times": DataType.list(DataType.int64())})
 
 
+def series_of(array: pa.Array, name: str = "values") -> Series:
+    """As `Series.from_arrow` for a type that Daft has, whose check in Python takes longer than the conversion."""
+    return Series._from_pyseries(PySeries.from_arrow(name, array))
+
+
 def tensor_series(flat: np.ndarray, shapes: Sequence[Shape | None]) -> Series:
     """A variable-shape tensor column over `flat`, which holds the rows end to end. A shape of None is a null row."""
-    axes = np.array([size for shape in shapes if shape is not None for size in shape], np.uint64)
-    children = {"data": _data(flat, shapes), "shape": _lists(axes, [len(shape or ()) for shape in shapes])}
-    return _series(children, shapes, tensor_type(flat.dtype.name))
+    return series_of(_tensor_rows(flat, shapes)).cast(tensor_type(flat.dtype.name))
 
 
 def image_series(flat: np.ndarray, shapes: Sequence[Shape | None]) -> Series:
@@ -45,7 +52,7 @@ def image_series(flat: np.ndarray, shapes: Sequence[Shape | None]) -> Series:
         "width": pa.array(width),
         "mode": pa.array(np.full(len(shapes), _RGB, np.uint8)),
     }
-    return _series(children, shapes, IMAGE)
+    return series_of(_rows(children, shapes)).cast(IMAGE)
 
 
 def picture_series(flat: np.ndarray, images: Sequence[np.ndarray | None]) -> Series:
@@ -57,8 +64,14 @@ def clip_series(flat: np.ndarray, clips: Sequence[Clip | None]) -> Series:
     shapes = [clip.frames.shape if clip else None for clip in clips]
     values = np.concatenate([np.empty(0, np.int64), *(clip.times for clip in clips if clip)])
     times = _lists(values, [len(clip.times) if clip else 0 for clip in clips])
-    children = {"frames": tensor_series(flat, shapes).to_arrow().storage, "frame_times": times}
-    return _series(children, shapes, clip_type(flat.dtype.name))
+    children = {"frames": _tensor_rows(flat, shapes), "frame_times": times}
+    return series_of(_rows(children, shapes)).cast(clip_type(flat.dtype.name))
+
+
+@cache
+def no_clips(dtype: str) -> Series:
+    """For the empty batches that begin and end each task."""
+    return clip_series(np.empty(0, dtype), [])
 
 
 def flatten(arrays: Sequence[np.ndarray | None], dtype: np.typing.DTypeLike) -> tuple[np.ndarray, list[Shape | None]]:
@@ -77,7 +90,7 @@ def array_views(series: Series) -> list[np.ndarray | None]:
     An image is `(height, width, channels)`. Booleans, which Arrow packs into bits, are the one type that is copied.
     """
     dtype = series.datatype()
-    if dtype.is_null():
+    if dtype.is_null() or (not len(series) and (is_image(dtype) or is_tensor(dtype))):
         return [None] * len(series)
     if not (is_image(dtype) or is_tensor(dtype)):
         raise TypeError(f"Column {series.name()!r} must hold tensors or images, not {dtype}.")
@@ -124,10 +137,14 @@ def _data(flat: np.ndarray, shapes: Sequence[Shape | None]) -> pa.Array:
 
 
 def _lists(values: np.ndarray, sizes: Sequence[int]) -> pa.Array:
-    return pa.LargeListArray.from_arrays(np.cumsum([0, *sizes], dtype=np.int64), pa.array(values))
+    return pa.LargeListArray.from_arrays(pa.array([0, *accumulate(sizes)], pa.int64()), pa.array(values))
 
 
-def _series(children: dict[str, pa.Array], shapes: Sequence[Shape | None], dtype: DataType) -> Series:
-    nulls = pa.array([shape is None for shape in shapes], pa.bool_())
-    rows = pa.StructArray.from_arrays(list(children.values()), list(children), mask=nulls)
-    return Series.from_arrow(rows).cast(dtype)
+def _tensor_rows(flat: np.ndarray, shapes: Sequence[Shape | None]) -> pa.Array:
+    axes = np.array([size for shape in shapes if shape is not None for size in shape], np.uint64)
+    return _rows({"data": _data(flat, shapes), "shape": _lists(axes, [len(shape or ()) for shape in shapes])}, shapes)
+
+
+def _rows(children: dict[str, pa.Array], shapes: Sequence[Shape | None]) -> pa.Array:
+    nulls = pa.array([shape is None for shape in shapes], pa.bool_()) if None in shapes else None
+    return pa.StructArray.from_arrays(list(children.values()), list(children), mask=nulls)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -52,21 +53,56 @@ def start_thread(name: str, work: Callable[..., object], *arguments: object) -> 
     return thread
 
 
+@per_process
+def _computing() -> set[object]:
+    """A token for each thread that is at work in `run_all`, or is on its way there."""
+    return set()
+
+
 def run_all(work: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
-    """`map` on all cores, for jobs that compute. The first job's error wins.
+    """`map` on the cores that other calls leave free, for jobs that compute. The first job's error wins.
 
     Daft runs a UDF's batches on as many threads as there are cores, but often has only one in hand, so each batch is
     shared out. The caller takes the jobs that no thread has begun: it never waits in a queue, and calls may be nested.
+    More threads than cores would evict each other's reference pictures, and be preempted while they hold the GIL.
     """
-    if len(jobs) < 2 or cores() == 1 or is_worker():
+    if cores() == 1 or is_worker():
         return list(map(work, jobs))
-    futures = [Future[R](), *(shared_pool("decode").submit(work, job) for job in jobs[1:])]
-    for index, job in enumerate(jobs):
-        if futures[index].cancel():
-            futures[index] = own = Future[R]()
-            try:
-                own.set_result(work(job))
-            except Exception as error:
-                own.set_exception(error)
+    futures = [Future[R]() for _ in jobs]
+    waiting, computing = deque(zip(jobs, futures, strict=True)), _computing()
+
+    def run_next() -> None:
+        try:
+            job, future = waiting.popleft()
+        except IndexError:
+            return
+        try:
+            future.set_result(work(job))
+        except BaseException as error:
+            future.set_exception(error)
+            if not isinstance(error, Exception):
+                raise
+
+    def assist(token: object) -> None:
+        computing.add(own := threading.get_ident())
+        computing.discard(token)
+        try:
+            while waiting and len(computing) <= cores():
+                run_next()
+        finally:
+            computing.discard(own)
+
+    nested = (caller := threading.get_ident()) in computing
+    computing.add(caller)
+    try:
+        while waiting:
+            for _ in range(min(cores() - len(computing), len(waiting) - 1)):
+                computing.add(token := object())
+                shared_pool("decode").submit(assist, token)
+            run_next()
+    finally:
+        computing.discard(caller)
     wait(futures)
+    if nested:
+        computing.add(caller)
     return [future.result() for future in futures]

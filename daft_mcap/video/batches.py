@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 
 import numpy as np
 
@@ -64,12 +65,18 @@ class DecodedEntries:
         return np.take_along_axis(matched.reshape(self.shown.shape), self.shown, 1)
 
 
-def read_batch(selections: Sequence[FrameSelection], framing: Framing, dtype: str = "uint8") -> DecodedBatch:
-    """A frame that several rows want is decoded and converted once."""
+def read_batch(
+    selections: Sequence[FrameSelection],
+    framing: Framing,
+    dtype: str = "uint8",
+    outs: Sequence[np.ndarray] | None = None,
+) -> DecodedBatch:
+    """A frame that several rows want is decoded and converted once. With `outs`, those are filled, and not `flat`."""
     shapes = [(*one.frames.shape, *frame_shape(one.size, dtype, framing.channels)) for one in selections]
-    ends = np.cumsum([0, *map(math.prod, shapes)]).tolist()
+    ends = [0, *accumulate(map(math.prod, shapes if outs is None else ()))]
     flat = buffers.empty((ends[-1],), dtype)
     clips = [flat[begin:end].reshape(shape) for begin, end, shape in zip(ends, ends[1:], shapes, strict=False)]
+    clips = clips if outs is None else list(outs)
     decoded = [np.zeros(one.frames.shape, bool) for one in selections]
     times = [np.zeros(one.frames.shape, np.int64) for one in selections]
 

@@ -44,7 +44,8 @@ class PixelConverter:
     """
 
     def __init__(self) -> None:
-        self._scaler, self._packer, self._to_yuv = Scaler(), Scaler(), Scaler()
+        self._scaler, self._to_yuv = Scaler(), Scaler()
+        self._rgb_kind: object = None
 
     def to_array(self, picture: Decoded, placement: Placement, out: np.ndarray) -> np.ndarray:
         """Fills `out`, of shape `(height, width, channels)`. It may be a view of an array with its channels first."""
@@ -57,24 +58,34 @@ class PixelConverter:
             pixels = picture if picture.shape[:2] == placement.scaled else picture[rows][:, columns]
             _paste(np.atleast_3d(pixels), placement.offset, out)
             return out
-        name, channels_first = picture.format.name, out.strides[2] > 1
+        channels_first = out.strides[2] > 1
+        own = picture.format.name, picture.height, picture.width, picture.colorspace, picture.color_range
+        if (kind := (own, placement.scaled, channels_first)) == self._rgb_kind:
+            rgb = self._scaler.again(picture)
+        else:
+            self._rgb_kind = None
+            rgb, self._rgb_kind = self._to_rgb(picture, placement.scaled, channels_first), kind
+        if len(planes := rgb.planes) == 1:
+            _paste(_packed_view(planes[0]), placement.offset, out)
+            return out
+        for plane, channel in zip(planes, (1, 2, 0), strict=True):
+            _paste(plane_view(plane), placement.offset, out[..., channel])
+        return out
+
+    def _to_rgb(self, picture: av.VideoFrame, size: tuple[int, int], channels_first: bool) -> av.VideoFrame:
+        name = picture.format.name
         # FFmpeg scales to planar RGB with SIMD, and to packed RGB without. And where it blends rows of chroma, only
         # planar RGB is the same in all of its releases.
-        if (picture.height, picture.width) != placement.scaled:
+        if (picture.height, picture.width) != size:
             flags, planar = RESIZING, True
         elif _has_fewer_chroma_rows(name) and (picture.height % 2 or name not in _DIRECT):
             flags, planar = EXACT, True
         else:
             flags = PLAIN
-            planar = channels_first and _planes_agree(name, placement.scaled, picture.colorspace, picture.color_range)
-        rgb = self._scaler.scale(picture, "gbrp" if planar else "rgb24", placement.scaled, flags)
+            planar = channels_first and _planes_agree(name, size, picture.colorspace, picture.color_range)
         if planar and channels_first:
-            for plane, channel in zip(rgb.planes, (1, 2, 0), strict=True):
-                _paste(plane_view(plane), placement.offset, out[..., channel])
-        else:
-            packed = self._packer.scale(rgb, "rgb24") if planar else rgb
-            _paste(_packed_view(packed), placement.offset, out)
-        return out
+            return self._scaler.scale(picture, "gbrp", size, flags)
+        return self._scaler.scale(picture, "rgb24", size, flags, through="gbrp" if planar else None)
 
     def to_channels_first(
         self, picture: Decoded, placement: Placement, shape: tuple[int, ...], dtype: str
@@ -119,12 +130,6 @@ class PixelConverter:
             return picture
         return self._to_yuv.scale(picture, pixel_format, placement.frame, RESIZING, *_LIMITED_BT601)
 
-    def rgb_for_encoder(self, pixels: np.ndarray) -> av.VideoFrame:
-        """An RGB array in limited-range BT.601 4:2:0."""
-        packed = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), "rgb24")
-        # From planar RGB, FFmpeg reaches the same bytes in half the time.
-        return self._to_yuv.scale(self._packer.scale(packed, "gbrp"), "yuv420p", None, EXACT, *_LIMITED_BT601)
-
 
 def to_8_bits(values: np.ndarray) -> np.ndarray:
     """Of one 16-bit grey picture. By a logarithmic curve, since no message says how many bits its sensor fills.
@@ -146,9 +151,8 @@ def plane_view(plane: av.video.plane.VideoPlane) -> np.ndarray:
     return np.ndarray((plane.height, plane.width), np.uint8, plane, strides=(plane.line_size, 1))  # type: ignore[arg-type]
 
 
-def _packed_view(frame: av.VideoFrame) -> np.ndarray:
+def _packed_view(plane: av.video.plane.VideoPlane) -> np.ndarray:
     """As `to_ndarray`, which holds the GIL several times as long."""
-    (plane,) = frame.planes
     return np.ndarray((plane.height, plane.width, 3), np.uint8, plane, strides=(plane.line_size, 3, 1))  # type: ignore[arg-type]
 
 
@@ -168,7 +172,8 @@ def _planes_agree(name: str, size: tuple[int, int], colorspace: int, color_range
         plane.update(random.bytes(plane.buffer_size))
     packed, planar = (Scaler().scale(noise, name) for name in ("rgb24", "gbrp"))
     pairs = zip(planar.planes, (1, 2, 0), strict=True)
-    return all(np.array_equal(plane_view(plane), _packed_view(packed)[..., channel]) for plane, channel in pairs)
+    pixels = _packed_view(packed.planes[0])
+    return all(np.array_equal(plane_view(plane), pixels[..., channel]) for plane, channel in pairs)
 
 
 def _paste(pixels: np.ndarray, offset: tuple[int, int], out: np.ndarray, black: int = 0) -> None:

@@ -48,14 +48,22 @@ class Scaler:
         flags: str = PLAIN,
         matrix: int | None = None,
         color_range: int | None = None,
+        through: str | None = None,
     ) -> av.VideoFrame:
-        """`size` is `(height, width)`. YUV keeps its `matrix` and `color_range`, unless they are given."""
+        """`size` is `(height, width)`. YUV keeps its `matrix` and `color_range`, unless they are given.
+
+        `through` is a pixel format to scale to, whose bytes are then only rearranged.
+        """
         own = frame.format.name, (frame.height, frame.width), frame.colorspace, frame.color_range
-        kind = own, pixel_format, size or own[1], flags, matrix, color_range
+        kind = own, pixel_format, size or own[1], flags, matrix, color_range, through
         if kind != self._kind:
             self._kind = ()
-            self._open(frame, pixel_format, size or own[1], flags, matrix, color_range)
+            self._open(frame, pixel_format, size or own[1], flags, matrix, color_range, through)
             self._kind = kind
+        return self.again(frame)
+
+    def again(self, frame: av.VideoFrame) -> av.VideoFrame:
+        """The last request, on a picture with the same size, pixel format, matrix and range."""
         self._source.push(frame)
         return self._sink.pull()  # type: ignore[return-value]
 
@@ -67,6 +75,7 @@ class Scaler:
         flags: str,
         matrix: int | None,
         color_range: int | None,
+        through: str | None,
     ) -> None:
         source = f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1"
         if frame.format.is_rgb and frame.width % 2:
@@ -88,6 +97,7 @@ class Scaler:
                 # Newer scalers refuse some values of these tags, though they convert neither.
                 graph.add("setparams", "color_primaries=unknown:color_trc=unknown"),
                 graph.add("scale", scale),
+                *([graph.add("format", through), graph.add("scale", "threads=1")] if through else []),
                 graph.add("format", pixel_format),
                 graph.add("buffersink"),
             ]

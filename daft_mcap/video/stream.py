@@ -85,7 +85,7 @@ class PacketStream:
         step = _FIRST_STEP_NS
         while len(numbers := self._recording.chunks_with(self._ids, search.since_ns, before_ns)):
             before_ns = min(before_ns, int(self._recording.chunks["last"][numbers].max()) + 1)
-            since, reader = max(before_ns - step, search.since_ns), self._reader if keep else Reader(self._recording)
+            since, reader = max(before_ns - step, search.since_ns), self._reader if keep else self._reader.fresh()
             messages = reader.between(self._ids, since, before_ns)
             if not len(messages):
                 if not len(messages := reader.before(self._ids, since, 1, search.since_ns)):
@@ -105,7 +105,7 @@ class PacketStream:
         while len(first := self._reader.after(self._ids, since_ns, 1, until_ns or self._recording.end_ns)):
             since_ns = int(first.log_time[0])
             until_ns = until_ns or since_ns + _SEARCH_NS
-            reader = self._reader if step <= _FIRST_STEP_NS else Reader(self._recording)
+            reader = self._reader if step <= _FIRST_STEP_NS else self._reader.fresh()
             yield from self._unwrap(reader.between(self._ids, since_ns, min(since_ns + step, until_ns)))
             since_ns, step = since_ns + step, min(2 * step, _LONGEST_STEP_NS)
 
