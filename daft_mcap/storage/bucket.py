@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
@@ -26,6 +27,8 @@ T = TypeVar("T")
 _PART_BYTES = 16 << 20
 _MOST_PARTS = 10_000
 _PAGE = 1000
+_NAMES_A_SERVER = re.compile(r"(AZURE|GOOGLE)\w*_(BASE_URL|ENDPOINT|ACCOUNT_NAME|EMULATOR)")
+"""obstore reads these variables by itself."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,8 @@ class Bucket(Store):
         def find() -> str:
             connection = self._connect(paged=False)
             config: Any = connection.client.config
-            return connection.url or f"{config.get('account_name')} {config.get('endpoint')} {config.get('base_url')}"
+            variables = sorted(pair for pair in os.environ.items() if _NAMES_A_SERVER.fullmatch(pair[0]))
+            return connection.url or f"{config.get('account_name')} {config.get('endpoint')} {variables}"
 
         return with_retries(self.root, self.options.retry_policy, find)
 
