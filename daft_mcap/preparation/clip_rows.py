@@ -16,11 +16,14 @@ from daft_mcap.samples.fields import offsets_ns
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.rows import Batch, Piece
+from daft_mcap.timeline.units import SECOND
 from daft_mcap.video.options import Framing
 from daft_mcap.video.track import FrameSelection, reload_track
 
 FAULT = "job:fault"
 """Why the rest of a piece could not be read, in a row that stands for it and is no clip. Null in every clip."""
+_SHORTEST_TASK_NS = 60 * SECOND
+"""Each task decodes a lead-in. A task's batches are encoded on all cores, so a long one leaves none idle."""
 
 
 def expected_column(name: str) -> str:
@@ -33,6 +36,8 @@ class ClipRows(SampleRows):
 
     def __init__(self, sampler: Sampler, catalog: Catalog, max_row_bytes: int, batch_scale: int) -> None:
         super().__init__(sampler, catalog, False, max_row_bytes, batch_scale)
+        if not all(camera.stills for camera in sampler.cameras.values()):
+            self.min_span_ns = max(self.min_span_ns, _SHORTEST_TASK_NS)
         mask = number_type("bool").to_arrow_dtype()
         self.columns = {**self.columns, **{expected_column(name): mask for name in sampler.fields}}
         self.columns[FAULT] = pa.large_string()

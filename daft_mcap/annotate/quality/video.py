@@ -106,11 +106,10 @@ def check_video(
 
     frames = _without_bars(frames, real)
     lines = frames[real, :: max(1, frames.shape[1] // _SAMPLED_LINES)]
-    missing = round(missing_share(np.isin(np.arange(len(frames)), real), expected), 4)
+    missing = round(missing_share(np.bincount(real, minlength=len(frames)) > 0, expected), 4)
     frozen = round(_repeats(lines) / len(real), 4)
     brightness = round(int(lines.sum(axis=(2, 3), dtype=np.uint32).sum()) / lines.size / 255, 4)
-    dimmest = np.minimum(np.minimum(lines[..., 0], lines[..., 1]), lines[..., 2])
-    overexposed = round(int(np.count_nonzero(dimmest >= _CLIPPED)) / dimmest.size, 4)
+    overexposed = round(_white_pixels(lines) / (lines.size // 3), 4)
     sharpness = _sharpness(frames, real[spread(len(real), _SHARPNESS_FRAMES)], enlarged)
     found: dict[VideoProblem, bool] = {
         "missing_frames": missing > thresholds.max_missing,
@@ -143,14 +142,27 @@ def pixel_changes(frames: np.ndarray) -> np.ndarray:
     return np.asarray(np.maximum(frames[1:], frames[:-1]) - np.minimum(frames[1:], frames[:-1]))
 
 
+def _white_pixels(lines: np.ndarray) -> int:
+    # NumPy is several times as fast on neighbouring bytes as on every third.
+    clipped = lines.ravel() >= _CLIPPED
+    return int(np.count_nonzero((clipped[:-2] & clipped[1:-1] & clipped[2:])[::3])) if clipped.any() else 0
+
+
 def _repeats(lines: np.ndarray) -> int:
-    return int(np.count_nonzero(pixel_changes(lines).max(axis=(1, 2, 3)) <= CODEC_NOISE))
+    """A few of the lines mostly show that no frame repeats."""
+
+    def unchanged(some: np.ndarray) -> int:
+        return int(np.count_nonzero(pixel_changes(some).max(axis=(1, 2, 3)) <= CODEC_NOISE))
+
+    return unchanged(lines[:, ::8]) and unchanged(lines)
 
 
 def _sharpness(frames: np.ndarray, chosen: np.ndarray, enlarged: tuple[float, float] | None) -> float | None:
     """The median over frames of how abrupt their strongest edges are, in the softer of the two directions."""
     step = max(1, min(frames.shape[1:3]) // SHARPNESS_SIZE)
-    views = frames.swapaxes(1, 2)[:, ::step], frames[:, ::step]
+    # Only the search for an enlargement needs all three colours.
+    colours = frames if enlarged is None else frames[..., 1:2]
+    views = colours.swapaxes(1, 2)[:, ::step], colours[:, ::step]
     sampled = [view[chosen, :: max(1, view.shape[1] // _SAMPLED_LINES)] for view in views]
     if enlarged is None:
         down, across = (lines.shape[2] / source_length(lines) for lines in sampled)
@@ -158,7 +170,7 @@ def _sharpness(frames: np.ndarray, chosen: np.ndarray, enlarged: tuple[float, fl
         enlarged = down if down > 1 else across, across if across > 1 else down
     directions = []
     for lines, factor in zip(sampled, enlarged, strict=True):
-        green, length = lines[..., 1], lines.shape[2]
+        green, length = lines[..., lines.shape[3] // 2], lines.shape[2]
         # Edges are measured in the camera's own pixels, since enlarging cannot be held against it.
         kept = source_pixels(max(round(length / factor), 1), length)
         directions.append(_abruptness(green[..., kept] if factor > step else green[..., ::step]))
