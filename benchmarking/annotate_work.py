@@ -23,8 +23,10 @@ from PIL import Image
 import daft_mcap as dm
 from benchmarking.hand_model import hand_model
 from benchmarking.harness import CACHE, SHARED
+from daft_mcap.annotate.hand_tracking.model import load_landmarker
 from daft_mcap.annotate.quality.video import VideoThresholds, check_video
 from daft_mcap.export.mp4 import Mp4Options, encode_clip
+from daft_mcap.video.scaler import Scaler
 from tests.support import recordings
 from tests.support.clips import real_clip
 from tests.support.hand_oracle import mediapipe_hands, mediapipe_landmarker
@@ -99,11 +101,10 @@ def _tracker(cores: int) -> Callable[[Callable[[int], np.ndarray], range], list]
 
     def track(picture: Callable[[int], np.ndarray], numbers: range) -> list:
         with ThreadPoolExecutor(cores) as pool:
-            found = _poses(pool.map(lambda number: hands(picture(number)), numbers))
-        while idle:
-            idle.pop().close()
-        return found
+            return _poses(pool.map(lambda number: hands(picture(number)), numbers))
 
+    for landmarker in idle:
+        mediapipe_hands(landmarker, np.zeros((720, 1280, 3), np.uint8))
     return track
 
 
@@ -135,12 +136,19 @@ def seek_for_each_row(path: str, step: int) -> Callable[[], list]:
     return partial(_tracker(len(os.sched_getaffinity(0))), partial(_seek, path), range(0, FRAMES, step))
 
 
-def tracking_alone(path: str) -> Callable[[], list]:
-    decoder = av.CodecContext.create("h264", "r")
+def decoding_and_networks(path: str) -> Callable[[], list]:
+    """For one core. The packets are in memory, and each picture is tracked where the scaler leaves it."""
+    decoder, scaler, landmarker = av.CodecContext.create("h264", "r"), Scaler(), load_landmarker(str(hand_model()))
+    decoder.thread_count = 1
     with open(path, "rb") as file:
         packets = [av.Packet(_video(message.data)) for *_, message in SeekingReader(file).iter_messages()]
-    pictures = [frame.to_ndarray(format="rgb24") for packet in [*packets, None] for frame in decoder.decode(packet)]
-    return partial(_tracker(len(os.sched_getaffinity(0))), pictures.__getitem__, range(FRAMES))
+
+    def track(some: list[av.Packet]) -> list:
+        pictures = (scaler.scale(frame, "rgb24").to_ndarray() for packet in some for frame in decoder.decode(packet))
+        return [[(one.handedness, one.kp2d.tolist()) for one in landmarker.find(rgb, 2, 0.5)] for rgb in pictures]
+
+    track(packets[:2])
+    return partial(track, packets)
 
 
 def _video(message: bytes) -> bytes:

@@ -3,15 +3,18 @@
 - **`encode_mp4`** and **`video_quality`** take 32 frames of 256×256 from real footage at 10 fps, on one core. The time
   is the mean of 20 passes.
 - **Hands** are tracked in each of 150 frames of 720p H.264 at 4 Mbit/s, with a keyframe a second, from the disk and
-  from a web server that waits 50 ms before each answer. We run `track_hands(decode_frame(...))`. For each row, the peer
-  opens the file with the `mcap` package, seeks to the keyframe, whose time it is told, decodes from there with PyAV
-  and calls MediaPipe. It has a thread for each core. From the server, every seventh row is timed, and the time is
-  scaled up. The floor is MediaPipe alone on all cores, on frames that are already decoded. Loading the model is not
-  timed, and all poses must agree within a pixel. MediaPipe sends usage metrics unless the network is blocked.
+  from a web server that waits 50 ms before each answer. We run `track_hands(decode_frame(...))`, which runs MediaPipe's
+  two networks in LiteRT. For each row, the peer opens the file with the `mcap` package, seeks to the keyframe, whose
+  time it is told, decodes from there with PyAV and calls MediaPipe. It has a thread for each core. From the server,
+  every seventh row is timed, and the time is scaled up. The floor decodes each packet once, from memory, and runs our
+  tracker, five sixths of which is the networks. It is timed on one core, and its time is divided by the cores. Loading
+  the model is not timed, and all poses must agree within a pixel. MediaPipe sends usage metrics unless the network is
+  blocked.
 """
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -48,17 +51,19 @@ def _hands(source: str, path: str, step: int, repeats: int) -> Iterator[Figure]:
         "peer": _contender("seek_for_each_row", path=path, step=step),
     }
     if step == 1:
-        contenders["floor"] = _contender("tracking_alone", path=path)
+        contenders["floor"] = _contender("decoding_and_networks", 1, path=path)
     timings = race(contenders, repeats)
     ours = timings.pop("ours")
     if not all(ours.output) or not all(_agree(other.output, ours.output[::step]) for other in timings.values()):
         raise RuntimeError(f"From {source}, a frame has no hand or the poses differ.")
     seconds = {name: other.seconds * FRAMES / len(other.output) for name, other in timings.items()}
-    for name, against, target in ("peer", "a seek for each row", 5), ("floor", "tracking alone", None):
-        if name in seconds:
-            detail = f"{ours.seconds:.2f} s against {seconds[name]:.2f} s"
-            title = f"Decoding from {source} plus hand tracking, against {against}"
-            yield Figure(title, seconds[name] / ours.seconds, at_least=target, detail=detail)
+    title = f"Decoding from {source} plus hand tracking, against"
+    peer, floor = seconds["peer"], seconds.get("floor", 0) / len(os.sched_getaffinity(0))
+    detail = f"{ours.seconds:.2f} s against {peer:.2f} s"
+    yield Figure(f"{title} a seek for each row", peer / ours.seconds, at_least=5, detail=detail)
+    if floor:
+        detail = f"{ours.seconds:.2f} s against {floor:.2f} s, which is {peer / floor:.1f}× the seek for each row"
+        yield Figure(f"{title} the floor", floor / ours.seconds, detail=detail, of_floor=floor / ours.seconds)
 
 
 def run(repeats: int) -> Iterator[Figure]:

@@ -43,6 +43,7 @@ class Network:
         self._interpreter = import_extra(RUNTIME, "hands").Interpreter(model_content=model, num_threads=1)
         self._interpreter.allocate_tensors()
         self._size = size
+        self._maps: tuple[np.ndarray, tuple[np.ndarray, np.ndarray]] | None = None
         inputs, outputs = self._interpreter.get_input_details(), self._interpreter.get_output_details()
         tensors = [(tensor["dtype"], tensor["shape"].prod()) for tensor in (*inputs, *outputs)]
         if tensors != [(np.float32, count) for count in (size * size * 3, *output_sizes)]:
@@ -50,15 +51,18 @@ class Network:
         self._input, self._outputs = inputs[0]["index"], [tensor["index"] for tensor in outputs]
 
     def run(self, picture: np.ndarray, square: Square, *, repeat_edges: bool) -> list[np.ndarray]:
-        cv2 = self._cv2
-        # MediaPipe samples in steps of 1/32 pixel. `warpAffine` is finer, which moves a landmark by up to 2 pixels.
-        steps = np.arange(self._size)
-        x, y = (
-            (across * steps).astype(np.float32) + (down * steps + origin).astype(np.float32)[:, None]
-            for across, down, origin in square.to_picture(self._size)
-        )
+        cv2, affine = self._cv2, square.to_picture(self._size)
+        # The palm detector is shown the same square of every frame.
+        if self._maps is None or not np.array_equal(affine, self._maps[0]):
+            # MediaPipe samples in steps of 1/32 pixel. `warpAffine` is finer, and moves a landmark by up to 2 pixels.
+            steps = np.arange(self._size)
+            x, y = (
+                (across * steps).astype(np.float32) + (down * steps + origin).astype(np.float32)[:, None]
+                for across, down, origin in affine
+            )
+            self._maps = affine, cv2.convertMaps(x, y, cv2.CV_16SC2)
         border = cv2.BORDER_REPLICATE if repeat_edges else cv2.BORDER_CONSTANT
-        shown = cv2.remap(picture, *cv2.convertMaps(x, y, cv2.CV_16SC2), cv2.INTER_LINEAR, borderMode=border)
+        shown = cv2.remap(picture, *self._maps[1], cv2.INTER_LINEAR, borderMode=border)
         np.multiply(shown, np.float32(1 / 255), out=self._interpreter.tensor(self._input)()[0])
         self._interpreter.invoke()
         return [self._interpreter.get_tensor(index).ravel() for index in self._outputs]
