@@ -13,13 +13,14 @@ class Shrinker:
     """For one thread. FFmpeg has SIMD code for scaling to planar RGB, and none for packed."""
 
     def __init__(self, size: tuple[int, int]) -> None:
-        self._size, self._scaler, self._packer = size, Scaler(), Scaler()
+        self._size, self._scaler = size, Scaler()
 
     def planar(self, frame: av.VideoFrame) -> av.VideoFrame:
         return self._scaler.scale(frame, "gbrp", self._size, RESIZING)
 
     def packed(self, frame: av.VideoFrame) -> np.ndarray:
-        return self._packer.scale(self.planar(frame), "rgb24").to_ndarray()
+        (plane,) = self._scaler.scale(frame, "rgb24", self._size, RESIZING, through="gbrp").planes
+        return np.ndarray((*self._size, 3), np.uint8, plane, strides=(plane.line_size, 3, 1))
 
 
 def rgb_planes(planar: av.VideoFrame) -> list[np.ndarray]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 import zlib
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from benchmarking.clips.schemas import CAMERAS, FPS, JOINTS, SIZE, WINDOW_NS, fi
 from benchmarking.gil import GilSampler
 from daft_mcap.container import chunks
 from daft_mcap.dataframe.tensors import array_views
+from daft_mcap.scan import reading
 from daft_mcap.video import stream
 from daft_mcap.work import measure
 
@@ -100,10 +102,18 @@ def count_messages(folder: str) -> Callable[[], int]:
     )
 
 
-def plan(folder: str) -> Callable[[], None]:
-    """Up to the list of tasks, which `explain` makes without running them."""
+def plan(folder: str) -> Callable[[], int]:
+    """Up to the list of tasks, which `explain` makes without running them. Gives the files that it opened."""
+    # So many files would otherwise be planned only as the work reaches them.
+    reading.PLANNED_AT_THE_CALL = sys.maxsize
     _warm_up()
-    return lambda: dm.read(folder, window=dm.WindowSpec(3.2), video=dm.VideoOptions()).explain(True)
+
+    def work() -> int:
+        with measure() as done:
+            dm.read(folder, window=dm.WindowSpec(3.2), video=dm.VideoOptions()).explain(True)
+        return done["summaries"]
+
+    return work
 
 
 def first_show(folder: str) -> Callable[[], None]:

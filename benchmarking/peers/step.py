@@ -74,6 +74,14 @@ def _decode(run: _Run, codec: str) -> Tally:
 
 
 def decode(messages: Iterable[Message], codec: str, threads: int, unwrap: Callable[[Any], bytes] = bytes) -> Tally:
-    """Decodes while it reads. `unwrap` makes bytes of a payload, and is called only on those that are needed."""
+    """Decodes while it reads. `unwrap` makes bytes of a payload, and is called only on those that are needed.
+
+    It reads only a little ahead, so that the packets' memory is used again.
+    """
+    room, futures = threading.Semaphore(3 * threads), []
     with ThreadPoolExecutor(threads) as pool:
-        return total(pool.map(lambda run: _decode(run, codec), runs_of(messages, codec, unwrap)))
+        for run in runs_of(messages, codec, unwrap):
+            room.acquire()
+            futures.append(pool.submit(_decode, run, codec))
+            futures[-1].add_done_callback(lambda _: room.release())
+    return total(future.result() for future in futures)

@@ -17,6 +17,8 @@ _TITLES = {
     "peers": "Beside other readers",
     "clips": "Clips",
     "scaling": "Scaling and start-up",
+    "fleet": "A fleet",
+    "fleet_training": "Training on a fleet",
     "nvdec": "Decoding on a GPU",
     "samples": "Aligned samples",
     "messages": "Typed messages",

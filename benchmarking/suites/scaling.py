@@ -87,7 +87,9 @@ def _planning(repeats: int) -> Iterator[Figure]:
     contenders = {
         str(n): Contender(_PRODUCT + "plan", {"folder": paged_in(small_messages(n, 100))}) for n in (1000, 10_000)
     }
-    few, many = race(contenders, repeats).values()
+    few, many = race(contenders, max(3, repeats)).values()
+    if (few.output, many.output) != (1000, 10_000):
+        raise AssertionError(f"Planning opened {few.output} and {many.output} files.")
     detail = f"{many.seconds:.2f} s in all, {many.peak_mib:.0f} MiB"
     yield Figure("Planning 10,000 files: CPU for each", many.cpu_seconds / 10, "ms", at_most=1, detail=detail)
     yield Figure(
