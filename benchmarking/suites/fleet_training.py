@@ -9,8 +9,8 @@
   the caches and the open blocks. *For the fleet's size* takes off a worker of the same dataset over 1,000 episodes.
   The dataset of joints alone has blocks of 8 samples, so that its order has two million, as with episodes of a minute.
   The plan's temporary file is in the page cache once for all workers, and is not counted.
-- **The bytes to build** are those that a bucket on loopback sends, listing included, for 16 recordings and with no
-  plan cache.
+- **The bytes to build** are those that a bucket on loopback sends, listing included, with no plan cache.
+  These recordings' `JointState`s name no joint, which is the worst case: names are looked for in 32 chunks.
 """
 
 from __future__ import annotations
@@ -31,7 +31,6 @@ from tests.support.web_server import WebServer
 
 _WORK = "benchmarking.fleet_training_work"
 _FEW_EPISODES = 1000
-_RECORDINGS = 16
 
 
 def run(repeats: int, episodes: int = EPISODES) -> Iterator[Figure]:
@@ -70,23 +69,24 @@ def _bytes_to_build() -> Iterator[Figure]:
     joints: dict[str, Any] = {"actions": dm.NumericField(JOINTS, "position", offsets=range(50))}
     both = joints | {f"camera{number}": dm.VideoField(topic) for number, topic in enumerate(CAMERAS)}
     slow = folder_of("long chunks", Workload("h264", (240, 320), 30, 120, bit_rate=400_000))
-    cases: list[tuple[str, str, dict[str, Any], dict[str, Any]]] = [
-        ("H.264 in chunks of 8 s", slow, both, {"rate_hz": 30}),
-        ("the same, with a camera as index", slow, both, {"index": CAMERAS[0]}),
-        ("H.264 in chunks of 1 s", folder_of("h264"), both, {"rate_hz": 30}),
-        ("JPEG", folder_of("jpeg"), both, {"rate_hz": 20}),
-        ("an hour of joints alone", _joints_alone(), joints, {"rate_hz": 30}),
+    cases: list[tuple[str, int, str, dict[str, Any], dict[str, Any]]] = [
+        ("2 minutes of H.264 in chunks of 9 s", 16, slow, both, {"rate_hz": 30}),
+        ("2 minutes of H.264 in chunks of 9 s", 128, slow, both, {"rate_hz": 30}),
+        ("the same, with a camera as index", 128, slow, both, {"index": CAMERAS[0]}),
+        ("H.264 in chunks of 1 s", 16, folder_of("h264"), both, {"rate_hz": 30}),
+        ("JPEG", 16, folder_of("jpeg"), both, {"rate_hz": 20}),
+        ("an hour of joints alone", 16, _joints_alone(), joints, {"rate_hz": 30}),
     ]
-    for label, folder, fields, clock in cases:
+    for label, count, folder, fields, clock in cases:
         (recording,) = Path(folder).glob("*.mcap")
         with tempfile.TemporaryDirectory(dir=Path(folder).parent) as root, WebServer(root) as server:
             os.mkdir(f"{root}/episodes")
-            for number in range(_RECORDINGS):
-                os.link(recording, f"{root}/episodes/{number:02}.mcap")
+            for number in range(count):
+                os.link(recording, f"{root}/episodes/{number:03}.mcap")
             McapIterableDataset("s3://episodes/", fields, io_config=server.io_config(), **clock)
-            share = 100 * server.bytes_sent / (_RECORDINGS * recording.stat().st_size)
-            detail = f"{len(server.requests) / _RECORDINGS:.1f} requests for each recording"
-        yield Figure(f"Bytes read to build, {label}", share, "%", at_most=5, detail=detail)
+            share = 100 * server.bytes_sent / (count * recording.stat().st_size)
+            detail = f"{len(server.requests) / count:.1f} requests for each recording"
+        yield Figure(f"Bytes read to build, {count} recordings: {label}", share, "%", at_most=5, detail=detail)
 
 
 def _joints_alone() -> str:

@@ -86,8 +86,10 @@ class TopicProbe:
                 stream.check_clock(messages[:: -(-len(messages) // _FEW_MESSAGES)], recording)
         return stream
 
-    def samples(self, topic: str) -> Iterator[tuple[Recording, Messages]]:
-        """First, chunks from the ends and the middle of a recording. Then, for a caller that wants more, many more."""
+    def samples(
+        self, topic: str, wants_more: Callable[[Recording], bool] = lambda _: True
+    ) -> Iterator[tuple[Recording, Messages]]:
+        """First, chunks from the ends and the middle of some recordings. Then, if it `wants_more` of any, many more."""
         holders, left = [], _MOST_BYTES
         for recording in islice(self.holders(topic), _SPREAD_FILES):
             ids = recording.channel_ids([topic])
@@ -98,7 +100,7 @@ class TopicProbe:
             reader = self._readers.setdefault(recording, Reader(recording)) if len(holders) == 1 else Reader(recording)
             if len(messages := reader.in_chunks(ids, spread).in_time_order()):
                 yield recording, messages
-        for recording, ids, numbers in holders:
+        for recording, ids, numbers in holders if any(wants_more(holder[0]) for holder in holders) else ():
             for at in range(0, len(numbers), _CHUNKS_PER_STEP):
                 step = numbers[at : at + _CHUNKS_PER_STEP]
                 if (left := left - int(recording.chunks["size"][step].sum())) < 0:

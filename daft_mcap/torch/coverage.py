@@ -101,12 +101,16 @@ class RowCoverage:
             # Whether a pose has a moving link shows only in the messages, which a few ticks are not worth fetching.
             if not is_pose or min(stop, episode.end_ns) - max(first, episode.start_ns) > SECOND:
                 spans.append((first, stop, is_pose or (after is not None and back > 0)))
+        # No row lies past the episode's end, at a fixed rate.
+        end_ns = episode.end_ns if at_fixed_rate else FOREVER
+        spans = [span for span in spans if span[0] < min(span[1], end_ns)]
         holes = (((_rows_before(rows, start), _rows_before(rows, end)), in_doubt) for start, end, in_doubt in spans)
         return [(hole, in_doubt) for hole, in_doubt in holes if hole[0] < hole[1]]
 
 
 def _rows_before(rows: RowTimes, time_ns: int) -> int:
-    time_ns = max(min(time_ns, FOREVER), -FOREVER)
+    if abs(time_ns) >= FOREVER:
+        return len(rows) if time_ns > 0 else 0
     return rows.count_before(time_ns) if isinstance(rows, Runs) else int(rows.searchsorted(time_ns))
 
 
@@ -140,7 +144,7 @@ def _confirmed(sampler: Sampler, name: str, episode: Episode, rows: RowTimes, fi
 def _silences(part: BoundField, recording: Recording, indexes: TopicIndex) -> list[tuple[int | None, int | None, int]]:
     """The times of the messages around each silence, or None at the recording's ends, and the field's staleness."""
     topic, field = part.timed_topic, part.field
-    if not indexes.holds([topic]):
+    if not indexes.holds(frozenset([topic])):
         return []
     if stale_by_cadence(field):
         count, period = indexes.rate(topic)

@@ -22,14 +22,17 @@ class TopicIndex:
     def __init__(self, times: MessageTimes) -> None:
         self._times, self._recording = times, times.recording
         self._read: dict[int, dict[int, np.ndarray] | None] = {}
+        self._counted: dict[frozenset[str], tuple[frozenset[int], int | None]] = {}
         self._known: dict[frozenset[int], tuple[np.ndarray, np.ndarray]] = {}
         self._silences: dict[tuple[str, int, bool], tuple[int, int, list[tuple[int, int]]]] = {}
 
-    def holds(self, topics: Collection[str], start_ns: int = 0, end_ns: int = FOREVER) -> bool:
+    def holds(self, topics: frozenset[str], start_ns: int = 0, end_ns: int = FOREVER) -> bool:
         """Whether a message of one of the topics may lie in a span."""
-        ids, times = self._recording.channel_ids(topics), self._times
-        if start_ns >= end_ns or self._recording.stated_count(ids) == 0:
+        (ids, count), times = self._channels(topics), self._times
+        if start_ns >= end_ns or count == 0:
             return False
+        if count and start_ns <= self._recording.start_ns and end_ns >= self._recording.end_ns:
+            return bool(times.chunks_with(ids))
         numbers = (n for n in times.chunks_with(ids) if times.starts[n] < end_ns and times.lasts[n] >= start_ns)
         return any(
             not (read := self._read.get(number))
@@ -39,9 +42,8 @@ class TopicIndex:
 
     def rate(self, topic: str) -> tuple[int | None, int]:
         """The number of messages, where the summary gives it, and roughly their mean interval."""
-        ids = self._recording.channel_ids([topic])
-        numbers, count = self._times.chunks_with(ids), self._recording.stated_count(ids)
-        if len(numbers) == 1:
+        ids, count = self._channels(frozenset([topic]))
+        if len(numbers := self._times.chunks_with(ids)) == 1:
             self._load(numbers)
         starts, lasts = self._all_spans(ids)
         return count, int(lasts[-1] - starts[0]) // count if count else 0
@@ -49,10 +51,10 @@ class TopicIndex:
     def silences(self, topic: str, longer_than_ns: int, exact_end: bool) -> tuple[int, int, list[tuple[int, int]]]:
         """Bounds on the times of the topic's first and last message, and on those around each long silence."""
         if (key := (topic, longer_than_ns, exact_end)) not in self._silences:
-            ids = self._recording.channel_ids([topic])
+            ids, count = self._channels(frozenset([topic]))
             numbers, limit = self._times.chunks_with(ids), max(longer_than_ns, stale_after(0))
             self._load(self._in_doubt(numbers, limit, exact_end))
-            if any(number not in self._read for number in numbers) and self._misses_messages(ids, numbers[0], limit):
+            if any(number not in self._read for number in numbers) and self._misses_messages(ids, count, limit):
                 self._load(numbers)
             starts, lasts = self._all_spans(ids)
             long = (starts[1:] - lasts[:-1] > longer_than_ns).nonzero()[0].tolist()
@@ -73,9 +75,9 @@ class TopicIndex:
             doubtful.add(numbers[-1])
         return doubtful
 
-    def _misses_messages(self, ids: frozenset[int], first_chunk: int, limit_ns: int) -> bool:
+    def _misses_messages(self, ids: frozenset[int], count: int | None, limit_ns: int) -> bool:
         """Whether the topic has too few messages for its first chunk's rate, even with the silences that are known."""
-        early, count = self._spans(ids, [first_chunk])[0], self._recording.stated_count(ids)
+        early = self._spans(ids, self._times.chunks_with(ids)[:1])[0]
         if count is None or len(early) <= _FEWEST_INTERVALS:
             return False
         starts, lasts = self._all_spans(ids)
@@ -83,6 +85,13 @@ class TopicIndex:
         active = int(lasts[-1] - starts[0] - gaps[gaps > limit_ns].sum())
         interval = int(early[-1] - early[0]) / (len(early) - 1)
         return active - count * interval > max(limit_ns, _MISSING_SHARE * active)
+
+    def _channels(self, topics: frozenset[str]) -> tuple[frozenset[int], int | None]:
+        """Their ids, and their number of messages where the summary gives it."""
+        if topics not in self._counted:
+            ids = self._recording.channel_ids(topics)
+            self._counted[topics] = ids, self._recording.stated_count(ids)
+        return self._counted[topics]
 
     def _load(self, numbers: Collection[int]) -> None:
         if new := [number for number in numbers if number not in self._read]:

@@ -1,3 +1,6 @@
+import hashlib
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -106,6 +109,20 @@ def test_blocks_never_cross_an_episode_and_move_only_to_a_keyframe_of_their_own(
     bounds = block_bounds(episodes, 10)
     assert bounds.tolist() == [0, 10, 20, 25, 35, 45, 55, 60]
     assert moved_to_keyframes(bounds, episodes, np.array([8, 24, 40]), 12).tolist() == [0, 8, 25, 35, 40, 55, 60]
+
+
+def test_a_fleets_blocks_are_in_the_released_order_and_take_a_few_bytes_each():
+    episodes, layout = np.arange(20_001) * 1790, BlockLayout("BlockShuffle", 120, 1, 1)
+    bounds = block_bounds(episodes, 120)
+    count = len(bounds) - 1
+    tracemalloc.start()
+    plan = plan_epoch(episodes, None, Progress("", layout, WorkerRank(), 3, 5))
+    kept, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < 6 * count and peak < 20 * count
+    noise = np.frombuffer(hashlib.shake_128(b"('blocks', 3, 5)").digest(8 * count), "<u8")
+    order = np.argsort(noise, kind="stable")
+    assert np.array_equal(plan.order.runs(0, episodes[-1]), np.stack([bounds[order], bounds[order + 1]], 1))
 
 
 def test_a_sample_shuffle_leaves_no_trace_of_the_order():

@@ -9,6 +9,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
+from daft_mcap.container import Recording
 from daft_mcap.errors import McapError
 from daft_mcap.messages import Decoder, FieldPath
 from daft_mcap.samples.clock import Clock
@@ -48,8 +49,9 @@ def find_joint_names(
 ) -> JointNames | None:
     """From a stream with a key for every joint that it sees. None where the first recordings name no joints."""
     order: dict[Key, None] = {}
-    seen, nameable = set(), set()
-    for recording, messages in probe.samples(stream.topic):
+    seen, nameable = set[Recording](), set[Key]()
+    sampled = probe.samples(stream.topic, lambda one: bool(order) or one not in seen)
+    for recording, messages in sampled:
         if not order and recording in seen:
             break
         seen.add(recording)
