@@ -114,6 +114,15 @@ class RemoteFile(File):
         # A time of last change, in whole seconds, stands in where the store gives no ETag.
         return None if not tag or tag.isdigit() or " " in tag else self.version
 
+    @property
+    def unpinned(self) -> tuple[Store, str] | None:
+        """Its store and key, until a version is known."""
+        return None if self._pin else (self._store, self._key)
+
+    def pin(self, version: FileVersion) -> None:
+        """For a version that a listing gave. One that is known already stays."""
+        self._pin.setdefault("version", version)
+
     def read(self, offset: int, length: int) -> Buffer:
         if length <= 0:
             return b""
