@@ -5,16 +5,20 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
-from mcap.reader import make_reader
 
 import daft_mcap as dm
 from tests.support.pictures import numbered, numbers_of
-from tests.support.recordings import T0, Topic, blobs, camera, frames_by_time, message_tuples, oracle_messages, write
-
-
-def chunks_of(path):
-    with open(path, "rb") as stream:
-        return make_reader(stream).get_summary().chunk_indexes
+from tests.support.recordings import (
+    T0,
+    Topic,
+    blobs,
+    camera,
+    chunks_of,
+    frames_by_time,
+    message_tuples,
+    oracle_messages,
+    write,
+)
 
 
 def patch(path, offset, data):

@@ -135,6 +135,11 @@ def frames_by_time(rows, topic=CAMERA):
     return dict(pairs)
 
 
+def chunks_of(path):
+    with open(path, "rb") as stream:
+        return make_reader(stream).get_summary().chunk_indexes
+
+
 def damage(path, time):
     """Spoils every chunk that holds this log time."""
     data = bytearray(Path(path).read_bytes())
