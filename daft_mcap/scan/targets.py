@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,19 +13,19 @@ import numpy as np
 from daft_mcap.container import Reader, Recording, Settings, locate_row
 from daft_mcap.errors import McapError
 from daft_mcap.limits import check_row_bytes
-from daft_mcap.runtime import cache, cores, map_on_threads
+from daft_mcap.runtime import buffers, cache, cores, map_on_threads
 from daft_mcap.scan.cameras import INTER_CODED_SPAN_NS, Cameras
 from daft_mcap.scan.opening import open_all
 from daft_mcap.scan.rows import MAX_TASK_BYTES
 from daft_mcap.scan.topics import UnknownTopicError, match_topics
-from daft_mcap.storage import is_url
+from daft_mcap.storage import STORAGE_ERRORS, is_url
 from daft_mcap.timeline import matching
 from daft_mcap.timeline.spans import CLUSTER_GAP_NS, clusters, union
 from daft_mcap.timeline.ticks import tick_times
 from daft_mcap.timeline.units import SECOND
-from daft_mcap.video.batches import Clip, image_selection, read_clips, read_images
+from daft_mcap.video.batches import Clip, image_selection, read_batch, read_clips
 from daft_mcap.video.camera import CameraKind, camera_channels, camera_kind
-from daft_mcap.video.convert import frame_bytes
+from daft_mcap.video.convert import frame_bytes, frame_shape
 from daft_mcap.video.select import select_frames
 from daft_mcap.video.track import Track
 
@@ -33,6 +34,8 @@ T = TypeVar("T")
 # Stills need no lead-in, so nothing is gained by reading the chunks between distant ones.
 _STILLS_GAP_NS = SECOND // 2
 _REMOTE_THREADS = 32
+# What a search for the keyframe takes with a GOP of a second, and the check for lost packets at 30 fps.
+_USUAL_LEAD_IN_NS, _USUAL_LOOK_AHEAD_NS = 3 * SECOND // 2, 3 * SECOND // 10
 
 
 @dataclass(frozen=True)
@@ -46,9 +49,9 @@ class Targets:
     def frames(
         self, paths: Sequence[str | None], times: np.ndarray, match: str, staleness_ns: int
     ) -> list[np.ndarray | None]:
-        plan = self.cameras.plan
+        plan, pictures = self.cameras.plan, _RowPictures(paths)
 
-        def decode_cluster(reader: Reader, _: CameraKind, rows: np.ndarray) -> Sequence[np.ndarray | None]:
+        def decode_cluster(reader: Reader, kind: CameraKind, rows: np.ndarray) -> Sequence[np.ndarray | None]:
             wanted = times[rows]
             before_ns, after_ns = matching.reach(match, staleness_ns)
             ends = None
@@ -57,12 +60,22 @@ class Targets:
                 slots = plan.rate.slots(wanted)
                 ends = wanted + (tick_times(plan.rate, slots + 1) - tick_times(plan.rate, slots))
                 after_ns = min(after_ns, int(ends.max() - wanted.max()) - 1)
+            self._fetch_ahead(reader, kind, int(wanted.min()), int(wanted.max()) + 1)
             track = self._track_around(reader, wanted, before_ns, after_ns, match == "slot")
             holes = reader.lost(reader.recording.channel_ids([self.topic]), track.start_ns, track.end_ns)
             lost = union((first, last + 1) for first, last in holes)
             frames = select_frames(track.times, track.exact, match, wanted, staleness_ns, ends, lost).tolist()
-            selections = [None if frame < 0 else image_selection(track, frame, plan.framing) for frame in frames]
-            return read_images(selections, plan.framing)[1]
+            chosen = {
+                row: selection
+                for row, frame in zip(rows.tolist(), frames, strict=True)
+                if frame >= 0 and (selection := image_selection(track, frame, plan.framing))
+            }
+            # The track has what it needs of the chunks, so other clusters can use their memory.
+            reader.keep_only(0, 0)
+            outs = [pictures.array(row, frame_shape(one.size, "uint8")) for row, one in chosen.items()]
+            decoded = read_batch(list(chosen.values()), plan.framing, outs=outs).decoded
+            found = {row: out for row, out, sound in zip(chosen, outs, decoded, strict=True) if sound}
+            return [found.get(row) for row in rows.tolist()]
 
         return self._by_cluster(paths, times, times, decode_cluster)
 
@@ -73,6 +86,7 @@ class Targets:
 
         def decode_cluster(reader: Reader, kind: CameraKind, rows: np.ndarray) -> Sequence[Clip]:
             framing = replace(plan.framing, channels=kind.channels) if kind.dtype == dtype else plan.framing
+            self._fetch_ahead(reader, kind, int(starts[rows].min()), int(ends[rows].max()))
             selections = self.cameras.clips(self.topic, reader, starts[rows], ends[rows])
             longest = int(np.argmax([len(one.frames) for one in selections]))
             needed = len(selections[longest].frames) * frame_bytes(selections[longest].size, dtype, framing.channels)
@@ -82,12 +96,21 @@ class Targets:
 
         return self._by_cluster(paths, starts, ends, decode_cluster)
 
+    def _fetch_ahead(self, reader: Reader, kind: CameraKind, start_ns: int, end_ns: int) -> None:
+        """Together, these chunks take one round trip, and they usually answer the searches on both sides too."""
+        if reader.recording.remote and not kind.stills:
+            start_ns, end_ns = start_ns - _USUAL_LEAD_IN_NS, end_ns + _USUAL_LOOK_AHEAD_NS
+        try:
+            reader.between([channel.id for channel in camera_channels(reader.recording, self.topic)], start_ns, end_ns)
+        except STORAGE_ERRORS:
+            raise
+        except McapError:
+            pass  # A damaged chunk is an error only once it turns out to be needed.
+
     def _track_around(self, reader: Reader, wanted: np.ndarray, before_ns: int, after_ns: int, exact: bool) -> Track:
         """Reaches past the targets only as far as the next frame on each side. With `exact`, the later must be so."""
         first, last = int(wanted.min()), int(wanted.max())
         ids = [channel.id for channel in camera_channels(reader.recording, self.topic)]
-        # Together, these chunks take one round trip, and they usually answer the two searches too.
-        reader.between(ids, first, last + 1)
         # The nearest message is a frame's, unless it holds parameter sets or a later part of a picture.
         camera, count = self.cameras.camera(reader.recording, self.topic), 1
         while True:
@@ -147,6 +170,21 @@ class Targets:
             self.settings.warner.warn(recording.path, f"no {self.topic}", f"{with_hint} Its rows are null.")
             recording = None
         return recording, CameraKind() if recording is None else camera_kind([recording], self.topic)
+
+
+class _RowPictures:
+    """Room for each row's picture. Where all have one size, they lie end to end, as a column does."""
+
+    def __init__(self, paths: Sequence[str | None]) -> None:
+        self._indexes = np.cumsum([path is not None for path in paths]) - 1
+        self._lock = threading.Lock()
+        self._pictures: np.ndarray | None = None
+
+    def array(self, row: int, shape: tuple[int, ...]) -> np.ndarray:
+        with self._lock:
+            if self._pictures is None:
+                self._pictures = buffers.empty((int(self._indexes[-1]) + 1, *shape), "uint8")
+        return self._pictures[self._indexes[row]] if self._pictures.shape[1:] == shape else np.empty(shape, np.uint8)
 
 
 def _spans(

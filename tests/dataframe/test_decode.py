@@ -2,14 +2,17 @@ import random
 from datetime import UTC, datetime
 
 import daft
+import numpy as np
 import pytest
 from daft import col
 
 import daft_mcap as dm
+from daft_mcap.dataframe import decode
 from daft_mcap.work import measure
 from tests.support.pictures import number_of, numbered, numbers_of, plain_decode
 from tests.support.reading import same
-from tests.support.recordings import CAMERA, SECOND, T0, camera, time_of, write
+from tests.support.recordings import CAMERA, SECOND, T0, camera, damage, time_of, write
+from tests.support.web_server import WebServer
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +72,37 @@ def test_a_cluster_is_one_seek_and_jumps_to_later_keyframes(tmp_path):
     with measure() as work:
         frames_at([path] * 2, [time_of(2), time_of(92)])
     assert work["packets"] == 6
+
+
+def test_pictures_of_many_clusters_fill_one_column_whatever_their_sizes(files, tmp_path, monkeypatch):
+    small = write(tmp_path / "small.mcap", camera(numbered("h264", 20, size=(48, 64))))
+    h264, jpeg = files["h264"][0], files["jpeg"][0]
+    found = frames_at([h264, small, None, jpeg, small], [time_of(n) for n in (70, 7, 0, 3, 500)])
+    assert [None if frame is None else (number_of(frame), len(frame)) for frame in found] == [
+        (70, 64),
+        (7, 48),
+        None,
+        (3, 64),
+        None,
+    ]
+    copied, flatten = [], decode.flatten
+
+    def noted(pictures, dtype):
+        flat, shapes = flatten(pictures, dtype)
+        copied.extend(not np.shares_memory(flat, picture) for picture in pictures if picture is not None)
+        return flat, shapes
+
+    monkeypatch.setattr(decode, "flatten", noted)
+    frames_at([jpeg, h264, None, jpeg], [time_of(n) for n in (100, 50, 0, 3)])
+    assert copied == [False] * 3
+
+
+def test_a_remote_frame_is_not_lost_to_damage_in_a_chunk_that_it_does_not_need(tmp_path):
+    damage(write(tmp_path / "x.mcap", camera(numbered("h264", 90)), chunk_size=1), time_of(30))
+    with WebServer(tmp_path) as server:
+        assert numbers_of(frames_at([f"{server.url}/x.mcap"], [time_of(65)])) == [65]
+        with pytest.raises(dm.McapError, match="is damaged"):
+            frames_at([f"{server.url}/x.mcap"], [time_of(35)])
 
 
 def test_a_damaged_frame_is_null_and_not_its_neighbour(tmp_path):
