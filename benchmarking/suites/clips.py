@@ -8,8 +8,8 @@ cache.
   frame needs, and JPEG at a quarter of its size. It scales to planar RGB and copies nothing. Its pixels must be the
   product's: all of them in two windows, and a grid of them in every frame. For 1,000 episodes it is timed on 50, which
   have the same packets as the rest.
-- **The targets against the floor** ask for 1, 0.85 and 0.7 of the speed of a plain full-size decode of every packet,
-  which runs at the shares of the floor that the details give.
+- **The targets against the floor** ask for 1, 0.85 and 0.7 of the speed of a plain full-size decode on a thread pool.
+  In one run, that reached 0.62, 0.96 and 0.94 of the floor.
 - **The hand-written loop** uses `mcap`, `av` and Pillow, and converts only the frames that it keeps. **The tuned loop**
   is the one [beside other readers](#beside-other-readers).
 - **The GIL** is sampled on each tick of the process's CPU clock, by asking the running thread whether it holds it.
@@ -31,13 +31,9 @@ from benchmarking.harness import Contender, Figure, Timing, race, run_once
 
 _TITLES = {"jpeg": "JPEG", "h264": "H.264", "episodes": "1,000 episodes"}
 _OF_LOOP = {"jpeg": 4.5, "h264": 3.0}
-_OF_PLAIN_DECODE = {"jpeg": 1.0, "h264": 0.85, "episodes": 0.7}
-_PLAIN_DECODE_OF_FLOOR = {"jpeg": 1, "h264": 1, "episodes": 1}
+_OF_FLOOR = {"jpeg": 0.63, "h264": 0.82, "episodes": 0.66}
+"""1 × 0.624, 0.85 × 0.959 and 0.7 × 0.936, rounded up: see the method."""
 _TWO_CORES = 1.8
-
-
-def _floor_target(name: str) -> float:
-    return math.ceil(round(100 * _OF_PLAIN_DECODE[name] * _PLAIN_DECODE_OF_FLOOR[name], 6)) / 100
 
 
 def _check_pixels(name: str) -> None:
@@ -57,9 +53,9 @@ def _chunk_count(folder: str) -> int:
 
 def _against_floor(name: str, product: Timing, floor_s: float) -> Figure:
     share, rate = floor_s / product.seconds, product.output["frames"] / product.seconds
-    detail = f"{product.seconds:.2f} s, {rate:,.0f} frames/s; a plain decode: {_PLAIN_DECODE_OF_FLOOR[name]}×"
+    detail = f"{product.seconds:.2f} s, {rate:,.0f} frames/s"
     title = f"{_TITLES[name]}: speed against the floor"
-    return Figure(title, share, at_least=_floor_target(name), detail=detail, of_floor=share)
+    return Figure(title, share, at_least=_OF_FLOOR[name], detail=detail, of_floor=share)
 
 
 def _costs(name: str, product: Timing) -> Iterator[Figure]:
@@ -83,7 +79,7 @@ def _recording(name: str, repeats: int) -> Iterator[Figure]:
     for who, contender in {"ours": ours, "tuned": tuned_loop, "floor": floor}.items():
         contenders |= {f"{who} on {cores}": contender(name, cores) for cores in (2, 1)}
     targets = [
-        ("ours", "floor", _floor_target(name)),
+        ("ours", "floor", _OF_FLOOR[name]),
         ("ours", "floor", 1),
         ("ours on 2", "ours on 1", _TWO_CORES),
         ("ours on 2", "tuned on 2", 1),
