@@ -20,6 +20,7 @@ from daft_mcap.torch.source import DatasetSource, Sample
 
 # Local reads are bound by the interpreter, so more threads would gain nothing there.
 _REMOTE_THREADS = 32
+_LOCAL_SAMPLES_AHEAD = 2
 
 
 def interleaved(source: DatasetSource, progress: Progress) -> Generator[tuple[int, Sample], None, None]:
@@ -31,17 +32,21 @@ def interleaved(source: DatasetSource, progress: Progress) -> Generator[tuple[in
         progress.block_offsets = [0] * len(progress.queue_offsets)
     # Among many queues, a few samples of one are time enough to read the disk.
     lead = 1 / 2 if remote or len(interleave.queues) == 1 else 1 / 8
+    # The later a single sample is read, the likelier that another's pass has decoded it.
+    in_turn = not remote and progress.layout.kind == "SampleShuffle"
     with _look_ahead(source, plan, progress) as look_ahead, thread_pool(_REMOTE_THREADS if remote else 1) as pool:
         read = _BlockReader(source, plan, progress, look_ahead)
         queues = [_BlockQueue(read, plan, progress, number, pool) for number in range(len(interleave.queues))]
         joined = 0
         while not all(queue.finished for queue in queues):
             cycle = [queues[number] for number in interleave.cycle(progress.cycle)]
-            for queue in cycle[progress.step :] + cycle[: progress.step] if len(cycle) > joined else ():
+            for queue in cycle[progress.step :] + cycle[: progress.step] if len(cycle) > joined and not in_turn else ():
                 queue.begin()
             joined = len(cycle)
             for queue in cycle[progress.step :]:
-                numbered = queue.take(lead)
+                for coming in cycle[progress.step : progress.step + 1 + _LOCAL_SAMPLES_AHEAD] if in_turn else ():
+                    coming.begin()
+                numbered = queue.take(None if in_turn else lead)
                 progress.step += 1
                 if numbered is not None:
                     progress.consumed += 1
@@ -88,27 +93,30 @@ class _BlockQueue:
         if self._block is None:
             self._ahead.fill(1)
 
-    def take(self, lead: float) -> tuple[int, Sample] | None:
-        """None where the queue has ended. The next block is read once only `lead` of the open one is left."""
+    def take(self, lead: float | None) -> tuple[int, Sample] | None:
+        """None where the queue has ended.
+
+        The next block is read once only `lead` of the open one is left or, with None, at `begin`.
+        """
         while self._block is None and self._ahead:
             self._block, self._size, self._end = self._ahead.pop().result()
             self._left = self._size
             if not self._left:
                 self._close()
+                self._ahead.fill(1)
         if self._block is None:
             return None
         numbered, self._left = next(self._block), self._left - 1
         self._progress.block_offsets[self._number] += 1
         if not self._left:
             self._close()
-        elif self._left <= lead * self._size:
+        if lead is not None and self._left <= lead * self._size:
             self._ahead.fill(1)
         return numbered
 
     def _close(self) -> None:
         self._block = None
         self._progress.queue_offsets[self._number], self._progress.block_offsets[self._number] = self._end, 0
-        self._ahead.fill(1)
 
 
 class _BlockReader:

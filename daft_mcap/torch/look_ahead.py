@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 import pickle
 import struct
-from collections.abc import Collection, Iterator
+import threading
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,6 +18,7 @@ from itertools import accumulate, chain, islice, repeat
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+from cachetools import LRUCache
 from zlib_ng.zlib_ng import crc32
 
 from daft_mcap.container import Reader
@@ -27,6 +29,7 @@ from daft_mcap.samples.fields.video import DeferredEntries, FrameEntries, Traini
 from daft_mcap.scan.ids import mark_incomplete
 from daft_mcap.torch.scratch import tag_of
 from daft_mcap.torch.scratch_reader import DatasetScratch
+from daft_mcap.torch.sharding.layout import SampleProfile
 from daft_mcap.torch.sharding.partition import WorkerRank
 from daft_mcap.torch.source import DatasetSource
 from daft_mcap.video.cache.packing import Packing
@@ -36,8 +39,8 @@ from daft_mcap.video.reader import TrackFrames, frame_uses, picture_rows
 
 _RING_BYTES = 256 << 20
 _FEWEST_SLOTS, _MOST_SLOTS = 32, 4096
-_FIRST_REACH = 128
-"""A pass goes on past its own frame only for samples this near, at first, so that the first batches do not wait."""
+_LEAST_REACH = 128
+_FIRST_BATCH = 32
 _SLOT_HEAD = struct.Struct("<16sQI36x")
 """The tag, and the length and CRC of the rest. Its size keeps the pixels aligned."""
 _ALIGNMENT = 64
@@ -93,6 +96,37 @@ def _slot_bytes(video: Video, entries: int) -> int:
     return _SPARE_BYTES + entries * (picture + _SPARE_ENTRY_BYTES)
 
 
+class _GopGuesses:
+    """Where a sample's GOP lies, from a keyframe seen earlier. A guess only spares parsing the GOPs on either side."""
+
+    def __init__(self, profile: SampleProfile) -> None:
+        self._gop_ns, self._slack_ns = max(profile.gop_ns, 1), profile.interval_ns // 2
+        self._keyframes: LRUCache[Hashable, int] = LRUCache(_MOST_SLOTS)
+        self._lock, self._right, self._wrong = threading.Lock(), 0, 0
+
+    def span(self, stream: Hashable, time_ns: int) -> tuple[int, int]:
+        with self._lock:
+            if (start := self._start(stream, time_ns)) is None or 8 * self._wrong > self._right:
+                return time_ns - self._gop_ns, time_ns + self._gop_ns
+            return start, start + self._gop_ns
+
+    def learn(self, stream: Hashable, time_ns: int, entries: FrameEntries) -> None:
+        """From the one row at that time."""
+        if (frame := int(entries.frames.max())) < 0:
+            return
+        track = entries.track
+        seen = time_ns - int(track.times[frame]) + track.pictures[track.picture(frame).entry].packet.log_time
+        with self._lock:
+            if (start := self._start(stream, time_ns)) is not None:
+                is_right = abs(start - seen) <= 4 * self._slack_ns
+                self._right, self._wrong = self._right + is_right, self._wrong + (not is_right)
+            self._keyframes[stream] = seen - self._slack_ns
+
+    def _start(self, stream: Hashable, time_ns: int) -> int | None:
+        known = self._keyframes.get(stream)
+        return None if known is None else time_ns - (time_ns - known) % self._gop_ns
+
+
 class LookAhead:
     """Of one worker in one epoch. `order` has the numbers of the samples that it is yet to take."""
 
@@ -106,6 +140,7 @@ class LookAhead:
         self._list_bytes = 8 * (1 + self._length)
         self._order, self._rings, self._taken = chain(order, repeat(-1)), dict[int, int](), 0
         self._numbers: list[int] = []
+        self._gops = _GopGuesses(source.profile)
 
     def open(self) -> bool:
         """False where it would gain nothing, or finds no room."""
@@ -137,12 +172,12 @@ class LookAhead:
         others = [name for name in fields if name not in self._sizes]
         found, ids = self._source.reuse.resolve(episode, samples, times, reader, others)
         for name in self._sizes:
-            found[name] = self._pictures(episode, int(samples[0]), name, reader)
+            found[name] = self._pictures(episode, int(samples[0]), int(times[0]), name, reader)
             if (damaged := found[name].damaged) is not None:
                 mark_incomplete(ids, damaged)
         return {name: found[name] for name in fields}, ids
 
-    def _pictures(self, episode: int, number: int, name: str, reader: Reader) -> Entries:
+    def _pictures(self, episode: int, number: int, time_ns: int, name: str, reader: Reader) -> Entries:
         """It may run on a thread that reads ahead, so nothing is decoded yet."""
         source, video = self._source, self._source.sampler.cameras[name]
         if (row := self._own_row(number, name)) is not None:
@@ -153,28 +188,30 @@ class LookAhead:
             times = source.index.times(episode, np.array(numbers))
             return cast(FrameEntries, source.sampler.resolve(owner, times, reader, [name])[name])
 
-        owner, numbers, entries = source.catalog.episodes[episode], self._near(episode, number), None
+        owner, entries = source.catalog.episodes[episode], None
+        numbers = self._near(episode, number, *self._gops.span((episode, name), time_ns))
         # What is wrong with another sample is no error of this one.
         with suppress(McapError):
             entries = resolved(numbers) if len(numbers) > 1 else None
         if entries is None or entries.damaged is not None:
             numbers, entries = [number], resolved([number])
         own = entries[(at := numbers.index(number)) : at + 1]
+        self._gops.learn((episode, name), time_ns, own)
         rows = partial(self._rows, name, entries, numbers, at)
         return DeferredEntries(
             own.values, own.mask, own.times, own.present, own.decoded_bytes, rows, damaged=own.damaged
         )
 
-    def _near(self, episode: int, number: int) -> list[int]:
-        """It and the coming samples that may be of its GOP, ascending."""
+    def _near(self, episode: int, number: int, start_ns: int, end_ns: int) -> list[int]:
+        """It and the coming samples of its episode in a span around it, ascending."""
         index, profile = self._source.index, self._source.profile
-        gop, (first, stop) = profile.gop_ns // profile.interval_ns, index.bounds[episode : episode + 2].tolist()
-        coming = self._coming(max(number - gop + 1, first), min(number + gop, stop))
-        numbers = np.array(sorted({number, *(one.number for one in coming)}))
-        if len(numbers) > 1:
-            apart = np.abs(index.times(episode, numbers) - index.time(episode, number))
-            numbers = numbers[apart <= profile.gop_ns]
-        return cast(list[int], numbers.tolist())
+        gop, (first, stop) = profile.gop_ns // profile.interval_ns + 2, index.bounds[episode : episode + 2].tolist()
+        if not (
+            others := {one.number for one in self._coming(max(number - gop, first), min(number + gop, stop))} - {number}
+        ):
+            return [number]
+        times = index.times(episode, numbers := np.array(list(others)))
+        return sorted([number, *numbers[(times >= start_ns) & (times < end_ns)].tolist()])
 
     def _rows(self, name: str, entries: FrameEntries, numbers: list[int], at: int) -> Iterator[TrainingRow]:
         """The one row `at`, as it is taken. Another worker may have decoded it since it was read."""
@@ -209,14 +246,16 @@ class LookAhead:
             for one in self._coming(numbers[0], numbers[-1] + 1)
             if one.number in rows and keyframes[rows[one.number]] <= keyframes[at] and not self._is_left(one, name)
         }
-        near = [row for row, one in sharing.items() if one.distance < self._reach]
+        # The first batch waits for no frame but its own.
+        reach = self._reach if self._taken >= _FIRST_BATCH else _FIRST_BATCH - self._taken
+        near = [row for row, one in sharing.items() if one.distance < reach]
         last = max((index for row in [at, *near] for index in pictures[row]), default=-1)
         return {row: one for row, one in sharing.items() if max(pictures[row]) <= last}
 
     @property
     def _reach(self) -> int:
         """A long run gains from work for far samples, and a short one would never come to them."""
-        return max(_FIRST_REACH, self._taken // 2)
+        return max(_LEAST_REACH, self._taken // 2)
 
     def _coming(self, first: int, stop: int) -> Iterator[_ComingSample]:
         """Of all workers, those in a range of numbers that are near enough to be kept where a pass goes by them."""

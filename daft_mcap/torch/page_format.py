@@ -111,13 +111,19 @@ def _arrays(entries: Entries) -> dict[str, np.ndarray]:
     _, firsts, index = np.unique(flat["times"], return_index=True, return_inverse=True)
     # Entries with one time are mostly one message, but not if they are interpolated or relative. Equal objects have
     # equal bytes only where they are the same object, which is enough.
-    if all(one[firsts][index].tobytes() == one.tobytes() for one in flat.values()):
+    if all(_same_bytes(one[firsts].take(index, 0), one) for one in flat.values()):
         flat = {key: one[firsts] for key, one in flat.items()}
     else:
         index = np.arange(mask.size)
     index = index.astype(np.min_scalar_type(len(flat["times"]))).reshape(mask.shape)
     size = {"size": np.array(entries.size)} if isinstance(entries, KeyedFrames) else {}
     return {"mask": mask, "present": entries.present, "index": index, **flat, **size}
+
+
+def _same_bytes(one: np.ndarray, other: np.ndarray) -> bool:
+    if one.dtype.kind not in "biuf" or one.itemsize > 8:
+        return one.tobytes() == other.tobytes()
+    return np.array_equal(one.view(f"u{one.itemsize}"), other.view(f"u{one.itemsize}"))
 
 
 def _aligned(data: bytes) -> bytes:

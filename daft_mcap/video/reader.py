@@ -232,6 +232,8 @@ def picture_rows(
     def take(row: int) -> PictureRow:
         own, own_times = by_row[row].tolist(), times[row, ...]
         found = source.read(set(own))
+        if found and not (axes or yuv420 or own[0] in source.kept):
+            return found[own[0]], np.array(True), own_times
         mask = np.array([frame in found for frame in own]).reshape(axes)
         if not found:
             return None, mask, own_times

@@ -189,8 +189,19 @@ class _Numbers(BoundField):
             return Found.nothing(len(wanted), self.shape or (0,), self.dtype)
 
         columns, real, newest = [], wanted.possible, np.full(len(wanted), -FOREVER)
-        timed = None
-        for key, matches in wanted.matches(self._stream, gathered, self._keys).items():
+        timed, by_key = None, wanted.matches(self._stream, gathered, self._keys)
+        if (
+            self.joints
+            and (first := by_key[self._keys[0]]).weights is None
+            and all(one is first for one in by_key.values())
+        ):
+            # Joints that are sent together are taken as rows of one table.
+            table = np.stack([gathered.by_key[key].values for key in by_key], axis=1)
+            if np.dtype(self.dtype).kind == "f":
+                table = self._cast(table, real, request)
+            real, times = real & (first.indexes >= 0), gathered.by_key[self._keys[0]].times[first.indexes]
+            return Found(self._cast(table.take(first.indexes, 0), real, request), real, np.maximum(newest, times))
+        for key, matches in by_key.items():
             series = gathered.by_key[key]
             if matches is not timed:
                 timed, newest = matches, np.maximum(newest, series.times[matches.indexes])
