@@ -1,8 +1,12 @@
 """`daft-mcap prepare` with no config, on two H.264 cameras of 640×480 at 30 fps and two joint topics.
 
-The floor is plain PyAV on all cores, with the packets already in memory: it decodes both cameras, scales every third
-frame to 256×256 RGB, and encodes each 32 with the same x264 settings. The job also reads the files, aligns the joints,
-checks quality, stages each batch on disk, packs the shards and writes the report. Imports are not timed.
+The floor makes the same mp4s, byte for byte, with plain PyAV in a process for each core. Its packets are in memory, and
+its decoders and scalers are open. It decodes only the packets that every third frame needs, scales those frames to
+256×256 planar RGB and on to YUV, as the job does for its quality checks, and encodes each 32. The job also reads and
+checks the files, aligns the joints, checks quality, stages each batch on disk, packs the shards and writes the report.
+Imports are not timed, those at first use included.
+
+RESTATED
 
 The slow captioner is a local server that takes one request at a time and holds the first for 25 s, in which the
 decoders could make over 2 GiB of frames.
@@ -21,6 +25,7 @@ from benchmarking.prepare_workloads import CLIPS_PER_EPISODE, FLEET_EPISODES, ep
 
 _WORK = "benchmarking.prepare_work"
 _MOST_MIB = 1536
+_OF_FLOOR = 0.85
 
 
 def run(repeats: int) -> Iterator[Figure]:
@@ -31,12 +36,13 @@ def run(repeats: int) -> Iterator[Figure]:
 
 def speed(repeats: int) -> Iterator[Figure]:
     arguments = {"manifest": str(episodes(10))}
-    contenders = {name: Contender(f"{_WORK}:{name}", arguments) for name in ("floor", "job")}
-    floor, job = race(contenders, repeats).values()
-    assert floor.output == job.output == 10 * CLIPS_PER_EPISODE
-    detail = f"{job.output / job.seconds:.1f} clips/s against {floor.output / floor.seconds:.1f}"
-    yield Figure("The job, against decoding plus encoding", floor.seconds / job.seconds, at_least=0.8, detail=detail)
-    yield Figure(f"Peak memory, {job.output} clips", job.peak_mib, "MiB", at_most=_MOST_MIB)
+    contenders = {name: Contender(f"{_WORK}:{name}", arguments) for name in ("floor", "checked_job")}
+    floor, job = race(contenders, repeats, [("checked_job", "floor", _OF_FLOOR)]).values()
+    if floor.output != job.output or (clips := job.output["clips"]) != 10 * CLIPS_PER_EPISODE:
+        raise RuntimeError("The job and its floor made different mp4s.")
+    detail, ratio = f"{clips / job.seconds:.1f} clips/s against {clips / floor.seconds:.1f}", floor.seconds / job.seconds
+    yield Figure("The job, against decoding plus encoding", ratio, at_least=_OF_FLOOR, detail=detail, of_floor=ratio)
+    yield Figure(f"Peak memory, {clips} clips", job.peak_mib, "MiB", at_most=_MOST_MIB)
 
 
 def memory() -> Iterator[Figure]:
