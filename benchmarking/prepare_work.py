@@ -107,7 +107,8 @@ def _import_all() -> None:
     """With what Daft, PyArrow and the product import only at first use: Ray and pandas where they are installed."""
     import daft
 
-    for module in ("daft_mcap.preparation.job", "daft_mcap.cli.prepare", "daft_mcap.cli.cluster", "loky", "pandas"):
+    own = "preparation.job", "cli.prepare", "cli.cluster", "messages.encodings.cdr", "messages.encodings.protobuf"
+    for module in (*(f"daft_mcap.{name}" for name in own), "daft.udf.execution", "daft.pickle", "loky", "pandas"):
         with suppress(ModuleNotFoundError):
             import_module(module)
     daft.get_or_create_runner()
