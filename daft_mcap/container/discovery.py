@@ -7,8 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import compress, takewhile
-from operator import not_
+from itertools import takewhile
 from typing import Any
 
 from daft_mcap.container.bags import METADATA, forms_of, is_mcap, listed_splits, read_metadata, recorded_as_one
@@ -99,24 +98,29 @@ def select(location: str, settings: Settings) -> Selection:
     if matches is None:
         file = open_file(location, settings.storage)
         return Selection(location, [] if settings.sidecars.match(file) else [file])
-    files, beside, sidecars = list[File](), list[File](), list[File]()
-    for kept, some in zip((files, beside), matches, strict=True):
-        kept += [
-            file for file in some if (file.path[-5:] == ".mcap" and "._" not in file.path) or _is_of_interest(file)
-        ]
-        if settings.sidecars.names:
-            marks = list(map(settings.sidecars.match, kept))
-            sidecars += compress(kept, marks)
-            kept[:] = compress(kept, map(not_, marks))
-    if all(split_path(file.path)[1] == METADATA for file in files) and not any(map(read_metadata, files)):
+    files, beside = (some.only(_of_interest(some.paths, matches.unreadable)) for some in matches[:2])
+    sidecars: list[str] = []
+    if settings.sidecars.names:
+        is_sidecar = settings.sidecars.pattern.fullmatch
+        sidecars = [path for path in (*files.paths, *beside.paths) if is_sidecar(path.rpartition(os.sep)[2])]
+        left_out = set(sidecars)
+        files, beside = (some.only([path for path in some.paths if path not in left_out]) for some in (files, beside))
+    if all(split_path(path)[1] == METADATA for path in files.paths) and not any(map(read_metadata, files)):
         shown = open_file(location, settings.storage).path
         others = f", only others such as {split_path(matches.files[0].path)[1]}" if matches.files else ""
         raise NoRecordingsError(f"no .mcap file is there{others}. Check the path, or convert them to MCAP.", path=shown)
-    return Selection(location, files, beside, sidecars=sidecars)
+    return Selection(location, files, beside, sidecars=files.only(sidecars))
 
 
-def _is_of_interest(file: File) -> bool:
-    return is_mcap(name := split_path(file.path)[1]) or name == METADATA or isinstance(file, UnreadableFile)
+def _of_interest(paths: list[str], unreadable: frozenset[str]) -> list[str]:
+    return [
+        path
+        for path in paths
+        if (path[-5:] == ".mcap" and "._" not in path)
+        or is_mcap(name := split_path(path)[1])
+        or name == METADATA
+        or path in unreadable
+    ]
 
 
 def gather(

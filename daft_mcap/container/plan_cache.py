@@ -17,6 +17,7 @@ from daft_mcap.container.unpacked import unpacked
 from daft_mcap.errors import McapError
 from daft_mcap.runtime import cache
 from daft_mcap.storage import File
+from daft_mcap.storage.listing import pin_versions
 from daft_mcap.work import count
 
 
@@ -29,6 +30,7 @@ class PlanCache:
         self._stored = plan_store.get_many(self._keys.values())
         self._channels = _channels_by_key({channels_key_in(data) for data in self._stored.values()})
         self._learned: dict[bytes, FilePlan] = {}
+        pin_versions(file for file in files if file.remote and self.has(file))
 
     def has(self, file: File) -> bool:
         """Whether it has a plan of some version of the file."""

@@ -21,7 +21,7 @@ from daft_mcap.scan.arguments import ScanOptions
 from daft_mcap.scan.episode_table import Times
 from daft_mcap.scan.lone_files import ChosenFiles, named_outright
 from daft_mcap.scan.requested import RequestedSpan, RequestedSpans
-from daft_mcap.storage import UnreadableFile
+from daft_mcap.storage import File, FileList, UnreadableFile
 from daft_mcap.timeline.units import SECOND
 
 
@@ -29,25 +29,22 @@ def wanted_by_paths(names: Sequence[str], options: ScanOptions, keep_going: bool
     """Also counts the repeats. A path that cannot be located gives a location that raises when it is opened."""
     settings = options.settings
     paths, reals = named_outright(names, settings)
-    selections = _select_all(
-        names, [name for name, real in zip(names, reals, strict=True) if not real], options, keep_going
-    )
+    odd = [index for index, real in enumerate(reals) if not real]
+    selections = _select_all(names, [names[index] for index in odd], options, keep_going)
     chosen = ChosenFiles.of(names, paths, reals, selections)
-    sidecars = None
-    if settings.sidecars.names and not any(reals) and all(one.beside is not None for one in selections.values()):
-        # Looking for each would cost a request.
-        remote = all(one.files[0].remote for one in selections.values() if one.files)
-        sidecars = {file.path: file for one in selections.values() for file in one.sidecars} if remote else None
+    sidecars = _listed_sidecars(selections.values()) if settings.sidecars.names and len(odd) == len(names) else None
 
     def gathered(tangled: Collection[int]) -> tuple[list[tuple[int, Location]], int]:
-        files: dict[int, list[Any]] = {index: [] for index, real in enumerate(reals) if not real}
+        files: dict[int, list[File]] = {index: [] for index in odd}
         for at in sorted(tangled):
-            files.setdefault(chosen.names[at], []).append(chosen.items[at])
+            own = files.setdefault(chosen.names[at], [])
+            if chosen.items[at] is not None:
+                own.append(chosen.items[at].make(chosen.paths[at]))
+        folders = {split_path(chosen.paths[at])[0] for at in tangled}
         indexes = sorted(files)
         some = [
-            replace(selections[name], files=files[index]) if name in selections else select(name, settings)
+            select(names[index], settings) if reals[index] else _only(selections[names[index]], files[index], folders)
             for index in indexes
-            for name in [names[index]]
         ]
         found, repeats = gather_indexed(some, settings, options.merge_splits, overlapped)
         return [(indexes[index], location) for index, location in found], repeats
@@ -67,6 +64,22 @@ def wanted_by_paths(names: Sequence[str], options: ScanOptions, keep_going: bool
     return RequestedSpans(paths, items, None, settings, sidecars=sidecars), repeats
 
 
+def _only(selection: Selection, files: list[File], folders: Collection[str]) -> Selection:
+    if selection.beside is None:
+        return replace(selection, files=files)
+    beside = FileList.of(selection.beside)
+    kept = [path for path in beside.paths if split_path(path)[0] in folders] if folders else []
+    return replace(selection, files=files, beside=beside.only(kept))
+
+
+def _listed_sidecars(selections: Collection[Selection]) -> dict[str, FileList] | None:
+    """Where all are listings of remote folders. Looking for each sidecar would cost a request."""
+    if not all(one.beside is not None and one.files and one.files[0].remote for one in selections):
+        return None
+    listings = [FileList.of(one.sidecars) for one in selections]
+    return {path: listing for listing in listings for path in listing.paths}
+
+
 def wanted_by_rows(
     names: Sequence[str], starts: Times, ends: Times, columns: pa.Table | None, options: ScanOptions, keep_going: bool
 ) -> tuple[RequestedSpans, int]:
@@ -77,17 +90,17 @@ def wanted_by_rows(
     selections = _select_all(names, [names[row] for row in odd], options, keep_going)
     rows: Sequence[int] = [row for row, real in enumerate(reals) if real] if odd else range(len(names))
     outright = [[values[row] for row in rows] for values in (paths, reals)] if odd else [paths, reals]
-    chosen = ChosenFiles(outright[0], outright[1], outright[0], rows)
+    chosen = ChosenFiles(outright[0], outright[1], [None] * len(rows), rows)
     keys: Sequence[object] = chosen.reals
     if starts.count(None) + ends.count(None) < 2 * len(names):
         keys = [(reals[row], starts[row], ends[row]) for row in rows]
     tangled = {rows[at] for at in chosen.tangled(selections.values(), keys, options, apart=True)}.union(odd)
     if not tangled:
-        return RequestedSpans(paths, paths, rows, settings, starts, ends), 0
+        return RequestedSpans(paths, chosen.items, rows, settings, starts, ends), 0
     selections |= _select_all(names, [names[row] for row in sorted(tangled) if reals[row]], options, keep_going)
     named = {row: names[row] for row in sorted(tangled)}
     found, repeats = _gather_rows(named, selections, starts, ends, columns, options)
-    merged: list[tuple[int, str, Any]] = [(row, paths[row], paths[row]) for row in rows if row not in tangled]
+    merged: list[tuple[int, str, Any]] = [(row, paths[row], None) for row in rows if row not in tangled]
     merged = sorted(merged + [(one.row, one.location.path, one) for one in found], key=itemgetter(0))
     rows, paths, items = ([one[part] for one in merged] for part in range(3))
     return RequestedSpans(paths, items, rows, settings, starts, ends), repeats

@@ -15,7 +15,7 @@ from daft_mcap.container.splits import STAMPED_LINE, split_path
 from daft_mcap.errors import McapError
 from daft_mcap.runtime import overlapped
 from daft_mcap.scan.arguments import ScanOptions
-from daft_mcap.storage import MissingFileError, open_file
+from daft_mcap.storage import FileList, MissingFileError, open_file
 from daft_mcap.storage.base import OutageError
 from daft_mcap.storage.local import real_paths
 
@@ -62,7 +62,7 @@ class ChosenFiles(NamedTuple):
     paths: list[str]
     reals: list[str]
     items: list[Any]
-    """A listed file, or the path of one that is named outright."""
+    """The listing that has each, or None for one that is named outright."""
     names: Sequence[int]
     """The index of the name that chose each."""
 
@@ -72,15 +72,15 @@ class ChosenFiles(NamedTuple):
     ) -> ChosenFiles:
         """`selections` has the names that have no real path."""
         if not selections:
-            return cls(paths, reals, paths, range(len(names)))
+            return cls(paths, reals, [None] * len(paths), range(len(names)))
         indexes: list[int] = []
         chosen = cls([], [], [], indexes)
         for index, (name, path, real) in enumerate(zip(names, paths, reals, strict=True)):
-            files = () if real else selections[name].files
-            chosen.paths.extend([path] if real else [file.path for file in files])
-            chosen.reals.extend([real] if real else [file.real_path for file in files])
-            chosen.items.extend([path] if real else files)
-            indexes += [index] * (1 if real else len(files))
+            files = None if real else FileList.of(selections[name].files)
+            chosen.paths.extend([path] if files is None else files.paths)
+            chosen.reals.extend([real] if files is None else files.real_paths)
+            chosen.items.extend([files] * (count := len(chosen.paths) - len(indexes)))
+            indexes += [index] * count
         return chosen
 
     def tangled(
@@ -94,8 +94,8 @@ class ChosenFiles(NamedTuple):
             return range(len(self.paths))
         others = [file for one in selections if one.settled for file in one.settled.files]
         others += [file for one in selections if apart or one.beside is None for file in one.files]
-        others += [file for one in selections for file in one.beside or () if file.path[-5:] != ".mcap"]
-        folders = {file.path.rpartition("/")[0] for file in others}
+        beside = [path for one in selections for path in FileList.of(one.beside or ()).paths if path[-5:] != ".mcap"]
+        folders = {path.rpartition("/")[0] for path in [*beside, *(file.path for file in others)]}
         # Every split's name ends in a digit.
         numbered: dict[str, list[str]] = defaultdict(list)
         for path in self.paths:
@@ -104,8 +104,7 @@ class ChosenFiles(NamedTuple):
             elif path[-6].isdigit():
                 folder, _, name = path.rpartition("/")
                 numbered[folder].append(name)
-        listed = not apart and bool(selections) and all(one.beside is not None for one in selections)
-        listed = listed and not any(isinstance(item, str) for item in self.items)
+        listed = None not in self.items and all(one.beside is not None for one in selections)
         several = [(folder, own) for folder, own in numbered.items() if len(own) > 1 and folder not in folders]
         verdicts = overlapped(lambda one: _may_hold_a_bag(*one, listed, options), several)
         folders.update(folder for (folder, _), verdict in zip(several, verdicts, strict=True) if verdict)

@@ -32,7 +32,7 @@ def shares(catalog: LazyCatalog, source: RowSource) -> Iterator[tuple[LazyCatalo
     def weigh(at: int) -> float:
         location, start, end, *_ = wanted[at]
         most = math.inf if start is None or end is None else per_ns * (end - start)
-        if most <= budget or (not asks and isinstance(listing.wanted.items[at], str) and location.files[0].remote):
+        if most <= budget or (not asks and listing.wanted.items[at] is None and location.files[0].remote):
             return max(usual if most > budget else most, 1)
         try:
             # This also pins their versions, so that all parts are of the same.

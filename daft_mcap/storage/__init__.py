@@ -11,6 +11,7 @@ from daft_mcap.storage.base import (
     UnavailableError,
     UnreadableFile,
 )
+from daft_mcap.storage.file_list import FileList
 from daft_mcap.storage.listing import list_beside, list_matches
 from daft_mcap.storage.locations import is_url, open_file, open_folder
 from daft_mcap.storage.options import StorageOptions

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from daft_mcap.errors import McapError
 
@@ -115,13 +115,6 @@ class UnreadableFile(File):
 
     def read(self, offset: int, length: int) -> Buffer:
         raise self.error
-
-
-class GlobMatches(NamedTuple):
-    """The files below a folder or matching a glob, and the other files in their folders."""
-
-    files: list[File]
-    beside: list[File]
 
 
 class Folder(ABC):

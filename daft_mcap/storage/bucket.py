@@ -99,6 +99,21 @@ class Bucket(Store):
                 del listing.files[marker]
         return listing
 
+    @fork_safe
+    def versions(self, keys: Sequence[str], most: int) -> dict[str, FileVersion]:
+        """Of those sorted keys that a listing from the first of them shows within `most` objects."""
+        folder, wanted = os.path.commonprefix([keys[0], keys[-1]]).rpartition("/")[0], set(keys)
+
+        def request(client: Any) -> dict[str, FileVersion]:
+            found = {}
+            for number, page in enumerate(client.list(folder or None, offset=keys[0][:-1], chunk_size=_PAGE), 1):
+                found.update({meta["path"]: _version(meta) for meta in page if meta["path"] in wanted})
+                if number * _PAGE >= most or any(meta["path"] >= keys[-1] for meta in page[-1:]):
+                    break
+            return found
+
+        return self._request(folder, request)
+
     def put(self, key: str, parts: Buffer | Iterable[Buffer]) -> None:
         if isinstance(parts, bytes | memoryview):
             return self._upload(key, bytes(parts))

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import glob
 import os
 import re
 import stat
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property
 from itertools import islice
-from operator import attrgetter
 from pathlib import Path
 from uuid import uuid4
 
 from daft_mcap.errors import McapError
 from daft_mcap.runtime import overlapped
-from daft_mcap.storage.base import Buffer, File, FileChangedError, Folder, GlobMatches, MissingFileError, UnreadableFile
+from daft_mcap.storage.base import Buffer, File, FileChangedError, Folder, MissingFileError, UnreadableFile
+from daft_mcap.storage.file_list import FileList, GlobMatches
 from daft_mcap.storage.globs import FolderEntries, walk
 from daft_mcap.storage.ranges import read_range
 
@@ -225,30 +226,38 @@ def list_local(location: str) -> GlobMatches | None:
                 unreadable[path] = UnreadableFile(path, error)
         return FolderEntries((), ())
 
+    files, beside, real_of = list[str](), list[str](), dict[str, str]()
+
+    def add(paths: list[str], folder: str, real: str, names: Collection[str], links: Collection[str]) -> None:
+        for name in names:
+            paths.append(path := folder + name)
+            if name in links:
+                real_of[path] = os.path.realpath(path)
+            elif real != folder:
+                real_of[path] = real + name
+
     if pattern and not glob.has_magic(pattern[0]):
         with suppress(MissingFileError), _named(path := root + pattern[0], "list it"):
             os.lstat(path)
             entries(path + os.sep, resolve(path))
-        return GlobMatches(list(unreadable.values()), [])
-    files: list[File] = []
-    beside: list[File] = []
-    for folder, real, (names, _, links), fit in walk(pattern, entries, root, resolve, os.sep):
-        _add_files(files, folder, real, fit, links)
-        if 0 < len(fit) < len(names):
-            _add_files(beside, folder, real, set(names).difference(fit), links)
+    else:
+        for folder, real, (names, _, links), fit in walk(pattern, entries, root, resolve, os.sep):
+            add(files, folder, real, fit, links)
+            if 0 < len(fit) < len(names):
+                add(beside, folder, real, set(names).difference(fit), links)
     if "**" in pattern:
-        chosen = {file.path: file for file in files}
-        files, beside = list(chosen.values()), [file for file in beside if file.path not in chosen]
-    return GlobMatches(sorted([*files, *unreadable.values()], key=attrgetter("path")), beside)
+        chosen = dict.fromkeys(files)
+        files, beside = list(chosen), [path for path in beside if path not in chosen]
+    listed = FileList(sorted([*files, *unreadable]), functools.partial(_listed_file, unreadable, real_of), real_of)
+    return GlobMatches(listed, listed.only(beside), frozenset(unreadable))
 
 
-def _add_files(files: list[File], folder: str, real: str, names: Iterable[str], links: Collection[str]) -> None:
-    """Making each path absolute again, and resolving it, would take most of a large listing's time."""
-    for name in sorted(names):
-        files.append(file := object.__new__(LocalFile))
-        file.path = path = folder + name
-        if name not in links:
-            file.real_path = path if real == folder else real + name
+def _listed_file(unreadable: Mapping[str, File], real_of: Mapping[str, str], path: str) -> File:
+    if path in unreadable:
+        return unreadable[path]
+    file = LocalFile(path)
+    file.real_path = real_of.get(path, path)
+    return file
 
 
 def real_paths(paths: Sequence[str]) -> list[str | None]:

@@ -140,6 +140,24 @@ def test_a_second_run_on_a_store_only_lists_and_nothing_secret_is_kept(folder, m
     assert not [word for word in (SECRET, "fleet", "127.0.0.1") if word.encode() in store_file.read_bytes()]
 
 
+@pytest.mark.parametrize("may_list", [True, False])
+def test_a_second_run_over_many_urls_checks_their_versions_by_listing_them(folder, monkeypatch, may_list):
+    for number in range(20):
+        os.link(folder / "b.mcap", folder / f"copy{number}.mcap")
+    with serve("s3", folder, monkeypatch) as served:
+        urls = [f"{served.url}/copy{number}.mcap" for number in range(20)]
+        options = scan_options(served.options)
+        open_catalog(urls, options)
+        (folder / "copy7.mcap").unlink()
+        write(folder / "copy7.mcap", blobs("/x", 3))
+        served.server.reset()
+        served.server.fault = lambda request: None if may_list or "list-type" not in request.query else 403
+        with measure() as done:
+            topics = [one.channels[1].topic for one in open_catalog(urls, options).recordings]
+        assert (done["summaries"], topics) == (1, ["/b"] * 7 + ["/x"] + ["/b"] * 12)
+        assert len(served.server.requests) == (2 if may_list else 22)
+
+
 def test_nothing_is_kept_without_a_validator(folder, monkeypatch):
     with serve("http", folder, monkeypatch) as served:
         assert [planned(f"{served.url}/b.mcap", served.options)[1] for _ in range(2)] == [1, 1]
