@@ -18,7 +18,7 @@ from daft_mcap.container.index import FileIndex
 from daft_mcap.container.plan_cache import PlanCache
 from daft_mcap.container.records import Channel
 from daft_mcap.container.settings import Settings
-from daft_mcap.container.splits import split_path, trailing_number
+from daft_mcap.container.splits import trailing_number
 from daft_mcap.errors import McapError
 from daft_mcap.runtime import cache
 from daft_mcap.storage import File, MissingFileError
@@ -83,7 +83,7 @@ class Recording:
 
     @property
     def name(self) -> str:
-        return split_path(self.path)[1]
+        return self.path.rpartition("/")[2].rpartition(os.sep)[2]
 
     @property
     def remote(self) -> bool:

@@ -131,7 +131,8 @@ def _parse(file: File, digest: bytes, data_end: int, summary: memoryview) -> Fil
             return None
     elif blank:
         return None
-    metadata, attachments = spans[records.METADATA_INDEX], spans[records.ATTACHMENT_INDEX]
+    # Unlike lists, tuples of numbers are no work for the garbage collector.
+    metadata, attachments = tuple(spans[records.METADATA_INDEX]), tuple(spans[records.ATTACHMENT_INDEX])
     return FileIndex(
         file,
         digest,

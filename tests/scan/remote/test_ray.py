@@ -165,6 +165,25 @@ def test_very_many_files_are_planned_on_the_cluster(cluster, fleet, tmp_path):
             cluster.run(lambda: plan(paths, spread=True))
 
 
+def test_a_large_input_is_divided_by_its_sizes_and_planned_by_the_workers(cluster, fleet):
+    def read(lazily):
+        from unittest import mock
+
+        from daft_mcap.scan import lazy, reading
+        from daft_mcap.work import measure
+
+        with (
+            mock.patch.object(reading, "PLANNED_AT_THE_CALL", 0 if lazily else 99),
+            mock.patch.object(lazy, "_FIRST_FILES", 1),
+            measure() as done,
+        ):
+            video = dm.VideoOptions(2, (32, 32))
+            found = rows(dm.read(fleet, [FRONT, JOINTS], dm.WindowSpec(3.2), video, task_bytes=TASK_BYTES))
+        return found, done["summaries"]
+
+    assert cluster.run(lambda: read(lazily=True)) == (read(lazily=False)[0], 1)
+
+
 def test_the_threads_and_memory_that_the_nodes_were_started_with_reach_the_workers(cluster):
     def settings():
         import daft
