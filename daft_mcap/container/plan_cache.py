@@ -57,7 +57,7 @@ class PlanCache:
         return plan
 
     def save(self) -> None:
-        plan_store.put_many(plan_entries(self._learned))
+        plan_store.put_many(_plan_entries(self._learned))
         self._learned = {}
 
 
@@ -75,7 +75,14 @@ def file_keys(files: Iterable[File], settings: Settings) -> dict[str, bytes]:
     return keys
 
 
-def plan_entries(plans: Mapping[bytes, FilePlan]) -> dict[bytes, bytes]:
+def kept_paths(files: Iterable[File], settings: Settings) -> set[str]:
+    """Of the files that have a plan of some version."""
+    keys = file_keys(files, settings) if plan_store.plan_folder() else {}
+    kept = plan_store.keys_among(keys.values())
+    return {path for path, key in keys.items() if key in kept}
+
+
+def _plan_entries(plans: Mapping[bytes, FilePlan]) -> dict[bytes, bytes]:
     """What to store for plans, by their files' keys. The channels come last, so that they are dropped last."""
     entries, shared = {}, dict[bytes, bytes]()
     keys: dict[int, bytes] = {}

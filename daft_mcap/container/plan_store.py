@@ -9,6 +9,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from zlib_ng import zlib_ng
 
@@ -49,16 +50,21 @@ def plan_folder() -> Path | None:
 
 def get_many(keys: Collection[bytes]) -> dict[bytes, bytes]:
     """Those that are there and whole."""
-    found: dict[bytes, bytes] = {}
-    listed = list(keys)
-    with suppress(_Unusable), _database(bool(listed)) as database:
-        for first in range(0, len(listed), _KEYS_PER_QUERY):
-            some = listed[first : first + _KEYS_PER_QUERY]
-            query = f"SELECT key, crc, value FROM entries WHERE key IN ({','.join('?' * len(some))})"
-            for key, crc, value in database.execute(query, some):
-                if isinstance(key, bytes) and isinstance(value, bytes) and crc == _crc(key, value):
-                    found[key] = value
-    return found
+    rows = _select("key, crc, value", list(keys))
+    return {key: value for key, crc, value in rows if isinstance(value, bytes) and crc == _crc(key, value)}
+
+
+def keys_among(keys: Collection[bytes]) -> set[bytes]:
+    return {key for (key,) in _select("key", list(keys))}
+
+
+def _select(columns: str, keys: list[bytes]) -> list[Any]:
+    rows: list[Any] = []
+    with suppress(_Unusable), _database(bool(keys)) as database:
+        for first in range(0, len(keys), _KEYS_PER_QUERY):
+            some = keys[first : first + _KEYS_PER_QUERY]
+            rows += database.execute(f"SELECT {columns} FROM entries WHERE key IN ({','.join('?' * len(some))})", some)
+    return [row for row in rows if isinstance(row[0], bytes)]
 
 
 def put_many(entries: Mapping[bytes, bytes]) -> None:

@@ -11,7 +11,9 @@ from types import ModuleType
 from typing import Any
 
 from daft_mcap.container import Location, Recording, Settings, open_recording
-from daft_mcap.container.plan_cache import PlanCache
+from daft_mcap.container.facts import export_plans
+from daft_mcap.container.plan_cache import PlanCache, kept_paths
+from daft_mcap.container.plan_store import put_many
 from daft_mcap.container.recording import sidecars_of
 from daft_mcap.container.settings import with_way_out
 from daft_mcap.errors import McapError, McapWarning
@@ -41,6 +43,18 @@ def open_each(
     ray = _driven_ray() if len(locations) >= SPREAD_FROM else None
     if ray is None or any(isinstance(file, LocalFile) for location in locations for file in location.files):
         return _open_here(locations, settings, keep_going)
+    # A worker's plan cache is its node's, and the next run may send it other files. So this process keeps them all.
+    known = kept_paths([location.files[0] for location in locations], settings)
+    old, new = ([one for one in locations if (one.files[0].path in known) == kept] for kept in (True, False))
+    if len(new) < SPREAD_FROM:
+        return _open_here(locations, settings, keep_going)
+    spread, here = iter(_open_on_cluster(ray, new, settings, keep_going)), iter(_open_here(old, settings, keep_going))
+    return [next(here if one.files[0].path in known else spread) for one in locations]
+
+
+def _open_on_cluster(
+    ray: ModuleType, locations: Sequence[Location], settings: Settings, keep_going: bool
+) -> list[Recording | McapError]:
     # Daft's workers hold every CPU for as long as the job lives, so a task that asked for one would never start.
     task = ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(_open_on_worker)
     batches = [locations[start : start + _BATCH] for start in range(0, len(locations), _BATCH)]
@@ -52,7 +66,8 @@ def open_each(
         with suppress(ray.exceptions.RayError):
             result = ray.get(started.pop(0))
         started += [task.remote(later, settings, keep_going) for later in batches[number + at_once :][:1]]
-        opened, messages = result or (_open_here(batch, settings, keep_going), [])
+        opened, messages, plans = result or (_open_here(batch, settings, keep_going), [], {})
+        put_many(plans)
         recordings += [Recording(**one) if isinstance(one, dict) else one for one in opened]
         for message in messages:
             warnings.warn(message, McapWarning, stacklevel=2)
@@ -103,12 +118,13 @@ def _driven_ray() -> ModuleType | None:
 
 def _open_on_worker(
     batch: Sequence[Location], settings: Settings, keep_going: bool
-) -> tuple[list[dict[str, Any] | McapError], list[str]] | None:
+) -> tuple[list[dict[str, Any] | McapError], list[str], dict[bytes, bytes]] | None:
     with warnings.catch_warnings(record=True) as caught, suppress(McapError):
         warnings.simplefilter("always")
         opened = _open_here(batch, settings, keep_going)
         # Field by field: a long recording's own pickle holds only the way to open it again.
-        if any(isinstance(one, Recording) for one in opened):
+        if recordings := [one for one in opened if isinstance(one, Recording)]:
             messages = [str(warning.message) for warning in caught if warning.category is McapWarning]
-            return [vars(one) if isinstance(one, Recording) else one for one in opened], messages
+            fields = [vars(one) if isinstance(one, Recording) else one for one in opened]
+            return fields, messages, export_plans(recordings)
     return None

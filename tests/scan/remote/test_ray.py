@@ -165,23 +165,52 @@ def test_very_many_files_are_planned_on_the_cluster(cluster, fleet, tmp_path):
             cluster.run(lambda: plan(paths, spread=True))
 
 
+def test_the_driver_keeps_the_plans_that_the_cluster_made(cluster, server, tmp_path):
+    def plan_twice(config):
+        from unittest import mock
+
+        import ray
+
+        from daft_mcap.scan import opening
+        from daft_mcap.work import measure
+
+        def remote(**options):
+            asked.append(options)
+            return real(runtime_env={"env_vars": {"DAFT_MCAP_PLANS": str(tmp_path / "node")}}, **options)
+
+        asked, real = [], ray.remote
+        with (
+            mock.patch.object(opening, "SPREAD_FROM", 2),
+            mock.patch.object(ray, "remote", remote),
+            mock.patch.dict(os.environ, DAFT_MCAP_PLANS=str(tmp_path / "driver")),
+            measure() as done,
+        ):
+            for _ in range(2):
+                dm.list_topics("s3://fleet", io_config=config)
+        return len(asked), done["summaries"]
+
+    assert cluster.run(plan_twice, server.io_config()) == (1, 0)
+
+
 def test_a_large_input_is_divided_by_its_sizes_and_planned_by_the_workers(cluster, fleet):
     def read(lazily):
         from unittest import mock
 
+        from daft_mcap.dataframe import lazy_scan
         from daft_mcap.scan import lazy, reading
         from daft_mcap.work import measure
 
         with (
             mock.patch.object(reading, "PLANNED_AT_THE_CALL", 0 if lazily else 99),
             mock.patch.object(lazy, "_FIRST_FILES", 1),
+            mock.patch.object(lazy_scan, "shares", wraps=lazy_scan.shares) as divided,
             measure() as done,
         ):
             video = dm.VideoOptions(2, (32, 32))
             found = rows(dm.read(fleet, [FRONT, JOINTS], dm.WindowSpec(3.2), video, task_bytes=TASK_BYTES))
-        return found, done["summaries"]
+        return found, done["summaries"], divided.call_count
 
-    assert cluster.run(lambda: read(lazily=True)) == (read(lazily=False)[0], 1)
+    assert cluster.run(lambda: read(lazily=True)) == (read(lazily=False)[0], 1, 1)
 
 
 def test_the_threads_and_memory_that_the_nodes_were_started_with_reach_the_workers(cluster):
