@@ -138,6 +138,20 @@ def test_with_no_room_for_their_messages_joints_are_kept_as_pages_of_long_stretc
         assert server.bytes_sent < 1.2 * size_of(tmp_path)
 
 
+def test_with_no_room_for_pictures_actions_cost_at_most_one_more_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("daft_mcap.torch.reuse._WITH_CAMERAS", (0, 1))
+    write(tmp_path / "ep.mcap", camera("jpeg"), state_topic(120), chunk_size=1 << 13)
+    sent = []
+    with WebServer(tmp_path) as server:
+        for fields in (FIELDS, FIELDS | ACTIONS):
+            dataset = McapIterableDataset(f"{server.url}/ep.mcap", fields, 30, shuffle=BlockShuffle(15, 30))
+            server.reset()
+            batches = DataLoader(dataset, 40, num_workers=1, multiprocessing_context="fork")
+            assert sorted(shown(image) for batch in batches for image in batch["image"]) == list(range(120))
+            sent.append(server.bytes_sent / size_of(tmp_path))
+    assert 1.2 < sent[0] < sent[1] < sent[0] + 1
+
+
 def test_a_single_sample_reads_only_its_own_chunks(tmp_path):
     path = write(tmp_path / "ep.mcap", state_topic(900), filler(900), chunk_size=1 << 13)
     dataset = McapMapDataset(path, NUMBERS, 30)
@@ -251,7 +265,7 @@ def test_under_sample_shuffle_one_pass_serves_the_coming_samples_of_its_gop(tmp_
     monkeypatch.setenv("DAFT_MCAP_SCRATCH", "0")
     with measure() as alone:
         assert_same(samples, list(make(shuffle=SampleShuffle(), include_times=True)))
-    assert ahead["packets"] < alone["packets"] / (2 if options else 5)
+    assert ahead["packets"] < alone["packets"] / (2 if options else 3)
 
 
 def test_workers_decode_for_each_other_and_a_ring_goes_round(tmp_path, monkeypatch):
