@@ -11,6 +11,7 @@ import pyarrow as pa
 from daft_mcap.container import Reader
 from daft_mcap.runtime import ReadAhead, thread_pool
 from daft_mcap.scan.rows import Batch, Piece, RowSource
+from daft_mcap.video.bounded_reader import BoundedReader
 
 _LOOK_BACK_NS = 10**10
 _PIECES_AHEAD = 16
@@ -33,17 +34,23 @@ def read_pieces(
                 added[name] = values.chunk(0).take(np.full(batch.length, piece.episode.row - first_row))
             yield Batch(batch.length, {**batch.columns, **added})
 
+    def reader_for(piece: Piece, last: BoundedReader | None = None) -> BoundedReader:
+        episode, recording = piece.episode, piece.episode.recording
+        if (reader := last) is None or reader.recording is not recording:
+            reader = BoundedReader(recording, source.channel_ids(recording), source.camera_ids(recording))
+        else:
+            reader.keep_only(max(piece.start_ns, episode.start_ns) - _LOOK_BACK_NS, episode.end_ns)
+        # The size of a piece is the user's or the planner's choice. Only rows that reach far past it are too large.
+        reader.most_bytes = max(reader.most_bytes, 3 * piece.size // 2)
+        return reader
+
     for remote, run in groupby(pieces, key=lambda piece: piece.episode.recording.remote):
         if remote:
-            yield from _read_remote(lambda piece: read(piece, Reader(piece.episode.recording)), run, source.growth)
+            yield from _read_remote(lambda piece: read(piece, reader_for(piece)), run, source.growth)
             continue
         reader = None
         for piece in run:
-            recording = piece.episode.recording
-            if reader is None or reader.recording is not recording:
-                reader = Reader(recording)
-            reader.keep_only(max(piece.start_ns, piece.episode.start_ns) - _LOOK_BACK_NS, piece.episode.end_ns)
-            yield from read(piece, reader)
+            yield from read(piece, reader := reader_for(piece, reader))
 
 
 def _read_remote(read: Callable[[Piece], Iterator[Batch]], pieces: Iterator[Piece], growth: float) -> Iterator[Batch]:

@@ -7,7 +7,7 @@ from itertools import compress
 
 import numpy as np
 
-from daft_mcap.container import Reader
+from daft_mcap.container import Reader, Recording
 from daft_mcap.limits import check_row_bytes
 from daft_mcap.scan.cameras import Cameras, selection_column
 from daft_mcap.scan.message_rows import MessageRows
@@ -29,6 +29,9 @@ class FrameRows(MessageRows):
         self.identity["video"] = cameras.plan.identity
         self.min_span_ns = cameras.min_span_ns
         self.default_task_bytes = MAX_TASK_BYTES
+
+    def camera_ids(self, recording: Recording) -> Collection[int]:
+        return self._cameras.channel_ids(recording)
 
     def read(self, piece: Piece, reader: Reader, columns: Collection[str]) -> Iterator[Batch]:
         messages, recording, plan = self.messages(piece, reader), reader.recording, self._cameras.plan

@@ -69,6 +69,10 @@ class RowSource(ABC):
     def read(self, piece: Piece, reader: Reader, columns: Collection[str]) -> Iterator[Batch]:
         """The piece's rows in time order, with at least `columns`. Which rows there are never depends on `columns`."""
 
+    def camera_ids(self, recording: Recording) -> Collection[int]:
+        """The channels that are decoded. Where a row's input is large, their pictures are not held until then."""
+        return ()
+
     def for_pieces(self, pieces: Sequence[Piece]) -> Self:
         """What a task of these pieces needs of it. Each task is pickled with its source."""
         return self

@@ -77,6 +77,9 @@ class WindowRows(RowSource):
     def channel_ids(self, recording: Recording) -> Collection[int]:
         return recording.channel_ids(self._topics)
 
+    def camera_ids(self, recording: Recording) -> Collection[int]:
+        return self._cameras.channel_ids(recording) if self._cameras else ()
+
     def estimate_rows(self, episode: Episode) -> float:
         # The spans of chunks, with those of latched messages cut down, stand for the time that holds messages.
         chunks, stride = episode.recording.chunks, Grid.of(self._spec, 0).stride
@@ -92,7 +95,7 @@ class WindowRows(RowSource):
             return
         span = max(owned[0], episode.start_ns), min(owned[-1] + grid.length, episode.end_ns)
         selected = frozenset(self.channel_ids(recording))
-        listed = selected - (cameras.channel_ids(recording) if cameras else frozenset())
+        listed = selected.difference(self.camera_ids(recording))
         decoded = [topic for topic in self._decoded if selection_column(topic) in columns]
         wants_lists = any(name in columns for name in [*MESSAGE_COLUMNS, "channels"])
         needed = recording.channel_ids(decoded) | (listed if wants_lists else frozenset())

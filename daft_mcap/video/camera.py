@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -11,11 +11,13 @@ from daft_mcap.container import Channel, Reader, Recording
 from daft_mcap.errors import McapError, Warner
 from daft_mcap.limits import LimitError, enforce
 from daft_mcap.messages.cameras.envelopes import is_camera, is_plain_video
+from daft_mcap.runtime import read_ahead
 from daft_mcap.timeline.units import FOREVER, SECOND
 from daft_mcap.video.bitstream import Header, recognise, stills
-from daft_mcap.video.integrity.assemble import assemble, is_still
+from daft_mcap.video.bounded_reader import BoundedReader
+from daft_mcap.video.integrity.assemble import assemble
 from daft_mcap.video.options import Framing
-from daft_mcap.video.stills.pictures import format_of
+from daft_mcap.video.stills.pictures import CheckedStill, format_of, head_of, is_still
 from daft_mcap.video.stream import PacketStream, key_of
 from daft_mcap.video.track import Fault, Picture, Track, warn_of_damage
 from daft_mcap.video.transports import Role, carried_format, role_of
@@ -23,6 +25,7 @@ from daft_mcap.video.transports import Role, carried_format, role_of
 _SAMPLED_RECORDINGS = 8
 _SAMPLED_MESSAGES = 8
 _MOST_PARTS = 64
+_REMOTE_SPANS_AHEAD = 3
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,25 @@ class Camera:
         return self.recording.settings.warner
 
     def track(self, start_ns: int, end_ns: int, reader: Reader | None = None) -> Track:
-        """Warns, once, of frames in the span that are left out."""
+        """Warns, once, of frames in the span that are left out.
+
+        Where the reader is a `BoundedReader`, as by default, a large track lets its packets go until they are decoded.
+        """
+        ids = [channel.id for channel in camera_channels(self.recording, self.topic)]
+        reader = reader or BoundedReader(self.recording, ids, ids)
+        track = self._track(start_ns, end_ns, reader)
+        if isinstance(reader, BoundedReader) and _is_too_large(track.pictures, reader):
+            for picture in track.pictures:
+                picture.parts, picture.packet.data = [], head_of(picture.packet)
+            track.reread = self._reread
+        return track
+
+    def _reread(self, spans: Sequence[tuple[int, int]]) -> Iterator[Track]:
+        ids = [channel.id for channel in camera_channels(self.recording, self.topic)]
+        threads = _REMOTE_SPANS_AHEAD if self.recording.remote and len(spans) > 1 else 0
+        return read_ahead(lambda span: self._track(*span, BoundedReader(self.recording, ids)), spans, threads)
+
+    def _track(self, start_ns: int, end_ns: int, reader: Reader) -> Track:
         pictures: list[Picture] = []
         for stream in self._streams(reader):
             own = stream.pictures(start_ns, end_ns, self.max_lead_in_ns)
@@ -167,6 +188,13 @@ class Camera:
                 f"Pass max_lead_in_s={math.ceil(needed / SECOND)} to get them."
             )
         self.warner.emit(self.path, message, f"lead-in {self.topic}")
+
+
+def _is_too_large(pictures: Sequence[Picture], reader: BoundedReader) -> bool:
+    if not reader.is_full:
+        return False
+    held = sum(len(part) for picture in pictures for part in picture.parts)
+    return held > reader.most_bytes or any(isinstance(picture.packet, CheckedStill) for picture in pictures)
 
 
 def _first_header(stream: PacketStream) -> Header | None:

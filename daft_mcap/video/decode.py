@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 import av
@@ -16,7 +16,7 @@ from daft_mcap.video.decoders.ffmpeg import FfmpegDecoder
 from daft_mcap.video.options import Framing
 from daft_mcap.video.raw import known_layout, picture_of
 from daft_mcap.video.scaler import Scaler
-from daft_mcap.video.select import select_packets, select_runs
+from daft_mcap.video.select import select_nearby, select_packets, select_runs
 from daft_mcap.video.stills.pictures import DECODERS, Decoded, restored
 from daft_mcap.video.track import Picture, Track, warn_of_damage
 from daft_mcap.video.transports import carried_format, source_layout
@@ -33,11 +33,13 @@ def decode(track: Track, frames: Iterable[int], framing: Framing) -> Iterator[tu
     """
     pictures = track.pictures
     wanted = {int(track.indexes[frame]): frame for frame in frames if frame >= 0 and track.exact[frame]}
-    still_decoders: dict[object, VideoDecoder] = {}
+    if track.reread is not None:
+        yield from _decode_reread(track, wanted, framing)
+        return
     for run in select_runs(pictures, wanted):
         if pictures[run[0]].decoder in stills.NAMES:
             try:
-                yield wanted[run[0]], _decode_still(pictures[run[0]], run[0], framing, still_decoders)
+                yield wanted[run[0]], _decode_still(track, run[0], framing)
             except (av.FFmpegError, Broken) as error:
                 cause = str(error) if isinstance(error, Broken) else _UNDECODABLE
                 warn_of_damage(track.source, pictures[run[0]].packet, cause)
@@ -47,6 +49,16 @@ def decode(track: Track, frames: Iterable[int], framing: Framing) -> Iterator[tu
             for index, frame in attempt.frames(framing):
                 yield wanted[index], _as_sent(pictures[index], frame)
             run = [] if attempt.failed is None else [index for index in run if pictures[index].entry > attempt.failed]
+
+
+def _decode_reread(track: Track, wanted: Mapping[int, int], framing: Framing) -> Iterator[tuple[int, Decoded]]:
+    assert track.reread is not None
+    groups = [[wanted[index] for index in group] for group in select_nearby(track.pictures, wanted)]
+    spans = [(int(track.times[group].min()), int(track.times[group].max()) + 1) for group in groups]
+    for group, part in zip(groups, track.reread(spans), strict=True):
+        by_position = dict(zip(track.positions[group].tolist(), group, strict=True))
+        frames = {own: by_position[at] for own, at in enumerate(part.positions.tolist()) if at in by_position}
+        yield from ((frames[own], picture) for own, picture in decode(part, frames, framing))
 
 
 def _open(picture: Picture, framing: Framing, reducible: bool = False) -> VideoDecoder:
@@ -135,16 +147,17 @@ def _as_sent(picture: Picture, frame: av.VideoFrame) -> Decoded:
     return picture_of(rows[:, : luma.width] << -bits % 8, layout, frame.height, frame.width)
 
 
-def _decode_still(picture: Picture, index: int, framing: Framing, decoders: dict[object, VideoDecoder]) -> Decoded:
+def _decode_still(track: Track, index: int, framing: Framing) -> Decoded:
+    picture = track.pictures[index]
     assert picture.header is not None and picture.packet.data is not None
     if own := DECODERS.get(picture.decoder):
         return own(picture, picture.packet.data)
     is_mosaic = (layout := source_layout(picture.packet.format)) is not None and layout.is_bayer
-    kind = picture.decoder, picture.header.size, is_mosaic
-    # A decoder that has failed is not put back.
-    decoder = decoders.pop(kind, None) or _open(picture, framing, reducible=not is_mosaic)
+    # A JPEG decoder keeps the tables of its last picture, so no other camera gets it. One that has failed is dropped.
+    kind, decoders = (track.source, picture.decoder, picture.header.size, is_mosaic, framing), object_pool("decoders")
+    decoder = decoders.take(kind, lambda: _open(picture, framing, reducible=not is_mosaic))
     frames = list(_send(decoder, picture, index, False)) or list(decoder.flush())
     if len(frames) != 1 or frames[0].is_corrupt:
         raise Broken(_UNDECODABLE)
-    decoders[kind] = decoder
+    decoders.give_back(kind, decoder)
     return restored(picture, frames[0])

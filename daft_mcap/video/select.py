@@ -14,6 +14,8 @@ from daft_mcap.timeline.units import FOREVER
 from daft_mcap.video.bitstream import stills
 from daft_mcap.video.track import FrameSelection, Picture, Track
 
+_GROUP_BYTES, _GAP_BYTES = 8 << 20, 2 << 20
+
 
 def select_frames(
     times: np.ndarray,
@@ -96,6 +98,21 @@ def select_runs(pictures: Sequence[Picture], wanted: Iterable[int]) -> list[list
         while len(runs) > 1 and (entry <= runs[-2][-1] or (entry == runs[-2][-1] + 1 and _continues(pictures, entry))):
             runs[-2].extend(runs.pop())
     return runs
+
+
+def select_nearby(pictures: Sequence[Picture], wanted: Iterable[int]) -> list[list[int]]:
+    """Groups the indexes of wanted pictures into whole runs that lie within a few megabytes of the file, side by side."""
+    groups: list[list[int]] = []
+    reached = begin = end = -1
+    for index in sorted(wanted, key=lambda index: (pictures[index].entry, index)):
+        entry = pictures[index].entry
+        at = pictures[entry].packet.position
+        if not groups or (entry > reached and (abs(at - begin) > _GROUP_BYTES or abs(at - end) > _GAP_BYTES)):
+            groups.append([])
+            begin = at
+        groups[-1].append(index)
+        reached, end = max(reached, index), pictures[index].packet.position
+    return groups
 
 
 def select_packets(pictures: Sequence[Picture], run: Sequence[int]) -> list[int]:

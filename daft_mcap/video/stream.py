@@ -19,9 +19,11 @@ from daft_mcap.messages.cameras.packet import Packet
 from daft_mcap.runtime import cache
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.video.bitstream import Broken, Key, Parser, recognise
-from daft_mcap.video.integrity.assemble import assemble, is_still
+from daft_mcap.video.bounded_reader import BoundedReader
+from daft_mcap.video.integrity.assemble import assemble
 from daft_mcap.video.integrity.continuity import NEIGHBOURS, find_entries
 from daft_mcap.video.integrity.reorder import LOOK_AHEAD, order_for_display, ordering_of
+from daft_mcap.video.stills.pictures import is_still
 from daft_mcap.video.track import Fault, Picture
 
 T = TypeVar("T")
@@ -77,7 +79,12 @@ class PacketStream:
     def packets(self, start_ns: int, end_ns: int) -> list[Packet]:
         return self._unwrap(self._reader.between(self._ids, start_ns, end_ns))
 
-    def _unwrap(self, messages: Messages) -> list[Packet]:
+    def _unwrap(self, messages: Messages, reader: Reader | None = None) -> list[Packet]:
+        """`reader` is the one that gave them, where that is not the stream's own."""
+        if not len(messages):
+            return []
+        if isinstance(reader := reader or self._reader, BoundedReader):
+            return reader.packets(self._channel, messages)
         return unwrap(self._channel, messages, self._recording.settings.limits)
 
     def _backward(self, before_ns: int, search: _KeyframeSearch, keep: bool = True) -> Iterator[Packet]:
@@ -93,7 +100,7 @@ class PacketStream:
                 since = int(messages.log_time[0])
                 messages = reader.between(self._ids, since, since + 1)
             for stop in range(len(messages), 0, -_UNWRAPPED_TOGETHER):
-                for packet in reversed(self._unwrap(messages[max(stop - _UNWRAPPED_TOGETHER, 0) : stop])):
+                for packet in reversed(self._unwrap(messages[max(stop - _UNWRAPPED_TOGETHER, 0) : stop], reader)):
                     if packet.log_time < search.since_ns:
                         return
                     yield packet
@@ -106,7 +113,7 @@ class PacketStream:
             since_ns = int(first.log_time[0])
             until_ns = until_ns or since_ns + _SEARCH_NS
             reader = self._reader if step <= _FIRST_STEP_NS else self._reader.fresh()
-            yield from self._unwrap(reader.between(self._ids, since_ns, min(since_ns + step, until_ns)))
+            yield from self._unwrap(reader.between(self._ids, since_ns, min(since_ns + step, until_ns)), reader)
             since_ns, step = since_ns + step, min(2 * step, _LONGEST_STEP_NS)
 
     def _lead_in(self, start_ns: int, first_position: int, max_lead_in_ns: int) -> list[Packet]:

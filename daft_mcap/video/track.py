@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
@@ -79,6 +79,9 @@ class Track:
 
     For each frame, `indexes` has its picture, and `positions` its message's position in the file.
     """
+
+    reread: Callable[[Sequence[tuple[int, int]]], Iterator[Track]] | None = None
+    """Of a track that was too large to keep its packets: gives a track that has them for each of some short spans."""
 
     def __init__(self, source: PictureSource, start_ns: int, end_ns: int, pictures: Sequence[Picture]) -> None:
         self.source, self.start_ns, self.end_ns, self.pictures = source, start_ns, end_ns, pictures

@@ -11,7 +11,7 @@ from daft_mcap.messages.cameras.packet import Packet
 from daft_mcap.video.bitstream import Broken, Header, NeedsSetup, Parser, recognise
 from daft_mcap.video.bitstream.nal import is_length_prefixed
 from daft_mcap.video.bitstream.parser import Unit
-from daft_mcap.video.stills.pictures import still_decoder, still_picture
+from daft_mcap.video.stills.pictures import is_still, still_decoder, still_picture
 from daft_mcap.video.track import Fault, Picture
 from daft_mcap.video.transports import LOST, carried_format
 
@@ -39,10 +39,6 @@ class StreamContext(Protocol):
 
     def usual_gop_ns(self) -> int | None:
         """None where keyframes come irregularly."""
-
-
-def is_still(packet: Packet) -> bool:
-    return still_decoder(packet) is not None
 
 
 class _Assembly:
@@ -179,7 +175,7 @@ def _rejoined(packets: Sequence[Packet], stream: StreamContext) -> Iterator[tupl
 
 def _is_start_of_stream(packet: Packet) -> bool:
     # A length of 256 to 511 also looks like a start code.
-    return _has_start_code(packet) and not is_length_prefixed(bytes(packet.data or b""))
+    return _has_start_code(packet) and not is_still(packet) and not is_length_prefixed(bytes(packet.data or b""))
 
 
 def assemble(packets: Sequence[Packet], stream: StreamContext) -> list[Picture]:

@@ -83,7 +83,7 @@ def _repeats_keyframe(pictures: Sequence[Picture], index: int) -> bool:
     """Only in a stream of keyframes alone can two in a row be equal."""
     if not 0 < index < len(pictures) - 1 or (following := pictures[index + 1].header) is None or following.key:
         return False
-    return pictures[index].parts == pictures[index - 1].parts
+    return bool(pictures[index].parts) and pictures[index].parts == pictures[index - 1].parts
 
 
 def find_entries(pictures: Sequence[Picture], stream: StreamContext) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import struct
 from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING
 
 import av
@@ -26,6 +27,30 @@ if TYPE_CHECKING:
 Decoded = av.VideoFrame | np.ndarray
 """Values that are not 8-bit colour, such as depth, come as an array."""
 
+_HEAD_BYTES = 128
+
+
+@dataclass(slots=True)
+class CheckedStill(Packet):
+    """A still whose bytes were checked and let go. `data` is only their head, which tells their kind."""
+
+    checked: Picture = field(kw_only=True)
+
+    @staticmethod
+    def of(packet: Packet) -> CheckedStill:
+        own = {one.name: getattr(packet, one.name) for one in fields(Packet)} | {"data": head_of(packet)}
+        picture = still_picture(packet, still_decoder(packet) or "")
+        return CheckedStill(**own, checked=replace(picture, packet=Packet(packet.log_time), parts=[]))
+
+
+def head_of(packet: Packet) -> memoryview | None:
+    """A copy of the bytes that `still_decoder` and `format_of` look at."""
+    return None if packet.data is None else memoryview(bytes(packet.data[:_HEAD_BYTES]))
+
+
+def is_still(packet: Packet) -> bool:
+    return still_decoder(packet) is not None
+
 
 def still_decoder(packet: Packet) -> str | None:
     """None for video."""
@@ -35,6 +60,8 @@ def still_decoder(packet: Packet) -> str | None:
 
 
 def still_picture(packet: Packet, decoder: str) -> Picture:
+    if isinstance(packet, CheckedStill):
+        return replace(packet.checked, packet=packet)
     assert packet.data is not None
     data = packet.data
     is_depth = decoder == "rvl" or (decoder == "png" and stills.has_depth_prefix(data))
