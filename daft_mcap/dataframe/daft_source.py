@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -30,6 +32,10 @@ class Query:
     columns: Columns
     filters: Expression | None
     limit: int | None
+
+    @cached_property
+    def schema(self) -> Schema:
+        return _schema(self.columns)
 
     def batch(self, values: Mapping[str, Any]) -> RecordBatch:
         """From Arrow arrays and sequences of Python objects. Columns that are not asked for are left out."""
@@ -84,22 +90,35 @@ class ScanTask(DataSourceTask):
 
     @property
     def schema(self) -> Schema:
-        return _schema(self.query.columns)
+        return self.query.schema
 
     async def read(self) -> AsyncIterator[RecordBatch]:
-        # Daft can lose an error that comes before a task's first batch, and end the query as if all were well.
-        yield RecordBatch.empty(self.schema)
-        # Every task's coroutine runs on one thread, so the work is done on another. Daft starts about ten tasks
-        # at once: with a thread each, all that need a core would be late, and each heap would stay full.
-        batches, threads = self._up_to_limit(), None if self.waits else shared_pool("scan")
+        loop, ready, closed = asyncio.get_running_loop(), asyncio.Queue[RecordBatch | None](), threading.Event()
+
+        def produce() -> None:
+            for batch in self._up_to_limit():
+                if closed.is_set():
+                    return
+                loop.call_soon_threadsafe(ready.put_nowait, batch)
+
+        # Every task's coroutine runs on one thread, so the work is done on another. Daft starts about ten tasks at
+        # once, and wants their rows in order: so one runs to its end before a later one gets a core.
+        produced = loop.run_in_executor(None if self.waits else shared_pool("scan"), produce)
+        produced.add_done_callback(lambda _: ready.put_nowait(None))
+        empty = RecordBatch.empty(self.schema)
         try:
-            while (batch := await asyncio.get_running_loop().run_in_executor(threads, next, batches, None)) is not None:
+            while (batch := await ready.get()) is not None:
                 yield batch
+        finally:
+            closed.set()
+        # A task's queue has no bound. These fill Daft's own, so the next task waits until this one's rows are taken.
+        # And Daft can lose an error that comes before a task's first batch, and end the query as if all were well.
+        for _ in range(2):
+            yield empty
+        try:
+            await produced
         except McapError as error:
             raise serialized(error) from error
-        # A task's queue has no bound. These fill Daft's own, so the next task waits until this one's rows are taken.
-        for _ in range(2):
-            yield RecordBatch.empty(self.schema)
 
     def _up_to_limit(self) -> Iterator[RecordBatch]:
         filters, remaining = self.query.filters, self.query.limit

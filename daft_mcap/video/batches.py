@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, product
 
 import numpy as np
 
@@ -82,7 +82,7 @@ def read_batch(
 
     sources: dict[_Reader | Track | bytes, _Targets] = defaultdict(lambda: defaultdict(list))
     for row, one in enumerate(selections):
-        for entry, frame in zip(np.ndindex(one.frames.shape), one.frames.ravel().tolist(), strict=True):
+        for entry, frame in zip(product(*map(range, one.frames.shape)), one.frames.ravel().tolist(), strict=True):
             if frame >= 0:
                 sources[one.readers.get(frame, one.track)][frame].append((row, entry))
 

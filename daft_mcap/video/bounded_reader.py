@@ -12,6 +12,7 @@ from daft_mcap.container.fetch import fetch_chunks
 from daft_mcap.errors import McapError
 from daft_mcap.messages.cameras.envelopes import unwrap
 from daft_mcap.messages.cameras.packet import Packet
+from daft_mcap.runtime import split_by_weight
 from daft_mcap.video.stills.pictures import CheckedStill, is_still
 
 # About ten tasks hold this much at once. It is more where a second read crosses the network.
@@ -41,7 +42,7 @@ class BoundedReader(Reader):
     """Gives the same messages as any `Reader`, but holds whole chunks only up to `most_bytes`.
 
     Of further chunks it keeps every message's header, and copies of the payloads of `channel_ids`. The stills of
-    `camera_ids` are checked instead, and are read again only if they are decoded. So is any other payload, if asked for.
+    `camera_ids` are checked instead, and read again only to be decoded. So is any other payload, if asked for.
     """
 
     def __init__(self, recording: Recording, channel_ids: Collection[int], camera_ids: Collection[int] = ()) -> None:
@@ -62,9 +63,11 @@ class BoundedReader(Reader):
 
     def load(self, numbers: np.ndarray) -> list[Messages]:
         missing = [number for number in numbers.tolist() if number not in self._chunks]
-        self._loaded_bytes += int(self.recording.chunks["size"][missing].sum()) if missing else 0
-        if self.is_full:
-            for number, messages in fetch_chunks(self.recording, missing):
+        sizes = self.recording.chunks["size"][missing].tolist() if missing else []
+        self._loaded_bytes += sum(sizes)
+        # In steps, since chunks that another task is fetching too are held until the last has come.
+        for step in split_by_weight(sizes, self.most_bytes / 3) if self.is_full else ():
+            for number, messages in fetch_chunks(self.recording, missing[step]):
                 self._in_part.pop(number, None)
                 self._chunks[number] = None if messages is None else self._reduced(number, messages)
         return super().load(numbers)

@@ -101,7 +101,7 @@ def select_runs(pictures: Sequence[Picture], wanted: Iterable[int]) -> list[list
 
 
 def select_nearby(pictures: Sequence[Picture], wanted: Iterable[int]) -> list[list[int]]:
-    """Groups the indexes of wanted pictures into whole runs that lie within a few megabytes of the file, side by side."""
+    """Groups the indexes of wanted pictures by whole GOPs, which lie side by side in a few megabytes of the file."""
     groups: list[list[int]] = []
     reached = begin = end = -1
     for index in sorted(wanted, key=lambda index: (pictures[index].entry, index)):

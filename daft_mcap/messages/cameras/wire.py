@@ -32,12 +32,13 @@ class NotPlainCdr(ValueError):
 Values = dict[str, Any]
 """By name. The two parts of the stamp are `sec` and `nsec`."""
 _SIZES = {code: struct.calcsize("<" + code) for code in "?bBhHiIqQfd"}
+_PAST_THE_END = "a field runs past the end of the message"
 WIRE_ERRORS = (struct.error, LookupError, ValueError, TypeError, AttributeError, RecursionError, OverflowError)
 
 
 def _slice(data: memoryview, at: int, length: int) -> memoryview:
     if at + length > len(data):
-        raise ValueError("a field runs past the end of the message")
+        raise ValueError(_PAST_THE_END)
     return data[at : at + length]
 
 
@@ -67,12 +68,20 @@ def protobuf_fields(data: memoryview) -> dict[int, Any]:
     at, size = 0, len(data)
     while at < size:
         # Tags and short lengths are one byte, and a call for each would be half of the work.
-        tag, at = (data[at], at + 1) if data[at] < 128 else read_varint(data, at)
+        if (tag := data[at]) < 128:
+            at += 1
+        else:
+            tag, at = read_varint(data, at)
         if tag & 7 == 0:
             found[tag >> 3], at = read_varint(data, at)
         elif tag & 7 == 2:
-            length, at = (data[at], at + 1) if data[at] < 128 else read_varint(data, at)
-            found[tag >> 3], at = _slice(data, at, length), at + length
+            if (length := data[at]) < 128:
+                at += 1
+            else:
+                length, at = read_varint(data, at)
+            found[tag >> 3] = data[at : at + length]
+            if (at := at + length) > size:
+                raise ValueError(_PAST_THE_END)
         else:
             length = {1: 8, 5: 4}[tag & 7]
             found[tag >> 3], at = int.from_bytes(_slice(data, at, length), "little"), at + length

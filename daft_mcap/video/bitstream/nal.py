@@ -10,6 +10,8 @@ from daft_mcap.video.bitstream.parser import Header, NeedsSetup, Parser, Unit
 START = b"\0\0\0\1"
 _SHORT_START = b"\0\0\1"
 _LONGEST_SET = 4096
+_SLICE_HEAD = len(START) + 64
+"""No parser looks further into a slice."""
 
 
 def rbsp(nal: bytes, skip: int, at_most: int = _LONGEST_SET) -> Bits:
@@ -61,6 +63,11 @@ def _configuration(data: bytes) -> list[bytes] | None:
     except (Broken, IndexError):
         return None
     return nals or None
+
+
+def is_one_unit(data: bytes) -> bool:
+    """As most packets are. Its head then says all that a parser needs, so the rest is not copied."""
+    return data.startswith(START) and len(data) > len(START) and data.find(_SHORT_START, len(START)) < 0
 
 
 def split(data: bytes) -> tuple[list[bytes], bool]:
@@ -116,6 +123,10 @@ class NalParser(Parser):
                 self._setup = None
 
     def parse(self, data: bytes) -> list[Unit]:
+        if not (self._held or self._held_sets) and is_one_unit(data) and self.is_slice(head := data[4:_SLICE_HEAD]):
+            header = self.slice(head, [])
+            self._start_codes |= bool(header and header.key)
+            return [(header, data)]
         nals, start_codes = split(data)
         if start_codes and not self._start_codes and not data.startswith(START):
             raise Broken("the lengths of its NAL units do not add up")
