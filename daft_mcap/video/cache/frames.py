@@ -12,6 +12,7 @@ import numpy as np
 
 from daft_mcap.container import Reader
 from daft_mcap.errors import McapError
+from daft_mcap.runtime import cache
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.video.bitstream import stills
 from daft_mcap.video.cache import FrameCache
@@ -109,12 +110,15 @@ class CameraFrames:
 
     def _gops(self, start_ns: int, least: int, reader: Reader) -> tuple[Track, int]:
         """A track from a keyframe on, and how many of its frames come before the first keyframe from `least` on."""
-        camera, look = self.camera, _FIRST_LOOK_NS
+        # A look that falls short parses the packets again, so the first goes as far as the topic's last one had to.
+        camera, lengths, key = self.camera, cache("stream_properties"), ("filled span", self.camera.topic)
+        look = max(start_ns + lengths.get(key, 0) - least, 0) + _FIRST_LOOK_NS
         furthest = min(least + camera.max_lead_in_ns, camera.recording.end_ns)
         while True:
             track = camera.track(start_ns, least + look, reader)
             for frame in range(int(np.searchsorted(track.times, least)), len(track.times)):
                 if track.picture(frame).entry == track.indexes[frame]:
+                    lengths.put(key, int(track.times[frame]) - start_ns)
                     return track, frame
             if least + look >= furthest:
                 return track, len(track.times)

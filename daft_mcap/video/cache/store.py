@@ -76,6 +76,10 @@ class EntryPlace(NamedTuple):
         """Has the system start to read it, so that a batch's entries come from the disk at once, and not in turn."""
         if hasattr(os, "posix_fadvise"):
             with suppress(OSError, OverflowError), open(self.path, "rb", buffering=0) as file:
+                # The advice goes through every page, also where all are in memory.
+                with suppress(OSError, AttributeError):
+                    if os.preadv(file.fileno(), [bytearray(1)], self.offset + self.length // 2, os.RWF_NOWAIT):
+                        return
                 os.posix_fadvise(file.fileno(), self.offset, self.length, os.POSIX_FADV_WILLNEED)
 
     def read(self) -> np.ndarray | None:
