@@ -15,10 +15,14 @@
 
 from __future__ import annotations
 
+import multiprocessing
+import os
 import secrets
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import daft_mcap as dm
@@ -37,14 +41,20 @@ _SHORT = Fleet("h264", 3, (96, 128), 30, seconds=3, cameras=_CAMERAS)
 _TOPICS = [TOPICS[camera] for camera in _CAMERAS]
 
 
+def _judged(fleet: Fleet, seed: int) -> tuple[list[tuple[str, bool]], list[bool]]:
+    """Whether each fault is found, and whether each clean episode is rejected."""
+    with tempfile.TemporaryDirectory() as folder:
+        planted = write_fleet(folder, fleet, [*CHECK_OF, *CHECK_OF, *[None] * 40], seed)
+        rows = {row["path"]: row for row in dm.check_episodes(folder).to_pylist()}
+    found = [(one.kind, one.is_found(rows[one.path]["findings"])) for one in planted if one.kind]
+    return found, [not rows[one.path]["ok"] for one in planted if not one.kind]
+
+
 def _faults() -> Iterator[Figure]:
-    seed, found, rejected = secrets.randbelow(10**9), [], []
-    for number, fleet in enumerate([*_FLEETS, *[_REAL] * SHARED.is_dir()]):
-        with tempfile.TemporaryDirectory() as folder:
-            planted = write_fleet(folder, fleet, [*CHECK_OF, *CHECK_OF, *[None] * 40], seed + number)
-            rows = {row["path"]: row for row in dm.check_episodes(folder).to_pylist()}
-        found += [(one.kind, one.is_found(rows[one.path]["findings"])) for one in planted if one.kind]
-        rejected += [not rows[one.path]["ok"] for one in planted if not one.kind]
+    seed, fleets = secrets.randbelow(10**9), [*_FLEETS, *[_REAL] * SHARED.is_dir()]
+    with ProcessPoolExecutor(len(os.sched_getaffinity(0)), multiprocessing.get_context("spawn")) as pool:
+        judged = list(pool.map(_judged, fleets, range(seed, seed + len(fleets))))
+    found, rejected = (list(chain.from_iterable(parts)) for parts in zip(*judged, strict=True))
     missed = [kind for kind, is_found in found if not is_found]
     detail = f"of {len(found)}, with seed {seed}; missed: {', '.join(missed) or 'none'}"
     yield Figure("Planted faults found", 100 - 100 * len(missed) / len(found), "%", at_least=95, detail=detail)

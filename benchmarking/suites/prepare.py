@@ -40,7 +40,10 @@ def speed(repeats: int) -> Iterator[Figure]:
     floor, job = race(contenders, repeats, [("checked_job", "floor", _OF_FLOOR)]).values()
     if floor.output != job.output or (clips := job.output["clips"]) != 10 * CLIPS_PER_EPISODE:
         raise RuntimeError("The job and its floor made different mp4s.")
-    detail, ratio = f"{clips / job.seconds:.1f} clips/s against {clips / floor.seconds:.1f}", floor.seconds / job.seconds
+    detail, ratio = (
+        f"{clips / job.seconds:.1f} clips/s against {clips / floor.seconds:.1f}",
+        floor.seconds / job.seconds,
+    )
     yield Figure("The job, against decoding plus encoding", ratio, at_least=_OF_FLOOR, detail=detail, of_floor=ratio)
     yield Figure(f"Peak memory, {clips} clips", job.peak_mib, "MiB", at_most=_MOST_MIB)
 

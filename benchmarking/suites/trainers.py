@@ -9,8 +9,9 @@ page cache; a cache that does not needs a disk that reads 0.9 MB for each lossle
 
 - **The copy** is written by LeRobot itself, at its default settings: AV1, with a keyframe every second frame.
   Converting is not counted. `LeRobotDataset` reads it as MP4 and Parquet files.
-- **Lance** has the same videos as blobs, in the one layout that `lerobot-lancedb` 0.3.1 writes. It is read by LeRobot
-  0.7.1's own reader, and by that package's `LanceDBDataset`. **The fastest copy** is the fastest of these three.
+- **Lance** has the same videos as blobs, in the one layout that `lerobot-lancedb` 0.3.1 writes. It is read by that
+  package's `LanceDBDataset`, which takes less CPU than LeRobot 0.7.1's own reader of it; [Training](#training) has
+  both. **The fastest copy** is the faster of the files and Lance.
 - **Cold** is the first epoch of `McapMapDataset`, from an empty cache. **Warm** has a new dataset and new workers.
   Most of a cold epoch goes to decoding each packet once, and to filling the page cache. On a virtual machine that gives
   its free memory back to the host, as the measured one does, the latter costs up to ten times as much as usual.
@@ -56,6 +57,7 @@ def _in_lerobot(folder: str, lengths: list[int | None], **arguments: Any) -> lis
 
 def _copies(size: str, episodes: Episodes) -> dict[str, float]:
     readers = lance.readers(episodes.name, workloads.converted(episodes))
+    del readers[lance.IN_LEROBOT]
     return {f"{size} copy: {name}": _in_lerobot(lengths=[None], **where)[0] for name, where in readers.items()}
 
 

@@ -12,6 +12,7 @@ from benchmarking.clips.workloads import cached, paged_in
 from tests.support import lerobot_env
 
 VERSION = "0.3.1"
+IN_LEROBOT = "`LeRobotDataset` on Lance"
 _PACKAGES = [
     f"lerobot-lancedb=={VERSION}",
     "lancedb==0.42.1",
@@ -48,6 +49,6 @@ def readers(name: str, dataset: str) -> dict[str, dict[str, Any]]:
     copy = {"folder": paged_in(converted(name, dataset)), "packages": packages()}
     return {
         "`LeRobotDataset`": {"folder": paged_in(dataset)},
-        "`LeRobotDataset` on Lance": copy,
+        IN_LEROBOT: copy,
         "`LanceDBDataset`": copy | {"by_lancedb": True},
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -17,6 +18,9 @@ from benchmarking.training.shape import BATCH, WORKERS
 
 def _wait(barrier: Any, _worker: int) -> None:
     pa.array([1])  # PyArrow imports pandas here, where it is installed.
+    if "lerobot" in sys.modules:
+        # Its readers would import this with their first batch.
+        import torchcodec.decoders  # noqa: F401
     barrier.wait()
 
 
