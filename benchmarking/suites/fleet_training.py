@@ -6,7 +6,7 @@
 - **A worker's memory** is its USS, the pages that no other process has, which is what one more worker adds. It is the
   mean of two workers, after 512 samples under `BlockShuffle`. *Whole* counts the interpreter and PyTorch. *Above a
   trivial dataset* takes off a worker that counts to ten: what is left is this package's imports, the plan, the order,
-  the caches and the open blocks. *For the fleet's size* takes off a worker of the same dataset over 1,000 episodes.
+  the caches and the open blocks, whose decoders `buffer_size` bounds. *For the fleet's size* takes off a worker of the same dataset over 1,000 episodes.
   The dataset of joints alone has blocks of 8 samples, so that its order has two million, as with episodes of a minute.
   The plan's temporary file is in the page cache once for all workers, and is not counted.
 - **The bytes to build** are those that a bucket on loopback sends, listing included, with no plan cache.
@@ -77,13 +77,14 @@ def _bytes_to_build() -> Iterator[Figure]:
         ("JPEG", 16, folder_of("jpeg"), both, {"rate_hz": 20}),
         ("an hour of joints alone", 16, _joints_alone(), joints, {"rate_hz": 30}),
     ]
-    for label, count, folder, fields, clock in cases:
+    for case, (label, count, folder, fields, clock) in enumerate(cases):
         (recording,) = Path(folder).glob("*.mcap")
         with tempfile.TemporaryDirectory(dir=Path(folder).parent) as root, WebServer(root) as server:
-            os.mkdir(f"{root}/episodes")
+            # Under one name, a case would find the chunks that an earlier one has left in this process.
+            os.mkdir(f"{root}/case{case}")
             for number in range(count):
-                os.link(recording, f"{root}/episodes/{number:03}.mcap")
-            McapIterableDataset("s3://episodes/", fields, io_config=server.io_config(), **clock)
+                os.link(recording, f"{root}/case{case}/{number:03}.mcap")
+            McapIterableDataset(f"s3://case{case}/", fields, io_config=server.io_config(), **clock)
             share = 100 * server.bytes_sent / (count * recording.stat().st_size)
             detail = f"{len(server.requests) / count:.1f} requests for each recording"
         yield Figure(f"Bytes read to build, {count} recordings: {label}", share, "%", at_most=5, detail=detail)

@@ -6,7 +6,6 @@ import struct
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cached_property
 from operator import itemgetter
 
 import numpy as np
@@ -34,6 +33,7 @@ class MessageTimes:
         self.lasts: list[int] = recording.chunks["last"].tolist()
         self._channels = [recording.channel_sets[one] for one in recording.chunks["channel_set"].tolist()]
         self._indexed: dict[int, dict[int, np.ndarray] | None] = {}
+        self._others: dict[frozenset[int], MessageTimes] = {}
         self._holding: dict[frozenset[int], list[int]] = {}
 
     def chunks_with(self, ids: frozenset[int]) -> list[int]:
@@ -52,22 +52,24 @@ class MessageTimes:
     def between(self, ids: frozenset[int], spans: Spans) -> np.ndarray:
         """Ascending, with repeats: those in the chunks that reach into some spans."""
         numbers = self.recording.chunks_with(ids, spans[0][0], spans[-1][1]).tolist() if spans else []
-        return self._in_chunks(ids, self._reaching(numbers, spans))
+        return self._only(ids)._in_chunks(ids, self._reaching(numbers, spans))
 
     def first_from(self, time_ns: int) -> int:
         """Of any channel that is not a sidecar's, or else the recording's end."""
-        every, first = self._of_own_channels, self.recording.own_span[1]
-        for number in sorted(self.recording.chunks_with(every._ids, time_ns, first), key=self.starts.__getitem__):
+        ids = frozenset(own for part in self.recording.splits for own in part.channel_ids.values())
+        first = self.recording.own_span[1]
+        for number in sorted(self.recording.chunks_with(ids, time_ns, first).tolist(), key=self.starts.__getitem__):
             if self.starts[number] >= first:
                 break
-            times = every._in_chunks(every._ids, [int(number)])
+            times = self._only(ids)._in_chunks(ids, [number])
             first = int(times[times >= time_ns].min(initial=first))
         return first
 
-    @cached_property
-    def _of_own_channels(self) -> MessageTimes:
-        splits = self.recording.splits
-        return MessageTimes(self.recording, frozenset(own for part in splits for own in part.channel_ids.values()))
+    def _only(self, ids: frozenset[int]) -> MessageTimes:
+        """One that reads the indexes of just these channels."""
+        if ids != self._ids and ids not in self._others:
+            self._others[ids] = MessageTimes(self.recording, ids)
+        return self._others.get(ids, self)
 
     def active(self, ids: frozenset[int], start_ns: int, end_ns: int, gap_ns: int) -> Spans:
         """The times of a span that lie in no silence of over `gap_ns`. The recording's two ends count as messages."""

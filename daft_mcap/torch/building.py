@@ -17,6 +17,7 @@ from daft_mcap.errors import McapError
 from daft_mcap.samples.keyframes import Keyframes
 from daft_mcap.samples.opening import Sampling, open_sampler
 from daft_mcap.samples.probe import TopicProbe
+from daft_mcap.samples.replay import ProbedRanges
 from daft_mcap.scan.episodes import Catalog, Episode, EpisodeListing
 from daft_mcap.timeline.spans import touched
 from daft_mcap.timeline.units import SECOND
@@ -24,7 +25,6 @@ from daft_mcap.torch.episode_plans import EpisodePlanner, warn_of_lost_rows
 from daft_mcap.torch.index import SampleIndex
 from daft_mcap.torch.packed_episodes import pack_episodes
 from daft_mcap.torch.planning_turns import Entries, planning_turn
-from daft_mcap.torch.replay import ProbedRanges
 from daft_mcap.torch.sharding.layout import SampleProfile
 from daft_mcap.torch.source import DatasetSource
 from daft_mcap.torch.values import converter
