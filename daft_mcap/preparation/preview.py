@@ -81,8 +81,8 @@ class Preview:
         """Of cameras and joints that the job would have taken, had it seen them when it chose."""
         if not self._proposes:
             return
-        seen = {channel.topic for channel in channels_of([one.recording for one in self.episodes])}
-        for topic in sorted({channel.topic for channel in channels_of(recordings)} - seen):
+        declared = {channel.topic for channel in channels_of(recordings)}
+        for topic in sorted(one for one in declared if not any(has_topic(own.recording, one) for own in self.episodes)):
             holders = list(islice((one for one in recordings if has_topic(one, topic)), _HOLDERS))
             if topic in self._proposed(holders) and holders[0].settings.warner.first("", f"not taken {topic}"):
                 holders[0].settings.warner.emit(
