@@ -19,6 +19,7 @@ from daft_mcap.video.camera import Camera
 from daft_mcap.video.track import Track
 
 _SAMPLED_RECORDINGS = 3
+_PARSED_MESSAGES = 16
 _USUAL_LEAD_IN_NS = 10 * SECOND
 
 
@@ -63,4 +64,17 @@ def runs_at(recordings: Sequence[Recording], topic: str | Sequence[str], fps: fl
     topics, rate = [topic] if isinstance(topic, str) else topic, Rate.of("fps", fps)
     firsts = ((one, next((own for own in topics if has_topic(one, own)), None)) for one in recordings)
     cameras = islice((Camera(one, own, _USUAL_LEAD_IN_NS) for one, own in firsts if own), _SAMPLED_RECORDINGS)
-    return any(phase_in(camera, TopicStream(camera.topic, Clock()), rate) is not None for camera in cameras)
+    possible = (camera for camera in cameras if not _is_far_faster(camera, rate))
+    return any(phase_in(camera, TopicStream(camera.topic, Clock()), rate) is not None for camera in possible)
+
+
+def _is_far_faster(camera: Camera, rate: Rate) -> bool:
+    """Where each of the first messages is a frame, the times of the others tell that with none of them parsed."""
+    reader, ids = Reader(camera.recording), camera.recording.channel_ids([camera.topic])
+    start, period = int(reader.after(ids, 0).log_time.max(initial=0)), rate.span // rate.count
+    times = reader.between(ids, start, start + PHASE_FRAMES * period).log_time
+    if len(times) <= 2 * _PARSED_MESSAGES:
+        return False
+    first, later = times[:_PARSED_MESSAGES], times[_PARSED_MESSAGES:]
+    steps = np.median(np.diff(times)), np.median(later - times[: len(later)]) / _PARSED_MESSAGES
+    return max(steps) < 0.75 * period and np.array_equal(camera.track(start, int(first[-1]) + 1, reader).times, first)
