@@ -6,7 +6,8 @@
 - **A worker's memory** is its USS, the pages that no other process has, which is what one more worker adds. It is the
   mean of two workers, after 512 samples under `BlockShuffle`. *Whole* counts the interpreter and PyTorch. *Above a
   trivial dataset* takes off a worker that counts to ten: what is left is this package's imports, the plan, the order,
-  the caches and the open blocks, whose decoders `buffer_size` bounds. *For the fleet's size* takes off a worker of the same dataset over 1,000 episodes.
+  the caches and the open blocks, whose decoders `buffer_size` bounds. *For the fleet's size* takes off a worker of
+  the same dataset over 1,000 episodes.
   The dataset of joints alone has blocks of 8 samples, so that its order has two million, as with episodes of a minute.
   The plan's temporary file is in the page cache once for all workers, and is not counted.
 - **The bytes to build** are those that a bucket on loopback sends, listing included, with no plan cache.
