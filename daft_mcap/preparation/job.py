@@ -98,7 +98,9 @@ def run_job(
             on_plan(plan, first.fields)
 
         def stage() -> Iterator[int]:
-            later = (compose(one.fields, one.left.catalog, config, public) for one in rounds if one.left.catalog.episodes)
+            later = (
+                compose(one.fields, one.left.catalog, config, public) for one in rounds if one.left.catalog.episodes
+            )
             for one in chain([steps] if first.left.pending else [], later):
                 for count in output.stage(*one):
                     plan.open_ahead()

@@ -1,7 +1,6 @@
 """A large input is planned as the job runs. Here large is over two episodes, and a whole plan is the oracle."""
 
 import shutil
-import time
 from contextlib import contextmanager
 
 import pytest
@@ -9,7 +8,9 @@ import pytest
 import daft_mcap as dm
 from daft_mcap.export.resume.staging import Staging
 from daft_mcap.preparation import plan, preview
+from daft_mcap.runtime import cache
 from daft_mcap.scan.episodes import EpisodeListing
+from tests.support.file_reads import noted_reads, settle
 from tests.support.prepare_jobs import JOINTS, SMALL, Job, joints, npy
 from tests.support.query_errors import damage_a_chunk
 from tests.support.recordings import SECOND, T0, write
@@ -69,17 +70,19 @@ def test_rounds_give_the_shards_the_report_and_the_counts_of_a_whole_plan(job):
     assert npy(read_samples(job.out)[4]["state.npy"])[0].tolist() == [100_000, 100_100, 100_200]
 
 
-def test_the_first_clip_waits_for_one_round_and_the_sample_and_a_second_run_reads_no_summary(job, monkeypatch):
+def test_the_first_clip_waits_for_one_round_and_the_sample_and_a_second_run_opens_no_file(job, monkeypatch):
     add(job, "abcde")
     monkeypatch.setenv("DAFT_MCAP_PLANS", str(job.folder / "plans"))
-    time.sleep(0.06)  # The plan of a file that has only just changed is not kept.
+    settle()
     opened, staged_after, open_some, stage = [], [], EpisodeListing.open, Staging.add
     monkeypatch.setattr(EpisodeListing, "open", lambda self, some: opened.extend(some) or open_some(self, some))
     monkeypatch.setattr(Staging, "add", lambda *given: staged_after.append(len(opened)) or stage(*given))
     assert "1 episode, 2 clips; 4 more will be opened" in job.run(SMALL + STATE)
     assert (staged_after[0], job.done["summaries"]) == (2, 5)
-    assert "5 episodes, 10 clips, 10 of them done" in job.run(SMALL + STATE)
-    assert job.done["summaries"] == 0
+    cache("local_chunks").clear()
+    with noted_reads() as read:
+        assert "5 episodes, 10 clips, 10 of them done" in job.run(SMALL + STATE)
+    assert not [name for name in read if name.endswith(".mcap")]
 
 
 def test_an_error_in_a_late_round_loses_no_clip_and_each_round_has_its_own_delays(job):
