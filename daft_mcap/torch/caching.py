@@ -20,7 +20,7 @@ from daft_mcap.scan.episodes import Episode
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.torch.index import SampleIndex
 from daft_mcap.torch.page_format import KeyedFrames
-from daft_mcap.torch.pages import SamplePages, pageable
+from daft_mcap.torch.pages import SamplePages, SampleSet, pageable
 from daft_mcap.torch.sharding.layout import SampleProfile
 from daft_mcap.video.cache import FrameCache
 from daft_mcap.video.cache.frames import CachedFrames, CameraFrames
@@ -41,15 +41,9 @@ def _keyed(entries: FrameEntries) -> KeyedFrames:
 class _CachedPages(SamplePages):
     """With `KeyedFrames` for cameras."""
 
-    def __init__(
-        self,
-        sampler: Sampler,
-        episodes: Sequence[Episode],
-        index: SampleIndex,
-        profile: SampleProfile,
-        store: EntryStore,
-    ) -> None:
-        super().__init__(sampler, episodes, index, profile, pageable(sampler))
+    def __init__(self, samples: SampleSet, store: EntryStore) -> None:
+        sampler, episodes = samples.sampler, samples.episodes
+        super().__init__(samples, pageable(sampler))
         # An identity is kept stable for row ids, so it leaves out some of what changes values: whether staleness has
         # no limit or follows the cadence, and the shapes and names that come from the call's first recording.
         described = [
@@ -118,7 +112,8 @@ class DatasetCache:
     ) -> None:
         frame_cache.open()
         self._sampler, self._videos, self._episodes, self._frame_cache = sampler, sampler.cameras, episodes, frame_cache
-        self._pages, self._token = _CachedPages(sampler, episodes, index, profile, frame_cache._pages), uuid4().hex
+        self._pages = _CachedPages(SampleSet(sampler, episodes, index, profile), frame_cache._pages)
+        self._token = uuid4().hex
         self._margins_ns = {name: _margin_ns(video, sampler, profile) for name, video in self._videos.items()}
         cameras = (_frames(video, one, frame_cache) for one in episodes for video in self._videos.values())
         self._groups = np.r_[self._pages.group_names, np.array([camera.group.name for camera in cameras], "S")]

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Sequence
 from contextlib import AbstractContextManager
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,15 @@ _MOST_STRETCH_PAGES = 256
 _NOT_MADE = Page()
 
 
+class SampleSet(NamedTuple):
+    """A dataset's numbered samples."""
+
+    sampler: Sampler
+    episodes: Sequence[Episode]
+    numbering: SampleIndex
+    profile: SampleProfile
+
+
 def pageable(sampler: Sampler) -> list[str]:
     """The fields whose values are small, and follow from their arguments. A user's code may have changed since."""
     return [
@@ -47,14 +57,8 @@ def pageable(sampler: Sampler) -> list[str]:
 class SamplePages(ABC):
     """A page has the samples whose times agree but for their low bits. The latest are in memory, and all in a store."""
 
-    def __init__(
-        self,
-        sampler: Sampler,
-        episodes: Sequence[Episode],
-        index: SampleIndex,
-        profile: SampleProfile,
-        names: list[str],
-    ) -> None:
+    def __init__(self, samples: SampleSet, names: list[str]) -> None:
+        sampler, episodes, index, profile = samples
         self._sampler, self._episodes, self._index, self._names = sampler, episodes, index, names
         numbers = sum(sampler.known_bytes[name] for name in names if name not in sampler.cameras)
         rows = min(_PAGE_ROWS, _PAGE_CHUNK_BYTES / max(profile.chunk_bytes, 1), _PAGE_BYTES / max(numbers, 1))

@@ -16,7 +16,7 @@ from daft_mcap.samples.entries import Entries
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.torch.index import SampleIndex
-from daft_mcap.torch.pages import SamplePages, pageable
+from daft_mcap.torch.pages import SamplePages, SampleSet, pageable
 from daft_mcap.torch.resolving import resolve_samples
 from daft_mcap.torch.scratch import open_scratch, tag_of
 from daft_mcap.torch.scratch_reader import DatasetScratch, ScratchReader
@@ -44,7 +44,7 @@ class ReusedReads:
         topics = sampler.topics.union(*(part.side_topics for part in parts))
         self.kept = DatasetScratch(file, uuid4().hex, topics, *(_WITH_CAMERAS if sampler.cameras else _WITHOUT_CAMERAS))
         if names := [name for name in pageable(sampler) if name not in sampler.cameras]:
-            self._pages = _ScratchPages(sampler, episodes, index, profile, names, self.kept)
+            self._pages = _ScratchPages(SampleSet(sampler, episodes, index, profile), names, self.kept)
 
     def reader(self, recording: Recording) -> Reader:
         return Reader(recording) if self.kept is None else ScratchReader(recording, self.kept)
@@ -81,16 +81,8 @@ class ReusedReads:
 class _ScratchPages(SamplePages):
     """While messages are kept too, a page is made alone, and only for its second sample: a single one stays cheap."""
 
-    def __init__(
-        self,
-        sampler: Sampler,
-        episodes: Sequence[Episode],
-        index: SampleIndex,
-        profile: SampleProfile,
-        names: list[str],
-        kept: DatasetScratch,
-    ) -> None:
-        super().__init__(sampler, episodes, index, profile, names)
+    def __init__(self, samples: SampleSet, names: list[str], kept: DatasetScratch) -> None:
+        super().__init__(samples, names)
         self._kept, self._scratch = kept, kept.file
 
     def _tag(self, episode: int, number: int, kind: str = "page") -> bytes:
