@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
-import weakref
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +12,7 @@ from daft import Expression
 from daft.recordbatch import RecordBatch
 
 from daft_mcap.dataframe.daft_source import Query, Scan, ScanTask
+from daft_mcap.dataframe.paced_task import PacedTask
 from daft_mcap.dataframe.pruning import matching_rows, matching_times
 from daft_mcap.runtime import ReadAhead, cores, thread_pool
 from daft_mcap.scan.execute import read_pieces
@@ -28,8 +27,6 @@ SMALL_LIMIT_BYTES = 512 << 20
 SMALL_STEP_BYTES = 2 << 20
 
 _MOST_TASKS_AHEAD = 8
-# Daft holds the batch that it took last. The others wait in its queue.
-_BATCHES_ALIVE = 4
 
 
 class LazyScan(Scan):
@@ -76,39 +73,6 @@ class LazyScan(Scan):
         # Only opening its bag tells which path the row of a split has.
         splits = [at for at, one in enumerate(wanted.items) if isinstance(one, RequestedSpan) and one.split]
         return sorted(kept.union(set(splits).intersection(matching_rows(table, filters).tolist() if splits else ())))
-
-
-class PacedTask(ScanTask):
-    """A task of any length. Daft's queue has no bound, so this waits for the batches that it gave to be let go."""
-
-    def read(self) -> AsyncIterator[RecordBatch]:  # type: ignore[override]
-        return _PacedBatches(super().read())
-
-
-class _PacedBatches(AsyncIterator[RecordBatch]):
-    """Daft does not cancel a task that it has no more use for, but drops its queue.
-
-    The batches there are all that refers to a task that waits, so it is collected as garbage. A generator could not be
-    closed at that point.
-    """
-
-    def __init__(self, batches: AsyncIterator[RecordBatch]) -> None:
-        self._batches, self._room = batches, asyncio.Semaphore(_BATCHES_ALIVE)
-        self._given: dict[int, object] = {}
-
-    async def __anext__(self) -> RecordBatch:
-        asyncio.current_task()._log_destroy_pending = False  # type: ignore[union-attr]
-        await self._room.acquire()
-        made = await anext(self._batches)
-        batch = made.slice(0, len(made))
-        vars(batch)["room"] = self._room
-        reference = weakref.ref(batch, partial(self._let_go, asyncio.get_running_loop()))
-        self._given[id(reference)] = reference
-        return batch
-
-    def _let_go(self, loop: asyncio.AbstractEventLoop, reference: object) -> None:
-        del self._given[id(reference)]
-        loop.call_soon_threadsafe(self._room.release)
 
 
 def _batches(

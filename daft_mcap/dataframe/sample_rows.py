@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 import pyarrow as pa
 from daft import DataType
 
-from daft_mcap.container import Reader
+from daft_mcap.container import Reader, Recording
 from daft_mcap.dataframe.sample_columns import custom_type, custom_values, listed_type, number_type, numbers
 from daft_mcap.samples.entries import Entries
 from daft_mcap.samples.planning import SampleSource
@@ -18,6 +18,7 @@ from daft_mcap.scan.cameras import selection_column
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.ids import mark_incomplete
 from daft_mcap.scan.rows import Batch, Piece, batch_rows
+from daft_mcap.video.camera import camera_channels
 
 
 def matched_column(name: str) -> str:
@@ -40,6 +41,10 @@ class SampleRows(SampleSource):
             **{column: kind for columns in self._columns_of.values() for column, kind in columns.items()},
         }
         check_sample_bytes("a row", sampler.known_bytes, max_row_bytes, None)
+
+    def camera_ids(self, recording: Recording) -> Collection[int]:
+        topics = {topic for bound in self.sampler.cameras.values() for topic in bound.topics}
+        return {channel.id for topic in topics for channel in camera_channels(recording, topic)}
 
     def _types(self, name: str, include_times: bool) -> dict[str, pa.DataType | None]:
         bound, axes = self.sampler.fields[name], self.sampler.axes(name)
