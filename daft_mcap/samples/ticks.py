@@ -150,8 +150,8 @@ class IndexTimetable:
         return times[touched(wanted, times, times)]
 
     def indexed_rows(self, episode: Episode, times: MessageTimes) -> RowTimes:
-        """All of `rows`. On the log clock they come from the message indexes, also those of a chunk that is damaged."""
-        if self.stream.clock.name != "log":
+        """All of `rows`, by the message indexes where those tell. A message that `on_error` skips is no tick."""
+        if self.stream.clock.name != "log" or episode.recording.settings.skip_errors:
             return self.rows(episode, -FOREVER, FOREVER, None)
         wanted = intersection(episode.tick_spans, [(episode.start_ns, episode.end_ns)])
         logged = times.between(episode.recording.channel_ids(self.topics), wanted)

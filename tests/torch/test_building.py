@@ -206,6 +206,14 @@ def test_a_damaged_long_chunk_gives_no_sample_and_what_was_stored_without_its_ti
         assert keys(later) == keys(samples)
 
 
+@pytest.mark.filterwarnings("ignore::daft_mcap.McapWarning")
+def test_a_skipped_message_of_the_index_is_no_sample(tmp_path):
+    path = damage(write(tmp_path / "x.mcap", state_topic(300), chunk_size=1000), tick(100))
+    dataset = McapMapDataset(path, NUMBERS, index=STATE, on_error="skip")
+    ticks = list(map(tick_of, dataset.__getitems__(range(len(dataset)))))
+    assert 100 not in ticks and 280 < len(set(ticks)) == len(ticks) and not dataset.repeated_samples
+
+
 def sent_to_a_worker(dataset):
     child = mock.Mock(DupFd=int, duplicate_for_child=int)
     with mock.patch.object(context._tls, "spawning_popen", child, create=True):

@@ -1,4 +1,4 @@
-"""Where blocks begin and end. A fleet has millions, so they are worked out from their numbers where that can be done."""
+"""Where blocks begin and end. A fleet has millions, so most kinds work that out from a block's number."""
 
 from __future__ import annotations
 
