@@ -38,7 +38,7 @@ _LONGEST_WAIT_S = 60
 _POLL_S = 0.001
 
 
-class Extent(NamedTuple):
+class ScratchSpan(NamedTuple):
     offset: int
     length: int
 
@@ -82,16 +82,16 @@ class Scratch:
         limit = min(self._most_bytes, used + disk.f_bavail * disk.f_frsize - self._least_free)
         return used + size < share * limit
 
-    def find(self, tag: bytes) -> Extent | None:
+    def find(self, tag: bytes) -> ScratchSpan | None:
         (at,) = _OFFSET.unpack(os.pread(self._descriptor, _OFFSET.size, _bucket(tag)).ljust(_OFFSET.size, b"\0"))
         while at and len(head := os.pread(self._descriptor, _HEAD.size, at)) == _HEAD.size:
             own, following, length = _HEAD.unpack(head)
             if own == tag:
-                return Extent(at + _HEAD.size, length)
+                return ScratchSpan(at + _HEAD.size, length)
             at = following if following < at else 0
         return None
 
-    def put(self, tag: bytes, parts: Sequence[Buffer], share: float = 1, blank: int = 0) -> Extent | None:
+    def put(self, tag: bytes, parts: Sequence[Buffer], share: float = 1, blank: int = 0) -> ScratchSpan | None:
         """The parts end to end, and then so many `blank` bytes. None where there is no room within that share."""
         descriptor, length = self._descriptor, sum(map(len, parts)) + blank
         with suppress(OSError), lock("scratch"), self._locked():
@@ -102,7 +102,7 @@ class Scratch:
                 if blank:
                     os.ftruncate(descriptor, at + _HEAD.size + length)
                 if self.write(_bucket(tag), [_OFFSET.pack(at)]):
-                    return Extent(at + _HEAD.size, length)
+                    return ScratchSpan(at + _HEAD.size, length)
         return None
 
     def write(self, offset: int, parts: Iterable[Buffer]) -> bool:
