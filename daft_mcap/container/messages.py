@@ -134,5 +134,5 @@ class Messages:
             # Seen as an array whose values are payloads and the gaps between them, a chunk is gathered in one call.
             edges = np.empty(2 * len(rows), np.int64)
             edges[0::2], edges[1::2] = rows["offset"], rows["offset"] + rows["length"]
-            parts.append(binary_array(edges, self.chunks[int(rows["chunk"][0])]).take(np.arange(0, len(edges), 2)))
+            parts.append(binary_array(edges, self.chunks[int(rows["chunk"][0])][:]).take(np.arange(0, len(edges), 2)))
         return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
