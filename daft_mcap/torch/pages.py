@@ -93,6 +93,9 @@ class SamplePages(ABC):
         # A page that cannot be kept would cost far more than the one sample that is wanted of it.
         return not self._is_full()
 
+    def _weigh(self, page: Page) -> int:
+        return page.nbytes
+
     def _reader(self, episode: int) -> Reader:
         return Reader(self._episodes[episode].recording)
 
@@ -120,7 +123,7 @@ class SamplePages(ABC):
 
     def _page(self, episode: int, number: int) -> Page:
         key = self._owner(episode), number
-        page = cache("sample_pages").load(key, lambda: self._load(episode, number), lambda page: page.nbytes)
+        page = cache("sample_pages").load(key, lambda: self._load(episode, number), self._weigh)
         if page is _NOT_MADE:
             cache("sample_pages").discard(key, page)
         return page

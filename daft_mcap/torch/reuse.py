@@ -16,6 +16,7 @@ from daft_mcap.samples.entries import Entries
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.torch.index import SampleIndex
+from daft_mcap.torch.page_format import Page
 from daft_mcap.torch.pages import SamplePages, SampleSet, pageable
 from daft_mcap.torch.resolving import resolve_samples
 from daft_mcap.torch.scratch import open_scratch, tag_of
@@ -26,6 +27,8 @@ from daft_mcap.torch.sharding.layout import SampleProfile
 _WITH_CAMERAS, _WITHOUT_CAMERAS = (3 / 4, 7 / 8), (1 / 4, 1 / 4)
 _FEW_SAMPLES = 16
 """More than these, close together, cost no more to resolve than their part of a page."""
+_PAGE_WEIGHT = 8
+"""A page comes back with no file to open and no checksum, so few need stay in memory."""
 _LOCAL_TRUST_S, _REMOTE_TRUST_S = 0.05, 600
 
 
@@ -115,6 +118,9 @@ class _ScratchPages(SamplePages):
 
     def _stretch(self, episode: int, number: int) -> tuple[int, int]:
         return (number, number + 1) if self._kept.admits_messages else super()._stretch(episode, number)
+
+    def _weigh(self, page: Page) -> int:
+        return _PAGE_WEIGHT * page.nbytes
 
     def _reader(self, episode: int) -> Reader:
         return ScratchReader(self._episodes[episode].recording, self._kept)
