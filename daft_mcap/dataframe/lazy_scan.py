@@ -46,7 +46,8 @@ class LazyScan(Scan):
             catalog = replace(catalog, listing=catalog.listing.take(self._matching(query.filters)))
             times = matching_times(query.filters, self._source.time_columns)
         if step or daft.get_or_infer_runner_type() == "native":
-            return [PacedTask(query, partial(_batches, catalog, times, step or MAX_TASK_BYTES, (0, 1)))]
+            batches = partial(_batches, catalog, times, step or MAX_TASK_BYTES, (0, 1))
+            return [PacedTask(query, batches, first_alone=True)]
         parts = shares(catalog, self._source)
         return [PacedTask(query, partial(_batches, own, times, MAX_TASK_BYTES, share)) for own, share in parts]
 

@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 import asyncio
+import threading
+import time
 import weakref
 from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
 from functools import partial
 
+from daft import Series
 from daft.recordbatch import RecordBatch
 
 from daft_mcap.dataframe.daft_source import ScanTask
 from daft_mcap.dataframe.task_errors import serialized
 from daft_mcap.errors import McapError
+from daft_mcap.video.track import FrameSelection
 
 # Daft holds the batch that it took last. The others wait in its queue.
 _BATCHES_ALIVE = 4
+_LONGEST_ALONE_S = 1.0
+"""A step such as `sort` keeps its rows until it has them all."""
 
 
+@dataclass(frozen=True, eq=False)
 class PacedTask(ScanTask):
     """Daft's queue has no bound, so this waits for the batches that it gave to be let go."""
+
+    first_alone: bool = False
+    """Whether its first batch is decoded before others are given. They would take most of the cores from it."""
 
     def read(self) -> AsyncIterator[RecordBatch]:  # type: ignore[override]
         return _PacedBatches(self._between_empty_batches())
@@ -26,8 +37,36 @@ class PacedTask(ScanTask):
     def _between_empty_batches(self) -> Iterator[RecordBatch]:
         """For the reasons that `ScanTask` has. Each is a new object, since it is counted until it is let go."""
         yield RecordBatch.empty(self.schema)
-        yield from (batch.slice(0, len(batch)) for batch in self._up_to_limit())
+        for number, batch in enumerate(self._up_to_limit()):
+            if number or not self.first_alone or None not in self.query.columns.values():
+                yield batch.slice(0, len(batch))
+                continue
+            decoded: list[threading.Event] = []
+            yield _watched(batch, decoded)
+            yield RecordBatch.empty(self.schema)
+            deadline = time.monotonic() + _LONGEST_ALONE_S
+            for event in decoded:
+                event.wait(deadline - time.monotonic())
         yield from (RecordBatch.empty(self.schema) for _ in range(2))
+
+
+class _WatchedSelection(FrameSelection):
+    __slots__ = ("__weakref__",)
+
+
+def _watched(batch: RecordBatch, decoded: list[threading.Event]) -> RecordBatch:
+    """The same rows. Adds an event for each camera, which is set when Daft drops that camera's packets."""
+    columns = {column.name(): column for column in batch.columns()}
+    for name, column in columns.items():
+        values = column.to_pylist() if column.datatype().is_python() else []
+        for row, one in enumerate(values):
+            if isinstance(one, FrameSelection):
+                values[row] = _WatchedSelection(one.track, one.frames, one.size, one.readers)
+                decoded.append(threading.Event())
+                weakref.finalize(values[row], decoded[-1].set)
+                columns[name] = Series.from_pylist(values, name, pyobj="force")
+                break
+    return RecordBatch.from_pydict(columns)
 
 
 class _PacedBatches(AsyncIterator[RecordBatch]):
