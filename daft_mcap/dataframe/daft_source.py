@@ -103,7 +103,8 @@ class ScanTask(DataSourceTask):
 
         # Every task's coroutine runs on one thread, so the work is done on another. Daft starts about ten tasks at
         # once, and wants their rows in order: so one runs to its end before a later one gets a core.
-        produced = loop.run_in_executor(None if self.waits else shared_pool("scan"), produce)
+        threads = shared_pool("packets" if any(kind is None for kind in self.query.columns.values()) else "scan")
+        produced = loop.run_in_executor(None if self.waits else threads, produce)
         produced.add_done_callback(lambda _: ready.put_nowait(None))
         empty = RecordBatch.empty(self.schema)
         try:

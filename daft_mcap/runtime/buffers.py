@@ -38,8 +38,9 @@ def _keep(memory: np.ndarray) -> None:
     def spare_bytes() -> int:
         return sum(size * len(kept) for size, kept in _spare.copy().items())
 
-    if spare_bytes() + memory.size > budget("buffers"):
+    if spare_bytes() > (room := budget("buffers") - memory.size):
         for size in _spare.copy().keys() - {memory.size}:
             _spare.pop(size, None)
-    if spare_bytes() + memory.size <= budget("buffers"):
-        _spare.setdefault(memory.size, []).append(memory)
+        if spare_bytes() > room:
+            return
+    _spare.setdefault(memory.size, []).append(memory)

@@ -27,7 +27,9 @@ def _executor(name: str, threads: int) -> Executor:
 def shared_pool(name: str) -> Executor:
     """Threads that the whole process shares. Their jobs must never wait for one that is still queued there."""
     # Daft starts about ten scan tasks at once. With a thread each, all would be late, and each heap would stay full.
-    return _executor(name, {"decode": cores(), "scan": cores() + 1, "fetch": CONNECTIONS}[name])
+    # A scan that feeds decoders is a small part of the work, and more of them would only keep the GIL from those.
+    threads = {"decode": cores(), "scan": cores() + 1, "packets": (cores() + 1) // 2, "fetch": CONNECTIONS}
+    return _executor(name, threads[name])
 
 
 @contextmanager

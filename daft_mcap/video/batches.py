@@ -14,6 +14,7 @@ import numpy as np
 from daft_mcap.runtime import buffers, object_pool, run_all
 from daft_mcap.timeline.matching import hold
 from daft_mcap.video.convert import PixelConverter, frame_shape
+from daft_mcap.video.decode import decode
 from daft_mcap.video.options import Framing
 from daft_mcap.video.reader import FrameReader, convert_checked
 from daft_mcap.video.stills.pictures import Decoded, role_in
@@ -86,18 +87,15 @@ def read_batch(
             if frame >= 0:
                 sources[one.readers.get(frame, one.track)][frame].append((row, entry))
 
-    def fill(job: tuple[_Reader, _Targets]) -> None:
-        reader, targets = job
+    def fill(job: tuple[_Reader | Track, _Targets]) -> None:
+        source, targets = job
         outs = {frame: clips[row][entry] for frame, ((row, entry), *_) in targets.items()}
-        found = _read_into(outs, reader, framing, dtype)
-        # What a shared reader no longer has, as when a batch is run a second time, is decoded afresh.
-        if reader in sources and (spent := {frame: outs[frame] for frame in outs.keys() - found.keys()}):
-            found |= _read_into(spent, _Reader(reader.track, dict.fromkeys(spent, 1)), framing, dtype)
-        for frame, pixels in found.items():
+        track, found = _read_into(outs, source, framing, dtype)
+        for (frame, pixels), time in zip(found.items(), track.times[list(found)].tolist(), strict=True):
             for row, entry in targets[frame][pixels is outs[frame] :]:
                 clips[row][entry] = pixels
             for row, entry in targets[frame]:
-                decoded[row][entry], times[row][entry] = True, reader.track.times[frame]
+                decoded[row][entry], times[row][entry] = True, time
 
     # The latest shared GOP comes first and the earliest last: the batch before this one is likely at work on that.
     shared = [(source, sources[source]) for source in reversed(sources) if isinstance(source, FrameReader)]
@@ -106,22 +104,30 @@ def read_batch(
     return DecodedBatch(flat, clips, decoded, times)
 
 
-def _read_into(outs: dict[int, np.ndarray], reader: _Reader, framing: Framing, dtype: str) -> dict[int, np.ndarray]:
+def _read_into(
+    outs: dict[int, np.ndarray], source: _Reader | Track, framing: Framing, dtype: str
+) -> tuple[Track, dict[int, np.ndarray]]:
     """A frame that is decoded now goes straight to its array in `outs`. One that was kept has an array of its own."""
-    kind = reader.track.source.topic, framing
+    track = source if isinstance(source, Track) else source.track
+    kind = track.source.topic, framing
     converter = object_pool("scalers").take(kind, PixelConverter)
 
     def convert(frame: int, picture: Decoded) -> np.ndarray | None:
         out = outs[frame] if frame in outs else np.empty_like(next(iter(outs.values())))
         to_array = partial(converter.to_array, out=out)
-        return convert_checked(reader.track, framing, dtype, out.shape[:2], to_array, frame, picture)
+        return convert_checked(track, framing, dtype, out.shape[:2], to_array, frame, picture)
 
-    found = reader.read(outs, framing, convert, np.copy)
+    found = {} if isinstance(source, Track) else source.read(outs, framing, convert, np.copy)
+    # What a shared reader no longer has, as when a batch is run a second time, is decoded afresh.
+    if len(found) < len(outs):
+        for frame, picture in decode(track, outs.keys() - found.keys(), framing):
+            if (pixels := convert(frame, picture)) is not None:
+                found[frame] = pixels
     object_pool("scalers").give_back(kind, converter)
-    return found
+    return track, found
 
 
-def _apart(source: Track | bytes, targets: _Targets) -> Iterator[tuple[_Reader, _Targets]]:
+def _apart(source: Track | bytes, targets: _Targets) -> Iterator[tuple[Track, _Targets]]:
     """Parts that need none of each other's packets, and are each worth a thread."""
     track = reload_track(source) if isinstance(source, bytes) else source
     indexes = dict(zip(targets, track.indexes[list(targets)].tolist(), strict=True))
@@ -130,11 +136,11 @@ def _apart(source: Track | bytes, targets: _Targets) -> Iterator[tuple[_Reader, 
     for frame in sorted(targets, key=lambda frame: track.pictures[indexes[frame]].entry):
         entry = track.pictures[indexes[frame]].entry
         if entry > reached and (len(part) >= _FRAMES_PER_PART or packets >= _PACKETS_PER_PART):
-            yield _Reader(track, dict.fromkeys(part, 1)), part
+            yield track, part
             part, packets = {}, 0
         packets += max(indexes[frame] - max(reached, entry - 1), 0)
         part[frame], reached = targets[frame], max(reached, indexes[frame])
-    yield _Reader(track, dict.fromkeys(part, 1)), part
+    yield track, part
 
 
 def read_clips(selections: Sequence[FrameSelection], framing: Framing, dtype: str) -> tuple[np.ndarray, list[Clip]]:

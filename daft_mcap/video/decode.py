@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 
 import av
@@ -32,14 +32,17 @@ def decode(track: Track, frames: Iterable[int], framing: Framing) -> Iterator[tu
     lets a still be decoded at a reduced size that is enough for it.
     """
     pictures = track.pictures
-    wanted = {int(track.indexes[frame]): frame for frame in frames if frame >= 0 and track.exact[frame]}
+    chosen = np.array([frame for frame in frames if frame >= 0], np.intp)
+    chosen = chosen[track.exact[chosen]]
+    wanted = dict(zip(track.indexes[chosen].tolist(), chosen.tolist(), strict=True))
     if track.reread is not None:
         yield from _decode_reread(track, wanted, framing)
         return
-    for run in select_runs(pictures, wanted):
+    still_decoder = _StillDecoder(track, framing)
+    for run in (runs := select_runs(pictures, wanted)):
         if pictures[run[0]].decoder in stills.NAMES:
             try:
-                yield wanted[run[0]], _decode_still(track, run[0], framing)
+                yield wanted[run[0]], still_decoder.decode(run[0], is_last=run is runs[-1])
             except (av.FFmpegError, Broken) as error:
                 cause = str(error) if isinstance(error, Broken) else _UNDECODABLE
                 warn_of_damage(track.source, pictures[run[0]].packet, cause)
@@ -101,7 +104,7 @@ class _ForwardDecode:
             if self.failed is not None or index == last:
                 break
             # A B-frame comes out before a picture that it refers to, and is held until that one is known to be sound.
-            while self._ready and self._ready[0][0] < min(self._inside, default=len(pictures)):
+            while self._ready and (not self._inside or self._ready[0][0] < min(self._inside)):
                 yield self._ready.pop(0)
         with suppress(av.FFmpegError):
             self._receive(decoder.flush())
@@ -147,17 +150,29 @@ def _as_sent(picture: Picture, frame: av.VideoFrame) -> Decoded:
     return picture_of(rows[:, : luma.width] << -bits % 8, layout, frame.height, frame.width)
 
 
-def _decode_still(track: Track, index: int, framing: Framing) -> Decoded:
-    picture = track.pictures[index]
-    assert picture.header is not None and picture.packet.data is not None
-    if own := DECODERS.get(picture.decoder):
-        return own(picture, picture.packet.data)
-    is_mosaic = (layout := source_layout(picture.packet.format)) is not None and layout.is_bayer
-    # A JPEG decoder keeps the tables of its last picture, so no other camera gets it. One that has failed is dropped.
-    kind, decoders = (track.source, picture.decoder, picture.header.size, is_mosaic, framing), object_pool("decoders")
-    decoder = decoders.take(kind, lambda: _open(picture, framing, reducible=not is_mosaic))
-    frames = list(_send(decoder, picture, index, False)) or list(decoder.flush())
-    if len(frames) != 1 or frames[0].is_corrupt:
-        raise Broken(_UNDECODABLE)
-    decoders.give_back(kind, decoder)
-    return restored(picture, frames[0])
+class _StillDecoder:
+    """Holds a pooled decoder from one still to the next."""
+
+    def __init__(self, track: Track, framing: Framing) -> None:
+        self._track, self._framing = track, framing
+        self._held: dict[Hashable, VideoDecoder] = {}
+
+    def decode(self, index: int, is_last: bool) -> Decoded:
+        picture, framing = self._track.pictures[index], self._framing
+        assert picture.header is not None and picture.packet.data is not None
+        if own := DECODERS.get(picture.decoder):
+            return own(picture, picture.packet.data)
+        is_mosaic = (layout := source_layout(picture.packet.format)) is not None and layout.is_bayer
+        kind = picture.decoder, picture.header.size, is_mosaic
+        # A JPEG decoder keeps the tables of its last picture, so no other camera gets it. One that fails is dropped.
+        decoder = self._held.pop(kind, None) or object_pool("decoders").take(
+            (kind, self._track.source, framing), lambda: _open(picture, framing, reducible=not is_mosaic)
+        )
+        frames = list(_send(decoder, picture, index, False)) or list(decoder.flush())
+        if len(frames) != 1 or frames[0].is_corrupt:
+            raise Broken(_UNDECODABLE)
+        if is_last:
+            object_pool("decoders").give_back((kind, self._track.source, framing), decoder)
+        else:
+            self._held[kind] = decoder
+        return restored(picture, frames[0])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
 
 from daft_mcap.argument_checks import check_choice, check_count
 from daft_mcap.timeline.slots import Rate
@@ -43,14 +44,19 @@ class Framing:
             object.__setattr__(self, "resize", size)
 
     def place(self, size: tuple[int, int]) -> Placement:
-        if self.resize is None or self.fit == "stretch":
-            return Placement(self.resize or size, self.resize or size, (0, 0))
-        (height, width), (rows, columns) = size, self.resize
-        if (rows * width >= columns * height) == (self.fit == "crop"):
-            scaled = rows, max(1, (2 * width * rows + height) // (2 * height))
-        else:
-            scaled = max(1, (2 * height * columns + width) // (2 * width)), columns
-        return Placement(self.resize, scaled, (int((rows - scaled[0]) / 2), int((columns - scaled[1]) / 2)))
+        return _placement(size, self.resize, self.fit)
+
+
+@lru_cache(maxsize=256)
+def _placement(size: tuple[int, int], resize: tuple[int, int] | None, fit: str) -> Placement:
+    if resize is None or fit == "stretch":
+        return Placement(resize or size, resize or size, (0, 0))
+    (height, width), (rows, columns) = size, resize
+    if (rows * width >= columns * height) == (fit == "crop"):
+        scaled = rows, max(1, (2 * width * rows + height) // (2 * height))
+    else:
+        scaled = max(1, (2 * height * columns + width) // (2 * width)), columns
+    return Placement(resize, scaled, (int((rows - scaled[0]) / 2), int((columns - scaled[1]) / 2)))
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ def traced(job):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("route", [by_read, by_iter_windows, by_read_from_a_server])
+@pytest.mark.parametrize("route", [by_read, by_iter_windows, by_read_samples, by_read_from_a_server])
 def test_a_window_of_raw_pictures_holds_a_fraction_of_its_input(raw, route, monkeypatch):
     # A buffer that waits for its next use would hide what is held.
     monkeypatch.setattr("daft_mcap.runtime.buffers._SMALL_BYTES", 1 << 40)
