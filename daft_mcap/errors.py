@@ -70,6 +70,19 @@ class Warner:
         warnings.warn(f"{path}: {message}", McapWarning, stacklevel=3)
 
 
+@dataclass(frozen=True)
+class NotingWarner(Warner):
+    """Notes what there was to warn of, and in which files, also where the warning has been given before."""
+
+    causes: set[str] = field(default_factory=set, compare=False)
+    paths: set[str] = field(default_factory=set, compare=False)
+
+    def first(self, path: str, cause: str) -> bool:
+        self.causes.add(cause)
+        self.paths.add(path)
+        return super().first(path, cause)
+
+
 class SilentWarner(Warner):
     """For a look at a file that the user did not ask to read."""
 

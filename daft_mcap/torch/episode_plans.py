@@ -6,13 +6,13 @@ import hashlib
 import json
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from daft_mcap.container import Recording
 from daft_mcap.container.facts import load_facts, save_facts
-from daft_mcap.errors import McapError, Warner
+from daft_mcap.errors import McapError, NotingWarner
 from daft_mcap.runtime import overlapped
 from daft_mcap.samples.message_times import MessageTimes
 from daft_mcap.samples.sampler import Sampler
@@ -36,24 +36,13 @@ class EpisodePlan(NamedTuple):
     covered: CoveredRows
 
 
-@dataclass(frozen=True)
-class _NotingWarner(Warner):
-    """Notes the files that there was something to warn of, whether or not that had been said before."""
-
-    paths: set[str] = field(default_factory=set, compare=False)
-
-    def first(self, path: str, cause: str) -> bool:
-        self.paths.add(path)
-        return super().first(path, cause)
-
-
 class EpisodePlanner:
     """Without `covers`, as on a manifest, it finds only the rows. `from_chunks` finds them as `read_samples` does."""
 
     def __init__(self, sampler: Sampler, catalog: Catalog, covers: bool, from_chunks: bool = False) -> None:
         self._sampler, self._episodes, self._from_chunks = sampler, catalog.episodes, from_chunks
         self._coverage = RowCoverage(sampler) if covers else None
-        self._warner = _NotingWarner(catalog.options.settings.warner.call)
+        self._warner = NotingWarner(catalog.options.settings.warner.call)
         self._settings = replace(catalog.options.settings, warner=self._warner)
         bound = [own for one in sampler.fields.values() for part in one.descendants for own in (part, *part.parts)]
         bound += [choice for one in bound for choice in one.choices.values()]

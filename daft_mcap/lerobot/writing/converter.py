@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from daft_mcap.container import Recording
-from daft_mcap.errors import Warner
+from daft_mcap.errors import NotingWarner
 from daft_mcap.lerobot.writing import format_1
 from daft_mcap.lerobot.writing.features import V3, DatasetSchema
 from daft_mcap.lerobot.writing.sources import SourceEpisode
@@ -69,7 +69,7 @@ class EpisodeConverter(ABC):
         """The staged file comes last, so a source that has one is whole."""
         source, number, has_format_1 = work
         recording = source.episode.recording
-        warner = _NotingWarner(recording.settings.warner.call)
+        warner = NotingWarner(recording.settings.warner.call)
         recording = replace(recording, settings=replace(recording.settings, warner=warner))
         episode, staged = replace(source.episode, recording=recording), None
         if has_format_1 and (predicted := self.predict(episode)):
@@ -82,14 +82,3 @@ class EpisodeConverter(ABC):
         tentative = bool(warner.causes or staged.causes) or not indexed
         stage(folder, number, staged, receipt := Receipt(staged.spans, staged.causes, tentative, source.version))
         return receipt
-
-
-@dataclass(frozen=True)
-class _NotingWarner(Warner):
-    """Notes that there was something to warn of, also where the warning has been given before."""
-
-    causes: set[str] = field(default_factory=set, compare=False)
-
-    def first(self, path: str, cause: str) -> bool:
-        self.causes.add(cause)
-        return super().first(path, cause)
