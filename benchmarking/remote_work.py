@@ -60,7 +60,11 @@ def prepare(paths: str, out: str, endpoint: str):
     from daft_mcap.preparation import job
 
     daft.set_planning_config(default_io_config=io_config(endpoint))
-    return lambda: job.prepare(paths, out)
+
+    def work() -> None:
+        job.prepare(paths, out)
+
+    return work
 
 
 def plan(paths: list[str], endpoint: str, together: bool):
