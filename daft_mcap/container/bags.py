@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
+from daft_mcap.container import plan_store
+from daft_mcap.container.plan_cache import PlanCache, file_keys, stamp_of
+from daft_mcap.container.plan_format import key_of
 from daft_mcap.container.settings import DamageError, Settings
 from daft_mcap.container.splits import MCAP, Split, split_number, split_path
-from daft_mcap.container.summary import read_index
-from daft_mcap.container.unpacked import unpacked
 from daft_mcap.errors import McapError, SilentWarner
 from daft_mcap.storage import File, UnavailableError, UnreadableFile
 
@@ -32,21 +35,50 @@ def forms_of(name: str) -> tuple[str, str]:
     return plain, plain + ".zstd"
 
 
-def read_metadata(metadata: File) -> bytes | None:
+class BagMetadata(NamedTuple):
+    names: list[str] | None
+    """Of the files that it lists. None where it is damaged."""
+
+
+def read_metadata(metadata: File) -> BagMetadata | None:
     """None where the file is some other program's."""
     text = bytes(metadata.read(0, _MOST_METADATA_BYTES))
-    return text if _BAG_KEY.encode() in text else None
-
-
-def listed_splits(text: bytes, metadata: File, members: Mapping[str, File], settings: Settings) -> list[File]:
-    """The files that a bag's metadata lists, in the order of recording. A missing one is an `UnreadableFile`."""
+    if _BAG_KEY.encode() not in text:
+        return None
     import yaml
 
     try:
         listed = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))[_BAG_KEY]["relative_file_paths"]
         # Up to version 3 each path begins with the bag's folder, and some writers store absolute ones.
-        names = [name.replace("\\", "/").rpartition("/")[2] for name in listed]
+        return BagMetadata([name.replace("\\", "/").rpartition("/")[2] for name in listed])
     except (yaml.YAMLError, LookupError, TypeError, AttributeError):
+        return BagMetadata(None)
+
+
+class KnownBags:
+    """`read_metadata` through the plan cache, for files that are looked up together. Threads may share it."""
+
+    def __init__(self, files: Sequence[File], settings: Settings) -> None:
+        keys = file_keys(files, settings) if files and plan_store.plan_folder() else {}
+        self._keys = {path: key_of(key + b"bag") for path, key in keys.items()}
+        self._stored, self._learned = plan_store.get_many(self._keys.values()), dict[bytes, bytes]()
+
+    def read(self, file: File) -> BagMetadata | None:
+        if not (key := self._keys.get(file.path)) or not (stamp := stamp_of(key, file)):
+            return read_metadata(file)
+        if (data := self._stored.get(key, b"")).startswith(stamp):
+            kept = json.loads(data.removeprefix(stamp))
+            return None if kept is None else BagMetadata(*kept)
+        self._learned[key] = stamp + json.dumps(found := read_metadata(file)).encode()
+        return found
+
+    def save(self) -> None:
+        plan_store.put_many(self._learned)
+
+
+def listed_splits(bag: BagMetadata, metadata: File, members: Mapping[str, File], settings: Settings) -> list[File]:
+    """The files that a bag's metadata lists, in the order of recording. A missing one is an `UnreadableFile`."""
+    if (names := bag.names) is None:
         damage = DamageError("it does not list the bag's files; `ros2 bag reindex` writes it anew.", path=metadata.path)
         settings.skip_or_raise(metadata.path, "metadata", damage, "Every MCAP file beside it counts as a split")
         names = sorted(filter(is_mcap, members))
@@ -65,16 +97,20 @@ def recorded_as_one(run: Sequence[Split], settings: Settings) -> bool:
     as the first ends.
     """
     settings = replace(settings, skip_errors=True, warner=SilentWarner())
+    known = PlanCache([split.file for split in run[:2]], settings)
     try:
-        first = read_index(unpacked(run[0].file, settings.limits), settings)
-        if not first.chunks or not all(_QOS_KEY in dict(channel.metadata) for channel in first.channels.values()):
+        first = known.plan(run[0].file)
+        channels, counts = first.summary.channels.values(), first.summary.counts
+        if not len(first.chunks) or not all(_QOS_KEY in dict(channel.metadata) for channel in channels):
             return False
-        second = read_index(unpacked(run[1].file, settings.limits), settings)
+        second = known.plan(run[1].file)
     except UnavailableError:
         raise
     except McapError:
         return False
-    start, last = min(chunk.start for chunk in first.chunks), max(chunk.last for chunk in first.chunks)
-    following = min((chunk.start for chunk in second.chunks), default=start)
-    interval = (last - start) // max(sum((first.counts or {}).values()) - 1, 1) if first.counts else 0
+    finally:
+        known.save()
+    start, last = first.span[0], first.span[1] - 1
+    following = second.span[0] if len(second.chunks) else start
+    interval = (last - start) // max(sum(counts.values()) - 1, 1) if counts else 0
     return -min(_SPLIT_GAP_NS, (last - start) // 2) <= following - last <= _SPLIT_GAP_NS + interval

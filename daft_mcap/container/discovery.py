@@ -10,7 +10,16 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
 
-from daft_mcap.container.bags import METADATA, forms_of, is_mcap, listed_splits, read_metadata, recorded_as_one
+from daft_mcap.container.bags import (
+    METADATA,
+    BagMetadata,
+    KnownBags,
+    forms_of,
+    is_mcap,
+    listed_splits,
+    read_metadata,
+    recorded_as_one,
+)
 from daft_mcap.container.not_mcap import SQLITE
 from daft_mcap.container.settings import Settings
 from daft_mcap.container.splits import Split, open_range, range_path, runs_of, series_of, split_path
@@ -154,9 +163,13 @@ def gather_indexed(
                 if chosen:
                     folder.chosen.setdefault(name, file)
 
+    known = KnownBags(
+        [one.members[METADATA] for one in folders.values() if one.listed and METADATA in one.members], settings
+    )
+
     def recordings_in(folder: _FolderFiles) -> list[Location]:
         try:
-            return _recordings_in(folder, settings, merge)
+            return _recordings_in(folder, settings, merge, known)
         except McapError as error:
             return [Location.failed(folder.path, error)]
 
@@ -165,6 +178,7 @@ def gather_indexed(
         found += locations
         if folder.chosen:
             indexes.setdefault(folder.path, min(indexes[file.path] for file in folder.chosen.values()))
+    known.save()
     found = _once_each(found)
 
     def order(location: Location) -> tuple[int, str]:
@@ -175,13 +189,13 @@ def gather_indexed(
     return [(order(location)[0], location) for location in sorted(found, key=order)], repeats
 
 
-def _recordings_in(folder: _FolderFiles, settings: Settings, merge: bool) -> list[Location]:
+def _recordings_in(folder: _FolderFiles, settings: Settings, merge: bool, known: KnownBags) -> list[Location]:
     left = dict(folder.chosen)
     found = []
-    if (text := _metadata_of(folder, settings)) is not None:
-        splits = listed_splits(text, folder.members[METADATA], folder.members, settings)
+    if (bag := _metadata_of(folder, settings, known)) is not None:
+        splits = listed_splits(bag, folder.members[METADATA], folder.members, settings)
         found += _take_bag(folder, splits, left, merge)
-    if text is not None or folder.listed:
+    if bag is not None or folder.listed:
         left.pop(METADATA, None)
     if merge:
         runs = series_of(left.values())
@@ -204,24 +218,24 @@ def _recordings_in(folder: _FolderFiles, settings: Settings, merge: bool) -> lis
     return found + [Location(file.path, (file,)) for file in left.values()]
 
 
-def _metadata_of(folder: _FolderFiles, settings: Settings) -> bytes | None:
-    """The text of the bag's metadata. Files named outright cost a look for it only where several may be splits."""
+def _metadata_of(folder: _FolderFiles, settings: Settings, known: KnownBags) -> BagMetadata | None:
+    """Files named outright cost a look for it only where several may be splits."""
     if folder.listed:
-        return read_metadata(folder.members[METADATA]) if METADATA in folder.members else None
+        return known.read(folder.members[METADATA]) if METADATA in folder.members else None
     if METADATA not in folder.chosen and all(len(series) < 2 for series in series_of(folder.chosen.values())):
         return None
     metadata = open_file(folder.typed, settings.storage).beside(METADATA)
     try:
-        text = read_metadata(metadata)
+        bag = read_metadata(metadata)
     except McapError as error:
         # To a key that may not list, or a URL with no signature, a store refuses what is not there.
         if isinstance(error, MissingFileError) or (metadata.remote and not isinstance(error, OutageError)):
             return None
         raise
-    if text is not None:
+    if bag is not None:
         folder.members[METADATA] = metadata
         _list(folder, settings)
-    return text
+    return bag
 
 
 def _list(folder: _FolderFiles, settings: Settings) -> None:

@@ -41,7 +41,7 @@ class PlanCache:
         settings, key = self._settings, self._keys.get(file.path)
         content, data = unpacked(file, settings.limits), self._stored.get(key or b"")
         # A local file is stamped before it is read. Reads of a remote one learn its version, and hold it to that.
-        stamp = _stamp(key, file) if key and (data or not file.remote) else b""
+        stamp = stamp_of(key, file) if key and (data or not file.remote) else b""
         if data and stamp == plan_format.stamp_in(data) and channels_key_in(data) in self._channels:
             plan = plan_format.decode_plan(data, content, self._channels[channels_key_in(data)])
             if plan.summary.cut_at is not None:
@@ -52,7 +52,7 @@ class PlanCache:
         # What is passed over depends on `on_error`, and must be reported again.
         if not key or plan.summary.damaged or plan.summary.skipped:
             return plan
-        if stamp := _stamp(key, file) if file.remote else stamp:
+        if stamp := stamp_of(key, file) if file.remote else stamp:
             plan = self._learned[key] = FilePlan(*plan[:-1], stamp)
         return plan
 
@@ -94,7 +94,8 @@ def _plan_entries(plans: Mapping[bytes, FilePlan]) -> dict[bytes, bytes]:
     return entries | shared
 
 
-def _stamp(key: bytes, file: File) -> bytes:
+def stamp_of(key: bytes, file: File) -> bytes:
+    """Stands for this version of the file with this key. Empty where nothing may be kept of it."""
     validator = file.validator
     return b"" if validator is None else key_of(key + validator.encode(errors="surrogateescape"))
 

@@ -12,7 +12,7 @@ from daft_mcap.scan.cameras import Cameras
 from daft_mcap.scan.episodes import Catalog, EpisodeListing, Paths, list_paths
 from daft_mcap.scan.lazy import LazyCatalog, growing_samples
 from daft_mcap.scan.rows import RowSource
-from daft_mcap.scan.sources import RowRequest, Sources
+from daft_mcap.scan.sources import ReadArguments, Sources
 from daft_mcap.scan.topics import UnknownTopicError, topic_list
 from daft_mcap.timeline.windows import WindowSpec
 from daft_mcap.video.options import VideoOptions, VideoPlan
@@ -49,7 +49,7 @@ def plan_reading(
     plan = None if video is None else VideoPlan.of(video)
     max_row_bytes = check_count("max_row_bytes", max_row_bytes)
 
-    request, listing = RowRequest(patterns, named, window, plan, max_row_bytes), list_paths(paths, options)
+    request, listing = ReadArguments(patterns, named, window, plan, max_row_bytes), list_paths(paths, options)
     if len(set(listing.paths)) > PLANNED_AT_THE_CALL and (lazy := _lazy_call(request, listing)):
         return lazy
     catalog = listing.open() if window else listing.open().with_all_messages()
@@ -57,7 +57,7 @@ def plan_reading(
     return ReadCall(sources.source, catalog.beside(sources.source.columns), sources.cameras)
 
 
-def _lazy_call(request: RowRequest, listing: EpisodeListing) -> ReadCall | None:
+def _lazy_call(request: ReadArguments, listing: EpisodeListing) -> ReadCall | None:
     """None where no sample has every topic. Only all the files can then tell a rare topic from a mistyped one."""
     for sample in growing_samples(listing, spread=request.may_add_cameras):
         with suppress(UnknownTopicError):

@@ -26,7 +26,7 @@ _HOLDERS = 8
 
 
 @dataclass(frozen=True)
-class RowRequest:
+class ReadArguments:
     """`patterns` are the call's `topics`, and `named` its `video_topics`."""
 
     patterns: Sequence[str] | None
@@ -51,7 +51,7 @@ class RowRequest:
 class Sources:
     """`source` suits the given recordings. Calling it gives the source for another, with the same columns."""
 
-    def __init__(self, request: RowRequest, recordings: Sequence[Recording]) -> None:
+    def __init__(self, request: ReadArguments, recordings: Sequence[Recording]) -> None:
         self._request, self._seen = request, len(recordings)
         self._selected = match_topics(request.patterns, recordings)
         self.cameras = request.video and Cameras.among(self._selected, request.named, recordings, request.video)

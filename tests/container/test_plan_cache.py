@@ -104,6 +104,17 @@ def test_only_new_and_changed_files_are_opened_again(folder):
     assert opened == 2
 
 
+def test_a_second_run_reads_nothing_of_bags_and_sees_a_changed_list_of_splits(tmp_path):
+    splits = write_bag(tmp_path / "bags/whole")
+    write_bag(tmp_path / "bags/killed", metadata=False)
+    first = described(planned(tmp_path / "bags")[0])
+    with mock.patch.object(local.LocalFile, "read", side_effect=AssertionError):
+        assert described(planned(tmp_path / "bags")[0]) == first
+    metadata = tmp_path / "bags/whole/metadata.yaml"
+    metadata.write_text(f"rosbag2_bagfile_information:\n  relative_file_paths: [{splits[0].name}, {splits[1].name}]")
+    assert [len(one.splits) for one in planned(tmp_path / "bags")[0]] == [3, 2, 1]
+
+
 def test_a_file_that_could_still_change_unseen_is_not_kept(folder):
     with mock.patch.multiple(local, _TICK_NS=60 * 10**9, _COARSE_TICK_NS=60 * 10**9):
         assert [planned(folder, wait=False)[1] for _ in range(2)] == [4, 4]
