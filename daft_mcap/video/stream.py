@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import islice, pairwise, takewhile
 from operator import attrgetter
 from typing import TypeVar
 
@@ -20,10 +20,10 @@ from daft_mcap.runtime import cache
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.video.bitstream import Broken, Key, Parser, recognise
 from daft_mcap.video.bounded_reader import BoundedReader
-from daft_mcap.video.integrity.assemble import assemble
+from daft_mcap.video.integrity.assemble import assemble, assemble_stills
 from daft_mcap.video.integrity.continuity import NEIGHBOURS, find_entries
 from daft_mcap.video.integrity.reorder import LOOK_AHEAD, order_for_display, ordering_of
-from daft_mcap.video.stills.pictures import is_still
+from daft_mcap.video.stills.pictures import is_still, still_decoder
 from daft_mcap.video.track import Fault, Picture
 
 T = TypeVar("T")
@@ -61,8 +61,8 @@ class PacketStream:
     def pictures(self, start_ns: int, end_ns: int, max_lead_in_ns: int) -> list[Picture]:
         """In decode order: those in the span, and the ones around it that they depend on."""
         packets = self.packets(start_ns, end_ns)
-        if not packets or all(is_still(packet) for packet in packets):
-            return self._check(packets, max_lead_in_ns)
+        if len(decoders := list(takewhile(bool, map(still_decoder, packets)))) == len(packets):
+            return self._check(packets, max_lead_in_ns, decoders)
         packets = self._lead_in(start_ns, min(packet.position for packet in packets), max_lead_in_ns) + packets
         # Counted in messages at first, which is too few only for B-frames or pictures sent in parts.
         wanted = NEIGHBOURS
@@ -159,7 +159,10 @@ class PacketStream:
     def is_out_of_step(self, packet: Packet) -> bool:
         return packet.position in self._out_of_step and not self.is_numbered()
 
-    def _check(self, packets: list[Packet], max_lead_in_ns: int) -> list[Picture]:
+    def _check(self, packets: list[Packet], max_lead_in_ns: int, stills: Sequence[str | None] = ()) -> list[Picture]:
+        """`stills` are the packets' decoders, where all have one."""
+        if stills:
+            return assemble_stills(packets, stills)
         pictures = assemble(packets, self)
         find_entries(pictures, self)
         logged = [picture.packet.log_time for picture in pictures]

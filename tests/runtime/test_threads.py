@@ -1,8 +1,9 @@
 import threading
+import time
 
 import pytest
 
-from daft_mcap.runtime import cores, map_on_threads, run_all, thread_pool
+from daft_mcap.runtime import cores, map_on_threads, run_all, start_thread, thread_pool
 
 
 def test_each_job_runs_once_and_results_keep_their_order_also_when_jobs_share_out_their_own():
@@ -31,6 +32,17 @@ def test_the_error_is_that_of_the_first_job_that_fails_whichever_fails_sooner():
 
     with pytest.raises(ValueError, match="1"):
         run_all(work, range(4))
+
+
+def test_no_thread_joins_a_call_while_other_calls_fill_the_cores():
+    inside, done = threading.Barrier(cores(), timeout=60), threading.Event()
+    others = [start_thread("test", run_all, lambda _: (inside.wait(), done.wait(60)), [0]) for _ in range(cores() - 1)]
+    inside.wait()
+    threads = run_all(lambda _: (time.sleep(0.002), threading.get_ident())[1], range(8))
+    done.set()
+    for thread in others:
+        thread.join()
+    assert set(threads) == {threading.get_ident()}
 
 
 def test_pools_nest_in_any_order_without_a_deadlock():

@@ -50,8 +50,7 @@ class _Assembly:
 
     def add(self, previous: Packet | None, packet: Packet) -> None:
         if (carried := carried_format(packet.format)) == LOST:
-            detail = f"its format {packet.format!r} says that the encoder kept only a part of each row"
-            self.pictures.append(Picture(packet, fault=Fault.DAMAGE, detail=detail))
+            self.pictures.append(_cut_rows(packet))
             self._lost = True
             return
         if decoder := still_decoder(packet):
@@ -127,6 +126,11 @@ class _Assembly:
             self.pictures[-1].fault, self.pictures[-1].detail = Fault.DAMAGE, "a part of it is lost"
 
 
+def _cut_rows(packet: Packet) -> Picture:
+    detail = f"its format {packet.format!r} says that the encoder kept only a part of each row"
+    return Picture(packet, fault=Fault.DAMAGE, detail=detail)
+
+
 def _same_time(previous: Packet, packet: Packet) -> bool:
     same_stamps = bool(packet.stamp) and (packet.stamp, packet.publish_time) == (previous.stamp, previous.publish_time)
     return same_stamps or abs(packet.log_time - previous.log_time) < _SAME_TIME_NS
@@ -176,6 +180,17 @@ def _rejoined(packets: Sequence[Packet], stream: StreamContext) -> Iterator[tupl
 def _is_start_of_stream(packet: Packet) -> bool:
     # A length of 256 to 511 also looks like a start code.
     return _has_start_code(packet) and not is_still(packet) and not is_length_prefixed(bytes(packet.data or b""))
+
+
+def assemble_stills(packets: Sequence[Packet], decoders: Sequence[str | None]) -> list[Picture]:
+    """With their entries. No still depends on another, so there is nothing to check between them."""
+    pictures = [
+        _cut_rows(packet) if carried_format(packet.format) == LOST else still_picture(packet, decoder or "")
+        for packet, decoder in zip(packets, decoders, strict=True)
+    ]
+    for index, picture in enumerate(pictures):
+        picture.entry = -1 if picture.fault else index
+    return pictures
 
 
 def assemble(packets: Sequence[Packet], stream: StreamContext) -> list[Picture]:
