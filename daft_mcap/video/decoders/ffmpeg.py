@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import av
+import numpy as np
 
 from daft_mcap.storage import Buffer
 from daft_mcap.video.decoders import CodecParameters
 
+_LARGE_PACKET = 64 << 10
+"""NumPy copies these, since it lets go of the GIL."""
 _OPTIONS = {
     # H.264 marks concealed pictures by itself, and must tolerate missing references to begin at a recovery point.
     # Being strict makes it wait for reordered pictures, where it would otherwise drop the first of them.
@@ -24,7 +27,10 @@ class FfmpegDecoder:
     def decode(self, data: Buffer, pts: int, is_keyframe: bool) -> list[av.VideoFrame]:
         # FFmpeg reads a little past a packet's end, so it gets a padded copy.
         packet = av.Packet(len(data))
-        packet.update(data)  # type: ignore[arg-type]
+        if len(data) < _LARGE_PACKET:
+            packet.update(data)  # type: ignore[arg-type]
+        else:
+            np.copyto(np.frombuffer(packet, np.uint8), np.frombuffer(data, np.uint8))  # type: ignore[call-overload]
         # Unless a PNG is marked as a keyframe, the decoder adds it to the one before.
         packet.pts, packet.is_keyframe = pts, is_keyframe
         try:
