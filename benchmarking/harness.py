@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import statistics
@@ -151,6 +152,8 @@ def _peak_mib() -> float:
 if __name__ == "__main__":
     module, name = sys.argv[1].split(":")
     work = getattr(import_module(module), name)(**json.loads(sys.argv[2]))
+    # Imports leave a full collection due, which would fall into some contenders' time by chance.
+    gc.collect()
     began, cpu_began = time.perf_counter(), time.process_time()
     output = work()
     seconds, cpu_seconds = time.perf_counter() - began, time.process_time() - cpu_began

@@ -23,6 +23,7 @@ Message = tuple[str, int, Any]
 """Topic, log time and payload."""
 _Run = list[tuple[bytes, bool]]
 _STILLS_PER_RUN, _SEQUENCE_PARAMETER_SET = 16, 7
+_LARGE_PACKET = 64 << 10
 _own = threading.local()
 
 
@@ -54,9 +55,12 @@ def open_decoder(codec: str) -> av.VideoCodecContext:
 
 
 def packet_of(data: bytes) -> av.Packet:
-    """A padded copy, which FFmpeg does not copy again."""
+    """A padded copy, which FFmpeg does not copy again. NumPy makes it without the GIL, which pays for a large one."""
     packet = av.Packet(len(data))
-    packet.update(data)
+    if len(data) < _LARGE_PACKET:
+        packet.update(data)
+    else:
+        np.copyto(np.frombuffer(packet, np.uint8), np.frombuffer(data, np.uint8))
     return packet
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from mcap.reader import make_reader
+from mcap.reader import NonSeekingReader
 
 from benchmarking.clips.by_hand import Tally, files_of
 from benchmarking.peers.step import Message, cores, decode
@@ -13,7 +13,8 @@ from benchmarking.peers.step import Message, cores, decode
 def messages_of(folder: str) -> Iterator[Message]:
     for path in files_of(folder):
         with open(path, "rb") as stream:
-            for _, channel, message in make_reader(stream).iter_messages(log_time_order=False):
+            # In file order, the seeking reader opens every chunk before it gives a message.
+            for _, channel, message in NonSeekingReader(stream).iter_messages(log_time_order=False):
                 yield channel.topic, message.log_time, message.data
 
 

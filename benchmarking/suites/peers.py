@@ -5,8 +5,9 @@ same number of frames, with the same mean level to within the differences betwee
 not timed; planning is. Only daft-mcap checks chunk CRCs and looks for lost packets, and only it and the hand-written
 loop group frames and joints into windows.
 
-- **The tuned loop** is `mcap` with the fastest decode step that we could write for these files: GOPs on a thread pool,
-  our own scaler, JPEG decoded at a quarter of its size, and nothing decoded that no kept frame needs.
+- **The tuned loop** is the streaming reader of `mcap` with the fastest decode step that we could write for these files:
+  GOPs on a thread pool, our own scaler, JPEG decoded at a quarter of its size, and nothing decoded that no kept frame
+  needs.
 - **`ray.data.read_mcap`** and **`daft.read_mcap`** give encoded messages, so they get the same step. Ray runs it fused
   with the read, with blocks left whole, no metadata columns, and for JPEG a task for each camera.
 - **Daft**'s reader, in its newest release, is the `mcap` package on one thread. It decodes no video, and gives each
