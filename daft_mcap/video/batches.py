@@ -13,6 +13,7 @@ import numpy as np
 
 from daft_mcap.runtime import buffers, object_pool, run_all
 from daft_mcap.timeline.matching import hold
+from daft_mcap.video.bitstream import stills
 from daft_mcap.video.convert import PixelConverter, frame_shape
 from daft_mcap.video.decode import decode
 from daft_mcap.video.options import Framing
@@ -133,9 +134,13 @@ def _apart(source: Track | bytes, targets: _Targets) -> Iterator[tuple[Track, _T
     indexes = dict(zip(targets, track.indexes[list(targets)].tolist(), strict=True))
     part: _Targets = {}
     reached, packets = -1, 0
-    for frame in sorted(targets, key=lambda frame: track.pictures[indexes[frame]].entry):
-        entry = track.pictures[indexes[frame]].entry
-        if entry > reached and (len(part) >= _FRAMES_PER_PART or packets >= _PACKETS_PER_PART):
+    for done, frame in enumerate(sorted(targets, key=lambda frame: track.pictures[indexes[frame]].entry)):
+        picture = track.pictures[indexes[frame]]
+        entry, enough = picture.entry, _FRAMES_PER_PART
+        if picture.decoder in stills.NAMES:
+            # The last parts are the smallest, so that the threads end together.
+            enough = min(enough, max((len(targets) - done) // 2, 1))
+        if entry > reached and (len(part) >= enough or packets >= _PACKETS_PER_PART):
             yield track, part
             part, packets = {}, 0
         packets += max(indexes[frame] - max(reached, entry - 1), 0)
