@@ -50,7 +50,7 @@ def phase_in(
     recording = camera.recording
 
     def measure() -> float | None:
-        reader = Reader(recording) if like is None else like.fresh()
+        reader = camera.reader() if like is None else like.fresh()
         for start in reader.after(recording.channel_ids([camera.topic]), 0).log_time.tolist():
             track = camera.track(start, start + PHASE_FRAMES * rate.span // rate.count, reader)
             return phase_of(frames_on_clock(track, reader, stream)[1] - delay_ns, rate)
@@ -70,7 +70,7 @@ def runs_at(recordings: Sequence[Recording], topic: str | Sequence[str], fps: fl
 
 def _is_far_faster(camera: Camera, rate: Rate) -> bool:
     """Where each of the first messages is a frame, the times of the others tell that with none of them parsed."""
-    reader, ids = Reader(camera.recording), camera.recording.channel_ids([camera.topic])
+    reader, ids = camera.reader(), camera.recording.channel_ids([camera.topic])
     start, period = int(reader.after(ids, 0).log_time.max(initial=0)), rate.span // rate.count
     times = reader.between(ids, start, start + PHASE_FRAMES * period).log_time
     if len(times) <= 2 * _PARSED_MESSAGES:

@@ -93,13 +93,17 @@ class Camera:
     def warner(self) -> Warner:
         return self.recording.settings.warner
 
+    def reader(self) -> BoundedReader:
+        """One for this camera alone, which holds little of however long a span."""
+        ids = [channel.id for channel in camera_channels(self.recording, self.topic)]
+        return BoundedReader(self.recording, ids, ids)
+
     def track(self, start_ns: int, end_ns: int, reader: Reader | None = None) -> Track:
         """Warns, once, of frames in the span that are left out.
 
         Where the reader is a `BoundedReader`, as by default, a large track lets its packets go until they are decoded.
         """
-        ids = [channel.id for channel in camera_channels(self.recording, self.topic)]
-        reader = reader or BoundedReader(self.recording, ids, ids)
+        reader = reader or self.reader()
         track = self._track(start_ns, end_ns, reader)
         if isinstance(reader, BoundedReader) and _is_too_large(track.pictures, reader):
             for picture in track.pictures:

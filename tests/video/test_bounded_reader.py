@@ -10,6 +10,7 @@ import daft_mcap as dm
 from daft_mcap import work
 from daft_mcap.container import Reader, fetch
 from daft_mcap.runtime.caches import Cache
+from daft_mcap.samples.frame_times import runs_at
 from daft_mcap.scan.arguments import scan_options
 from daft_mcap.scan.episodes import open_catalog
 from daft_mcap.storage import StorageOptions
@@ -93,6 +94,14 @@ def test_a_row_that_is_too_large_is_refused_before_it_is_held(raw, monkeypatch):
             next(dm.iter_windows(raw, window=WINDOW, max_row_bytes=1 << 20, task_bytes=1 << 20))
 
     assert traced(refused)[1] < INPUT_BYTES / 4
+
+
+def test_measuring_a_cameras_rate_holds_few_of_its_pictures(raw, monkeypatch):
+    monkeypatch.setattr("daft_mcap.runtime.buffers._SMALL_BYTES", 1 << 40)
+    (episode,) = open_catalog(raw, scan_options(StorageOptions())).episodes
+    found, peak = traced(lambda: [runs_at([episode.recording], CAMERA, fps) for fps in (10, 30)])
+    assert found == [False, True]
+    assert peak < INPUT_BYTES / 4
 
 
 def test_only_the_frames_of_rows_that_pass_a_filter_are_read_again_and_decoded(raw):
