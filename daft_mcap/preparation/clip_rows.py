@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from uuid import uuid4
 
 import numpy as np
@@ -17,8 +18,9 @@ from daft_mcap.samples.sampler import Sampler
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.rows import Batch, Piece
 from daft_mcap.timeline.units import SECOND
+from daft_mcap.video.batches import shared_readers
 from daft_mcap.video.options import Framing
-from daft_mcap.video.track import FrameSelection, reload_track
+from daft_mcap.video.track import FrameSelection, Track, reload_track
 
 FAULT = "job:fault"
 """Why the rest of a piece could not be read, in a row that stands for it and is no clip. Null in every clip."""
@@ -66,6 +68,24 @@ def _one(text: str | None, kind: pa.DataType | None) -> pa.Array | list[None]:
     if kind is None:
         return [None]
     return pa.nulls(1, kind) if text is None else pa.array([text], kind)
+
+
+def decoded_together(selections: Sequence[FrameSelection | None]) -> list[slice]:
+    """The parts of a camera's batch: a row each, unless rows have frames in common. Those share their GOPs' readers.
+
+    One clip's pictures stay in the CPU's cache until they are encoded, and the next clip's take the same memory.
+    """
+    real = [one for one in selections if one is not None]
+    wanted = [np.unique(one.frames[one.frames >= 0]).tolist() for one in real]
+    track, *others = {one.track for one in real} or [None]
+    if others or not isinstance(track, Track) or sum(map(len, wanted)) > len({*chain(*wanted)}):
+        return [slice(None)] if selections else []
+    unshared = [
+        np.array([*set(frames) - one.readers.keys()], np.int64) for one, frames in zip(real, wanted, strict=True)
+    ]
+    for one, readers in zip(real, shared_readers(track, unshared), strict=True):
+        one.readers = {**one.readers, **readers}
+    return [slice(row, row + 1) for row in range(len(selections))]
 
 
 def enlargement(selection: FrameSelection | None, framing: Framing) -> tuple[float, float]:

@@ -23,7 +23,7 @@ from daft_mcap.export.formats.webdataset import WebDatasetFormat
 from daft_mcap.export.formats.webdataset_members import check_members
 from daft_mcap.export.mp4 import encode_clip
 from daft_mcap.export.resume.writer import Rules
-from daft_mcap.preparation.clip_rows import FAULT, ClipRows, enlargement, expected_column
+from daft_mcap.preparation.clip_rows import FAULT, ClipRows, decoded_together, enlargement, expected_column
 from daft_mcap.preparation.config import Config
 from daft_mcap.preparation.fields import JobFields
 from daft_mcap.preparation.summary import Note
@@ -33,6 +33,7 @@ from daft_mcap.scan.cameras import selection_column
 from daft_mcap.scan.episode_table import WINDOW_COLUMNS
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.reading import MAX_ROW_BYTES
+from daft_mcap.video.track import FrameSelection
 
 _ENCODED, _KEEP, _NOTE, _JSON, _PATH = "job:encoded", "job:keep", "job:note", "job:json", "job:path"
 _EXTRAS = "manifest:extras"
@@ -41,6 +42,7 @@ _BATCH_SHARES = 16
 
 _DecodedClip = tuple[np.ndarray | None, np.ndarray, np.ndarray | None, tuple[float, float]]
 """The frames, their mask, those that could be real, and the `enlargement`."""
+_CameraRows = tuple[Video, list[FrameSelection | None], list[np.ndarray | None]]
 
 
 class Steps(NamedTuple):
@@ -139,17 +141,20 @@ def _encoded(fields: JobFields, config: Config) -> Expression:
         quality = check_video(clip, mask, thresholds, expected, enlarged)
         return {"mp4": encode_clip(clip, options), "mask": mask, "quality": asdict(quality)}
 
-    def encode_camera(job: tuple[Series, Series, Video]) -> list[dict[str, Any]]:
-        column, expected, camera = job
-        pictures = camera.decode(selections := column.to_pylist(), ticks)
+    def encode_rows(job: _CameraRows) -> list[dict[str, Any]]:
+        camera, selections, expected = job
+        pictures = camera.decode(selections, ticks)
         enlarged = [enlargement(selection, camera.framing) for selection in selections]
-        return run_all(encode, list(zip(pictures.clips, pictures.mask, array_views(expected), enlarged, strict=True)))
+        return run_all(encode, list(zip(pictures.clips, pictures.mask, expected, enlarged, strict=True)))
 
     @daft.func.batch(return_dtype=DataType.from_arrow_type(kind), use_process=False)
     def encode_clips(*columns: Series) -> pa.Array:
-        jobs = list(zip(columns[::2], columns[1::2], cameras.values(), strict=True))
-        rows = zip(*run_all(encode_camera, jobs), strict=True) if len(columns[0]) else ()
-        return pa.array([dict(zip(cameras, row, strict=True)) for row in rows], kind)
+        jobs: list[_CameraRows] = []
+        for column, masks, camera in zip(columns[::2], columns[1::2], cameras.values(), strict=True):
+            selections, expected = column.to_pylist(), array_views(masks)
+            jobs += [(camera, selections[rows], expected[rows]) for rows in decoded_together(selections)]
+        encoded, rows = [one for some in run_all(encode_rows, jobs) for one in some], len(columns[0])
+        return pa.array([dict(zip(cameras, encoded[row::rows], strict=True)) for row in range(rows)], kind)
 
     return encode_clips(*(col(column(name)) for name in cameras for column in (selection_column, expected_column)))
 
