@@ -38,7 +38,7 @@ from daft_mcap.video.track import FrameSelection
 _ENCODED, _KEEP, _NOTE, _JSON, _PATH = "job:encoded", "job:keep", "job:note", "job:json", "job:path"
 _EXTRAS = "manifest:extras"
 _BATCH_SHARES = 16
-"""The cores together hold the frames of about this many usual batches."""
+"""Where clips overlap, the cores together hold the frames of about this many usual batches."""
 
 _DecodedClip = tuple[np.ndarray | None, np.ndarray, np.ndarray | None, tuple[float, float]]
 """The frames, their mask, those that could be real, and the `enlargement`."""

@@ -8,9 +8,11 @@ import pytest
 
 import daft_mcap as dm
 from tests.support.caption_server import caption_server, completion
-from tests.support.prepare_jobs import SMALL, Job, captioned
+from tests.support.pictures import numbers_of
+from tests.support.prepare_jobs import SMALL, Job, captioned, frames_of
+from tests.support.recordings import SECOND, T0
 from tests.support.s3_server import shared_s3
-from tests.support.shards import contents
+from tests.support.shards import contents, read_samples
 
 
 @pytest.fixture
@@ -29,6 +31,18 @@ def test_the_function_makes_what_the_command_does_and_prints_no_result(job, caps
     job.run()
     assert contents(job.folder / "own") == contents(job.out)
     assert dm.prepare([job.folder / "m.jsonl"], job.out, job.folder / "job.toml") == counts
+
+
+@pytest.mark.parametrize("stride_s", [0.5, 0.2], ids=["apart", "overlapping"])
+def test_clips_that_share_a_gop_decode_it_once_and_get_their_own_frames(job, stride_s):
+    config = SMALL.replace("length_s = 1", f"length_s = 0.5\nstride_s = {stride_s}").replace(
+        "resize", 'match = "slot"\nresize'
+    )
+    job.run(config)
+    assert job.done["packets"] <= 2 * 60
+    for sample, facts in zip(read_samples(job.out), job.facts(), strict=True):
+        first = (facts["window_start"] - T0) * 30 // SECOND
+        assert numbers_of(frames_of(sample["front.mp4"])) == list(range(first, first + 15, 3))
 
 
 def test_a_table_of_episodes_gives_its_task_and_its_other_columns(job):
