@@ -105,9 +105,9 @@ class MessageTimes:
             if sum(length for _, length in own) > least:
                 offset, length = max(own, key=itemgetter(1))
                 entries = (length - _INDEX_HEAD_BYTES) // _ENTRY.size
-                places = ((2 * step + 1) * entries // (2 * count) for step in range(count))
+                picked = ((2 * step + 1) * entries // (2 * count) for step in range(count))
                 wanted[chunks["part"][number]] += [
-                    (number, offset + _INDEX_HEAD_BYTES + at * _ENTRY.size) for at in places
+                    (number, offset + _INDEX_HEAD_BYTES + at * _ENTRY.size) for at in picked
                 ]
         for part, places in wanted.items():
             fetched = self.recording.parts[part].index.file.read_ranges([(offset, _ENTRY.size) for _, offset in places])

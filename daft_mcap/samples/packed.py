@@ -68,7 +68,8 @@ class SharedBytes:
 
 def _inherited(descriptor: Any) -> SharedBytes:
     shared = SharedBytes(())
-    shared._adopt(descriptor.detach())
+    os.set_inheritable(own := descriptor.detach(), False)
+    shared._adopt(own)
     return shared
 
 

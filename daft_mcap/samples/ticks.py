@@ -47,7 +47,9 @@ class RateTimetable:
         return self._rows(episode, start_ns, end_ns, active, partial(episode.first_message_ns, reader))
 
     def indexed_rows(self, episode: Episode, times: MessageTimes) -> RowTimes:
-        """All of `rows`, by the message indexes. They also count the messages of a chunk that is damaged."""
+        """All of `rows`, by the message indexes. Only the chunks show a silence that `on_error` leaves by skipping."""
+        if episode.recording.settings.skip_errors:
+            return self.rows(episode, -FOREVER, FOREVER, None)
         first, start = episode.recording.own_span[0], episode.start_time
         first_message_ns = partial(times.first_from, start) if start is not None and start > first else lambda: first
         active = partial(times.active, episode.recording.channel_ids(self.topics), gap_ns=self.max_gap_ns)

@@ -58,11 +58,9 @@ class SourceBuilder:
             video.check_output_format(name)
         return replace(source, remote=any(episode.recording.remote for episode in catalog.episodes))
 
-    def numbered(
-        self, source: DatasetSource, covers: bool, from_chunks: bool = False
-    ) -> tuple[DatasetSource, DatasetSource]:
+    def numbered(self, source: DatasetSource, covers: bool) -> tuple[DatasetSource, DatasetSource]:
         """With every tick as a sample and, if it `covers`, with only those at which the indexes show every field."""
-        planner = EpisodePlanner(source.sampler, source.catalog, covers, from_chunks)
+        planner = EpisodePlanner(source.sampler, source.catalog, covers)
         plans = planner.plans()
         self._facts += planner.facts
         source = replace(source, index=SampleIndex([plan.rows for plan in plans]))
@@ -101,10 +99,10 @@ def _turn_key(listing: EpisodeListing, arguments: Sampling) -> str | None:
     return None
 
 
-def with_episodes(source: DatasetSource, episodes: list[Episode], covers: bool = False) -> DatasetSource:
-    """Numbers these episodes' samples by what their chunks hold, as earlier releases did."""
+def with_episodes(source: DatasetSource, episodes: list[Episode]) -> DatasetSource:
+    """With every tick of these episodes as a sample."""
     source = replace(source, catalog=replace(source.catalog, episodes=episodes))
-    return SourceBuilder().numbered(source, covers, from_chunks=True)[1]
+    return SourceBuilder().numbered(source, covers=False)[1]
 
 
 def packed(sources: Sequence[DatasetSource]) -> list[DatasetSource]:

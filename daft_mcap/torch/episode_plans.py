@@ -37,10 +37,10 @@ class EpisodePlan(NamedTuple):
 
 
 class EpisodePlanner:
-    """Without `covers`, as on a manifest, it finds only the rows. `from_chunks` finds them as `read_samples` does."""
+    """Without `covers`, as on a manifest, it finds only the rows."""
 
-    def __init__(self, sampler: Sampler, catalog: Catalog, covers: bool, from_chunks: bool = False) -> None:
-        self._sampler, self._episodes, self._from_chunks = sampler, catalog.episodes, from_chunks
+    def __init__(self, sampler: Sampler, catalog: Catalog, covers: bool) -> None:
+        self._sampler, self._episodes = sampler, catalog.episodes
         self._coverage = RowCoverage(sampler) if covers else None
         self._warner = NotingWarner(catalog.options.settings.warner.call)
         self._settings = replace(catalog.options.settings, warner=self._warner)
@@ -52,8 +52,8 @@ class EpisodePlanner:
         ticks = [timetable.rate, timetable.window] if isinstance(timetable, RateTimetable) else [timetable.depth]
         # A field's identity is kept stable for row ids, so it leaves out some of what decides where it has a value.
         described = [[sorted(one.topics), one.field.max_staleness_s, one.dtype, one.shape, one.names] for one in bound]
-        options = [sampler.identity, list(sampler.fields), described, ticks, sorted(timetable.topics)]
-        options += [timetable.max_gap_ns, sampler.clock, covers, from_chunks]
+        options: list[object] = [sampler.identity, list(sampler.fields), described, ticks, sorted(timetable.topics)]
+        options += [timetable.max_gap_ns, sampler.clock, covers, self._settings.limits]
         self._name = f"samples {VERSION} {hashlib.sha256(json.dumps(options, default=repr).encode()).hexdigest()}"
         self.facts: list[tuple[Recording, str]] = []
 
@@ -96,10 +96,7 @@ class EpisodePlanner:
         times = MessageTimes(recording, recording.channel_ids(self._topics))
         indexes, plans = TopicIndex(times), []
         for episode in (replace(one, recording=recording) for one in episodes):
-            if self._from_chunks:
-                rows = self._sampler.rows(episode)
-            else:
-                rows = self._sampler.timetable.indexed_rows(episode, times)
+            rows = self._sampler.timetable.indexed_rows(episode, times)
             covered = CoveredRows() if self._coverage is None else self._coverage.of(episode, rows, indexes)
             plans.append(EpisodePlan(rows, covered))
         return plans

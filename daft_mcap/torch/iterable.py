@@ -21,12 +21,11 @@ from daft_mcap.scan.arguments import TimeRange, scan_options
 from daft_mcap.scan.episodes import Paths
 from daft_mcap.scan.reading import MAX_ROW_BYTES
 from daft_mcap.timeline.windows import WindowSpec
-from daft_mcap.torch.building import packed
-from daft_mcap.torch.checkpoint import VERSION, from_state, resumed, to_state
+from daft_mcap.torch.checkpoint import from_state, resumed, to_state
 from daft_mcap.torch.dataset import SampleDataset, Transform, freeze_worker_heap
 from daft_mcap.torch.epoch import read_epoch
 from daft_mcap.torch.manifest import SampleManifest
-from daft_mcap.torch.migrations import numberings, without_lost_chunks
+from daft_mcap.torch.migrations import numberings
 from daft_mcap.torch.sharding.partition import Quota, WorkerRank
 from daft_mcap.torch.sharding.progress import Progress
 from daft_mcap.torch.sharding.shuffles import BlockShuffle, Shuffle
@@ -190,21 +189,10 @@ class McapIterableDataset(SampleDataset, IterableDataset[Any]):
         for older in [source, *source.other_numberings] if source.on_manifest else numberings(source):
             if older.digest(1) == digest:
                 return older
-        if (read := self._without_lost_chunks())._digest == digest:
-            return read._source
         raise McapError(
             "The state was saved from a dataset of other samples. Resume with the same recordings in the same "
             "order, and the same fields, rate_hz or index, window and sample_manifest."
         )
-
-    def _without_lost_chunks(self) -> McapIterableDataset:
-        """With the samples that an earlier release numbered."""
-        if (source := without_lost_chunks(self._source)) is self._source:
-            return self
-        older = object.__new__(type(self))
-        vars(older).update(vars(self), _source=packed([source])[0], _digest=source.digest(VERSION))
-        older._source.cache, older._source.reuse  # noqa: B018  Made before there are workers.
-        return older
 
     def _beginning(self, trainer: Trainer, epoch: int) -> Progress:
         return Progress(self._digest, self._layout, self._worker(trainer), self._seed, epoch, self._quota(trainer))

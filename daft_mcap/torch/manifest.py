@@ -160,9 +160,6 @@ class SampleManifest:
         episodes = [source.catalog.episodes[number] for number in listed]
         for (number, row), episode in zip(listed.items(), episodes, strict=True):
             rows = source.index.rows[number]
-            if digests[row] != rows_digest(rows) and episode.recording.settings.skip_errors:
-                # An earlier release took the ticks from the chunks, and so had none for those that it skipped.
-                rows = source.sampler.rows(episode)
             if digests[row] != rows_digest(rows):
                 raise McapError(
                     f"its samples are at other times than when the sample manifest was "

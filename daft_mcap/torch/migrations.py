@@ -1,4 +1,4 @@
-"""The samples as the manifests and states of earlier releases number them."""
+"""The samples as manifests and states of version 1 number them."""
 
 from __future__ import annotations
 
@@ -26,15 +26,6 @@ def numberings(source: DatasetSource) -> Iterator[DatasetSource]:
         # A glob gave its files in order of path, and a bag's splits need not be neighbours in that.
         if (in_order := sorted(apart, key=lambda one: one.recording.path)) != apart:
             yield with_episodes(source, in_order)
-    if options.settings.skip_errors:
-        yield with_episodes(source, episodes)
-
-
-def without_lost_chunks(source: DatasetSource) -> DatasetSource:
-    """The ticks came from the chunks, not their indexes, so one that `on_error` skipped could take some away."""
-    if source.on_manifest or not source.catalog.options.settings.skip_errors:
-        return source
-    return with_episodes(source, list(source.catalog.episodes), covers=True)
 
 
 def with_held_values(source: DatasetSource) -> DatasetSource:

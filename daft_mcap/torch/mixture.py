@@ -72,13 +72,18 @@ class Mixture(IterableDataset[Any]):
         seed: int = 0,
     ) -> None:
         self._datasets = _checked_datasets(datasets)
-        self._given, self._seed = (weights, samples_per_epoch), check_count("seed", seed, 0)
-        self._weights, self._total, self._digest = self._shares(self._datasets)
+        sizes = {name: len(dataset._source.index) for name, dataset in self._datasets.items()}
+        self._weights = _checked_weights(sizes if weights is None else weights, sizes)
+        total = sum(sizes.values()) if samples_per_epoch is None else samples_per_epoch
+        self._total, self._seed = check_count("samples_per_epoch", total), check_count("seed", seed, 0)
         fields = [item for dataset in datasets.values() for item in dataset._source.sampler.fields.items()]
         _warn_of_joint_order(self._datasets)
         varying = {name for name, bound in fields if bound.shape is None}
         self._padding = Padding.of({name: _example(dataset) for name, dataset in self._datasets.items()}, varying)
         self._irregular = self._padding.irregular.union(*(dataset._irregular for dataset in datasets.values()))
+        sources = [(name, one._digest, one._seed, one._layout.kind) for name, one in self._datasets.items()]
+        identity = sources, [weight.as_integer_ratio() for weight in self._weights], self._total, self._seed
+        self._digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
         self._shared = SharedState()
         self._progress: MixtureProgress | None = None
         self._loaded: MixtureProgress | None = None
@@ -144,11 +149,6 @@ class Mixture(IterableDataset[Any]):
                 "This is not what Mixture.state_dict gives. A loader's state goes to the loader."
             ) from None
         if digest != self._digest:
-            # The rest of the run keeps the numbers that the state has.
-            older = {name: dataset._without_lost_chunks() for name, dataset in self._datasets.items()}
-            if (shares := self._shares(older))[2] == digest:
-                self._datasets, (self._weights, self._total, self._digest) = older, shares
-        if digest != self._digest:
             raise McapError(
                 "The state was saved from another mixture. Resume with the same datasets, shuffles, weights, "
                 "samples_per_epoch and seeds."
@@ -157,15 +157,6 @@ class Mixture(IterableDataset[Any]):
         self._loaded_in_worker = get_worker_info() is not None
         if not self._loaded_in_worker:
             self._shared.resume_next_pass()
-
-    def _shares(self, datasets: Mapping[str, McapIterableDataset]) -> tuple[list[Fraction], int, str]:
-        """The weights, the samples of an epoch, and the digest of all that decides the order."""
-        (given, total), sizes = self._given, {name: len(dataset._source.index) for name, dataset in datasets.items()}
-        weights = _checked_weights(sizes if given is None else given, sizes)
-        total = check_count("samples_per_epoch", sum(sizes.values()) if total is None else total)
-        sources = [(name, one._digest, one._seed, one._layout.kind) for name, one in datasets.items()]
-        identity = sources, [weight.as_integer_ratio() for weight in weights], total, self._seed
-        return weights, total, hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
 
     @property
     def _any_dataset(self) -> McapIterableDataset:

@@ -82,7 +82,8 @@ def _job_store(key: str) -> torch.distributed.Store | None:
     if not distributed.is_available() or variables.get("LOCAL_WORLD_SIZE", "") == variables.get("WORLD_SIZE"):
         return None
     prefix = f"daft_mcap/{variables.get('TORCHELASTIC_RESTART_COUNT', 0)}/{key}"
-    with suppress(RuntimeError):
+    # The default store has no public name. Where a release of PyTorch has moved it, each machine plans for itself.
+    with suppress(RuntimeError, AttributeError):
         if distributed.is_initialized():
             store = distributed.distributed_c10d._get_default_store()
             while isinstance(store, distributed.PrefixStore):

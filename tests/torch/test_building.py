@@ -17,15 +17,14 @@ from torch.utils.data import DataLoader
 import daft_mcap as dm
 from daft_mcap.runtime import cache
 from daft_mcap.samples import packed
-from daft_mcap.samples.ticks import RateTimetable
-from daft_mcap.torch import McapIterableDataset, McapMapDataset, Mixture, NoShuffle, SampleManifest
+from daft_mcap.torch import McapIterableDataset, McapMapDataset, NoShuffle, SampleManifest
 from daft_mcap.work import measure
 from tests.support import two_arms
 from tests.support.cameras import ros_compressed, topic_of
 from tests.support.clouds import point_cloud, xyz
 from tests.support.file_reads import noted_reads, settle
 from tests.support.pictures import numbered, picture, still
-from tests.support.recordings import CAMERA, SECOND, T0, Topic, damage, write
+from tests.support.recordings import CAMERA, SECOND, T0, Topic, chunks_of, damage, write
 from tests.support.robot_topics import joints, ros_topic
 from tests.support.training import (
     FIELDS,
@@ -190,20 +189,24 @@ def test_a_second_build_refuses_and_warns_alike_and_takes_no_plan_of_other_optio
 
 
 @pytest.mark.filterwarnings("ignore::daft_mcap.McapWarning")
-def test_a_damaged_long_chunk_gives_no_sample_and_what_was_stored_without_its_ticks_still_opens(tmp_path):
+def test_the_silence_of_a_skipped_chunk_has_no_ticks(tmp_path):
     path = damage(write(tmp_path / "x.mcap", state_topic(1200), chunk_size=23_000), tick(600))
-    options = {"on_error": "skip", "shuffle": NoShuffle(), "max_consecutive_skipped_samples": None}
-    with mock.patch.object(RateTimetable, "indexed_rows", lambda own, episode, _: own.rows(episode, 0, 2 * T0, None)):
-        released = McapIterableDataset(path, NUMBERS, 5, **options)
-    dataset = McapIterableDataset(path, NUMBERS, 5, **options)
-    expected = keys(released)
-    assert keys(dataset) == expected and len(released) == len(expected) < len(dataset)
-    on_manifest = McapIterableDataset(path, NUMBERS, 5, sample_manifest=SampleManifest.build(released), **options)
-    assert keys(on_manifest) == expected
-    for earlier, later in ((released, dataset), (Mixture({"a": released}), Mixture({"a": dataset}))):
-        next(samples := iter(earlier))
-        later.load_state_dict(earlier.state_dict())
-        assert keys(later) == keys(samples)
+    lost = next(one for one in chunks_of(path) if one.message_start_time <= tick(600) <= one.message_end_time)
+    expected = [n for n in range(0, 1200, 3) if not lost.message_start_time <= tick(n) <= lost.message_end_time]
+    assert len(expected) < 300
+    dataset = McapIterableDataset(path, NUMBERS, 10, on_error="skip", shuffle=NoShuffle())
+    assert len(dataset) == len(expected) and list(map(tick_of, dataset)) == expected
+    filled = {"state": dm.NumericField(STATE, "position", default=0)}
+    assert len(McapMapDataset(path, filled, 10, on_error="skip")) == len(expected)
+
+
+@pytest.mark.filterwarnings("ignore::daft_mcap.McapWarning")
+def test_a_skipped_chunk_does_not_anchor_the_windows(tmp_path):
+    path = damage(write(tmp_path / "x.mcap", state_topic(300), chunk_size=3000), tick(100))
+    lost = next(one for one in chunks_of(path) if one.message_start_time <= tick(100) <= one.message_end_time)
+    episodes, window = pa.table({"path": [path], "start_time": [tick(100)]}), dm.WindowSpec(1, anchor="start")
+    first = McapMapDataset(episodes, NUMBERS, 10, window=window, on_error="skip")[0]
+    assert first["window_start"] == min(tick(n) for n in range(300) if tick(n) > lost.message_end_time)
 
 
 @pytest.mark.filterwarnings("ignore::daft_mcap.McapWarning")
