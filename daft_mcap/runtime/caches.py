@@ -76,9 +76,9 @@ class ObjectPool:
 
     def __init__(self, capacity: int) -> None:
         self._lock = threading.Lock()
-        self._idle: deque[tuple[Hashable, Any]] = deque(maxlen=capacity)
+        self._idle: deque[tuple[object, Any]] = deque(maxlen=capacity)
 
-    def take(self, kind: Hashable, make: Callable[[], T]) -> T:
+    def take(self, kind: object, make: Callable[[], T]) -> T:
         """An idle one of that kind, or `make()`."""
         with self._lock:
             for index, (own, _) in enumerate(self._idle):
@@ -88,7 +88,7 @@ class ObjectPool:
                     return idle
         return make()
 
-    def give_back(self, kind: Hashable, idle: object) -> None:
+    def give_back(self, kind: object, idle: object) -> None:
         with self._lock:
             self._idle.appendleft((kind, idle))
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 
 import av
 import numpy as np
@@ -11,6 +12,7 @@ from av.video.reformatter import ColorRange
 
 from daft_mcap.runtime import object_pool
 from daft_mcap.video.bitstream import Broken, stills
+from daft_mcap.video.bitstream.jpeg import jpeg_state
 from daft_mcap.video.decoders import CodecParameters, VideoDecoder
 from daft_mcap.video.decoders.ffmpeg import FfmpegDecoder
 from daft_mcap.video.options import Framing
@@ -38,8 +40,8 @@ def decode(track: Track, frames: Iterable[int], framing: Framing) -> Iterator[tu
     if track.reread is not None:
         yield from _decode_reread(track, wanted, framing)
         return
-    still_decoder = _StillDecoder(track, framing)
-    for run in (runs := select_runs(pictures, wanted)):
+    still_decoder, runs = _StillDecoder(track, framing), select_runs(pictures, wanted)
+    for run in runs:
         if pictures[run[0]].decoder in stills.NAMES:
             try:
                 yield wanted[run[0]], still_decoder.decode(run[0], is_last=run is runs[-1])
@@ -151,28 +153,48 @@ def _as_sent(picture: Picture, frame: av.VideoFrame) -> Decoded:
 
 
 class _StillDecoder:
-    """Holds a pooled decoder from one still to the next."""
+    """Holds a pooled decoder from one still to the next. One that fails is dropped."""
 
     def __init__(self, track: Track, framing: Framing) -> None:
         self._track, self._framing = track, framing
-        self._held: dict[Hashable, VideoDecoder] = {}
+        self._decoder: VideoDecoder | None = None
+        self._kind: object = None
+        """Under which the decoder is pooled. None where no other picture may have it."""
+        self._format, self._head = "", b""
+        """Of the last picture, where that is a JPEG in plain colour. Most cameras repeat them."""
 
     def decode(self, index: int, is_last: bool) -> Decoded:
-        picture, framing = self._track.pictures[index], self._framing
-        assert picture.header is not None and picture.packet.data is not None
-        if own := DECODERS.get(picture.decoder):
-            return own(picture, picture.packet.data)
-        is_mosaic = (layout := source_layout(picture.packet.format)) is not None and layout.is_bayer
-        kind = picture.decoder, picture.header.size, is_mosaic
-        # A JPEG decoder keeps the tables of its last picture, so no other camera gets it. One that fails is dropped.
-        decoder = self._held.pop(kind, None) or object_pool("decoders").take(
-            (kind, self._track.source, framing), lambda: _open(picture, framing, reducible=not is_mosaic)
-        )
-        frames = list(_send(decoder, picture, index, False)) or list(decoder.flush())
+        picture, head = self._track.pictures[index], self._head
+        data = picture.packet.data
+        assert data is not None
+        if not head or picture.packet.format != self._format or head != bytes(data[: len(head)]):
+            if own := DECODERS.get(picture.decoder):
+                return own(picture, data)
+            self._take(picture, data)
+        decoder, head = self._decoder, self._head
+        assert decoder is not None
+        self._decoder, self._head = None, b""
+        count("packets")
+        frames = list(decoder.decode(picture.parts[0], index, True)) or list(decoder.flush())
         if len(frames) != 1 or frames[0].is_corrupt:
             raise Broken(_UNDECODABLE)
+        self._decoder, self._head = decoder, head
         if is_last:
-            object_pool("decoders").give_back((kind, self._track.source, framing), decoder)
-        else:
-            self._held[kind] = decoder
-        return restored(picture, frames[0])
+            self._give_back()
+        return frames[0] if head else restored(picture, frames[0])
+
+    def _take(self, picture: Picture, data: memoryview) -> None:
+        assert picture.header is not None
+        state, head = jpeg_state(data) if picture.decoder == "mjpeg" else (picture.decoder, b"")
+        is_mosaic = (layout := source_layout(picture.packet.format)) is not None and layout.is_bayer
+        kind = None if state is None else (state, picture.header.size, is_mosaic, self._track.source, self._framing)
+        if self._decoder is None or kind is None or kind != self._kind:
+            self._give_back()
+            make = partial(_open, picture, self._framing, reducible=not is_mosaic)
+            self._decoder, self._kind = make() if kind is None else object_pool("decoders").take(kind, make), kind
+        self._format, self._head = picture.packet.format, b"" if is_mosaic or kind is None else head
+
+    def _give_back(self) -> None:
+        if self._decoder is not None and self._kind is not None:
+            object_pool("decoders").give_back(self._kind, self._decoder)
+        self._decoder, self._head = None, b""
