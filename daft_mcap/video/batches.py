@@ -101,7 +101,8 @@ def read_batch(
     # The latest shared GOP comes first and the earliest last: the batch before this one is likely at work on that.
     shared = [(source, sources[source]) for source in reversed(sources) if isinstance(source, FrameReader)]
     own = [job for one, targets in sources.items() if not isinstance(one, FrameReader) for job in _apart(one, targets)]
-    run_all(fill, [*shared[:1], *own, *shared[1:]])
+    jobs: list[tuple[_Reader | Track, _Targets]] = [*shared[:1], *own, *shared[1:]]
+    run_all(fill, jobs)
     return DecodedBatch(flat, clips, decoded, times)
 
 

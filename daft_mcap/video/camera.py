@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 from daft_mcap.container import Channel, Reader, Recording
+from daft_mcap.container.spill import ChunkSpill
 from daft_mcap.errors import McapError, Warner
 from daft_mcap.limits import LimitError, enforce
 from daft_mcap.messages.cameras.envelopes import is_camera, is_plain_video
-from daft_mcap.runtime import read_ahead
 from daft_mcap.timeline.units import FOREVER, SECOND
 from daft_mcap.video.bitstream import Header, recognise, stills
 from daft_mcap.video.bounded_reader import BoundedReader
@@ -25,7 +26,6 @@ from daft_mcap.video.transports import Role, carried_format, role_of
 _SAMPLED_RECORDINGS = 8
 _SAMPLED_MESSAGES = 8
 _MOST_PARTS = 64
-_REMOTE_SPANS_AHEAD = 3
 
 
 @dataclass(frozen=True)
@@ -108,13 +108,12 @@ class Camera:
         if isinstance(reader, BoundedReader) and _is_too_large(track.pictures, reader):
             for picture in track.pictures:
                 picture.parts, picture.packet.data = [], head_of(picture.packet)
-            track.reread = self._reread
+            track.reread = partial(self._reread, reader.spill)
         return track
 
-    def _reread(self, spans: Sequence[tuple[int, int]]) -> Iterator[Track]:
+    def _reread(self, spill: ChunkSpill, spans: Sequence[tuple[int, int]]) -> Iterator[Track]:
         ids = [channel.id for channel in camera_channels(self.recording, self.topic)]
-        threads = _REMOTE_SPANS_AHEAD if self.recording.remote and len(spans) > 1 else 0
-        return read_ahead(lambda span: self._track(*span, BoundedReader(self.recording, ids)), spans, threads)
+        return (self._track(*span, BoundedReader(self.recording, ids, spill=spill)) for span in spans)
 
     def _track(self, start_ns: int, end_ns: int, reader: Reader) -> Track:
         pictures: list[Picture] = []

@@ -1,3 +1,6 @@
+import gc
+import os
+import tempfile
 import tracemalloc
 from dataclasses import replace
 from functools import cache
@@ -8,13 +11,16 @@ from daft import col
 
 import daft_mcap as dm
 from daft_mcap import work
-from daft_mcap.container import Reader, fetch
+from daft_mcap.container import Reader, fetch, spill
 from daft_mcap.runtime.caches import Cache
 from daft_mcap.samples.frame_times import runs_at
 from daft_mcap.scan.arguments import scan_options
 from daft_mcap.scan.episodes import open_catalog
 from daft_mcap.storage import StorageOptions
 from daft_mcap.video import bounded_reader, select
+from daft_mcap.video.camera import Camera
+from daft_mcap.video.decode import decode
+from daft_mcap.video.options import Framing
 from tests.support.cameras import ros_compressed, ros_image, topic_of
 from tests.support.pictures import numbered, numbers_of, picture, plain_decode, still
 from tests.support.recordings import CAMERA, T0, blobs, camera, frames_by_time, oracle_messages, time_of, write
@@ -84,6 +90,45 @@ def test_a_window_of_raw_pictures_holds_a_fraction_of_its_input(raw, route, monk
     clip, peak = traced(lambda: route(raw))
     assert numbers_of(clip) == list(range(0, COUNT, 3))
     assert peak < INPUT_BYTES / 4
+
+
+@pytest.fixture(scope="module")
+def two_cameras(tmp_path_factory):
+    noise = np.random.default_rng(0).integers(0, 256, (2, 60, *SMALL, 3), np.uint8)
+    topics = [
+        replace(
+            topic_of("cdr", [ros_image("cdr", one.tobytes(), "rgb8", *SMALL, 3 * SMALL[1]) for one in own]), name=name
+        )
+        for name, own in zip((CAMERA, "/other"), noise, strict=True)
+    ]
+    write(path := tmp_path_factory.mktemp("two") / "two.mcap", *topics, chunk_size=1 << 15)
+    return path, noise
+
+
+@pytest.mark.parametrize(("held_bytes", "has_room"), [(1, True), (1 << 20, True), (1, False)])
+def test_a_large_window_is_fetched_once_if_the_disk_has_room(two_cameras, monkeypatch, held_bytes, has_room):
+    (path, noise), files, make = two_cameras, [], tempfile.TemporaryFile
+    monkeypatch.setattr(bounded_reader, "REMOTE_BYTES", held_bytes)
+    monkeypatch.setattr(spill, "_LEFT_FREE_BYTES", 0 if has_room else 1 << 60)
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **options: files.append(make(**options)) or files[-1])
+    with WebServer(path.parent) as server:
+        rows = dm.read(f"{server.url}/{path.name}", window=WINDOW, video=dm.VideoOptions(), task_bytes=1 << 16)
+        server.reset()
+        rows = rows.to_pydict()
+    np.testing.assert_array_equal([rows[FRAMES][0], rows["frames:/other"][0]], noise)
+    assert (server.bytes_sent < 1.1 * path.stat().st_size) == has_room
+    gc.collect()
+    assert [file.closed for file in files] == [True] * has_room
+
+
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_a_file_that_changes_before_its_frames_are_read_again_is_an_error(raw, tmp_path, on_error):
+    (path := tmp_path / "a.mcap").write_bytes(raw.read_bytes())
+    (episode,) = open_catalog(path, scan_options(StorageOptions(), on_error=on_error)).episodes
+    track = Camera(episode.recording, CAMERA, 0).track(T0, time_of(9))
+    os.utime(path, (1, 1))
+    with pytest.raises(dm.McapError, match="changed"):
+        list(decode(track, range(9), Framing()))
 
 
 def test_a_row_that_is_too_large_is_refused_before_it_is_held(raw, monkeypatch):

@@ -38,7 +38,8 @@ class CheckedStill(Packet):
 
     @staticmethod
     def of(packet: Packet) -> CheckedStill:
-        own = {one.name: getattr(packet, one.name) for one in fields(Packet)} | {"data": head_of(packet)}
+        own = {one.name: getattr(packet, one.name) for one in fields(Packet)}
+        own["data"] = head_of(packet)
         picture = still_picture(packet, still_decoder(packet) or "")
         return CheckedStill(**own, checked=replace(picture, packet=Packet(packet.log_time), parts=[]))
 
