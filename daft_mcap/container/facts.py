@@ -12,7 +12,7 @@ from daft_mcap.container.recording import Recording
 def load_facts(pairs: Sequence[tuple[Recording, str]]) -> list[bytes | None]:
     """For each recording and name, what `save_facts` was given, if no split or sidecar has changed since.
 
-    The name must cover all else that the bytes depend on, and the version of their format.
+    The name must cover all else that the bytes depend on, but for the package's code, which the stamp covers.
     """
     keys = [_key(recording, name) for recording, name in pairs]
     found = plan_store.get_many({key for key in keys if key})

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
-import daft_mcap
 from daft_mcap.container import plan_format, plan_store
 from daft_mcap.container.file_plan import FilePlan
 from daft_mcap.container.plan_format import channels_key_in, key_of
@@ -16,6 +15,7 @@ from daft_mcap.container.summary import read_index
 from daft_mcap.container.unpacked import unpacked
 from daft_mcap.errors import McapError
 from daft_mcap.runtime import cache
+from daft_mcap.runtime.release import RELEASE
 from daft_mcap.storage import File
 from daft_mcap.storage.listing import pin_versions
 from daft_mcap.work import count
@@ -64,7 +64,7 @@ class PlanCache:
 def file_keys(files: Iterable[File], settings: Settings) -> dict[str, bytes]:
     """By path. A key is a hash, so the store holds no path or URL. Files that may not be kept have none."""
     limits, keys = settings.limits, {}
-    scope = f"{daft_mcap.__version__} {limits.max_record_bytes} {limits.max_chunk_bytes} {limits.max_summary_bytes}"
+    scope = f"{RELEASE} {limits.max_record_bytes} {limits.max_chunk_bytes} {limits.max_summary_bytes}"
     for file in files:
         try:
             origin = file.origin

@@ -99,7 +99,9 @@ class LocalFile(File):
 
     @property
     def validator(self) -> str | None:
-        return (self._status or self._look())[2]
+        validator = (self._status or self._look())[2]
+        # A user's groups, or a server's rules, can take the right to read away and leave the file as it was.
+        return validator if os.access(self.path, os.R_OK) else None
 
     @property
     def size(self) -> int:
@@ -181,7 +183,9 @@ class LocalFolder(Folder):
 
 def entries_in(folder: str) -> FolderEntries:
     """A fleet has a folder for each episode, so this does little beside the system's own work."""
-    files, folders, links = [], [], set()
+    files: list[str] = []
+    folders: list[str] = []
+    links = set()
     try:
         with os.scandir(folder) as scan:
             for entry in scan:

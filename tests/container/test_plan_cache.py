@@ -16,10 +16,11 @@ import pytest
 import zstandard
 
 import daft_mcap as dm
-from daft_mcap.container import Location, Settings, open_recording, plan_store
+from daft_mcap.container import Location, Settings, open_recording, plan_cache, plan_store
 from daft_mcap.container.facts import export_plans, load_facts, save_facts
 from daft_mcap.container.plan_cache import PlanCache
 from daft_mcap.runtime import cache
+from daft_mcap.runtime.release import release_of
 from daft_mcap.scan.arguments import scan_options
 from daft_mcap.scan.episodes import open_catalog
 from daft_mcap.storage import StorageOptions, local
@@ -124,7 +125,7 @@ def test_other_limits_another_release_and_damage_are_met_again(folder, monkeypat
     planned(folder)
     with pytest.raises(dm.McapError, match="max_summary_bytes"):
         planned(folder, limits=dm.Limits(max_summary_bytes=100))
-    monkeypatch.setattr(dm, "__version__", "99")
+    monkeypatch.setattr(plan_cache, "RELEASE", "99")
     assert planned(folder)[1] == 4
     path = Path(damage(write(folder / "d.mcap", blobs("/d", 40), chunk_size=200), T0))
     path.write_bytes(path.read_bytes()[:1500])
@@ -134,6 +135,28 @@ def test_other_limits_another_release_and_damage_are_met_again(folder, monkeypat
         assert "is damaged" in str(caught[0].message)
     with pytest.raises(dm.McapError, match="is damaged"):
         planned(path)
+
+
+def test_any_change_of_the_code_is_another_release_and_its_place_is_not(tmp_path):
+    copy = shutil.copytree(Path(dm.__file__).parent, tmp_path / "copy", ignore=shutil.ignore_patterns("*.pyc"))
+    assert release_of(copy) == plan_cache.RELEASE
+    with (copy / "container/rebuild.py").open("a") as source:
+        source.write("_LOOSE_RUN_BYTES = 1")
+    assert release_of(copy) != plan_cache.RELEASE
+
+
+def test_a_file_that_may_no_longer_be_read_is_left_out_as_on_a_first_run(folder, monkeypatch):
+    def open_unless_refused(path, *rest, **more):
+        if path == refused:
+            raise PermissionError(13, "Permission denied")
+        return open(path, *rest, **more)
+
+    planned(folder)
+    refused = str(folder / "b.mcap")
+    monkeypatch.setattr(os, "access", lambda path, *_, **__: path != refused)
+    monkeypatch.setattr(local, "open", open_unless_refused, raising=False)
+    with pytest.warns(dm.McapWarning, match=r"b\.mcap: cannot read it: Permission denied"):
+        assert [one.name for one in planned(folder, on_error="skip")[0]] == ["a.mcap", "c.mcap"]
 
 
 @pytest.mark.parametrize("kind", ["s3", "gs", "az", "hf"])
@@ -258,7 +281,7 @@ def stored_recordings():
         content = local.LocalFile(str(STORED / name))
         fixed = {"path": f"/{name}", "origin": "", "validator": "1", "remote": False, "size": content.size}
         files.append(mock.Mock(read=content.read, tail=content.tail, **fixed))
-    with mock.patch.object(dm, "__version__", "0.1.0"), measure() as done:
+    with mock.patch.object(plan_cache, "RELEASE", "0.1.0"), measure() as done:
         known = PlanCache(files, settings := Settings())
         recordings = [open_recording(Location(file.path, (file,)), settings, known=known) for file in files]
         known.save()
