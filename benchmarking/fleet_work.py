@@ -79,6 +79,7 @@ def whole_plan(layout: str, episodes: int, plans: str) -> Callable[[], int]:
     os.environ["DAFT_MCAP_PLANS"] = plans
     from daft_mcap.scan.arguments import scan_options
     from daft_mcap.scan.episodes import list_paths
+    from daft_mcap.scan.lazy import growing_blocks
     from daft_mcap.storage import StorageOptions
     from daft_mcap.work import measure
 
@@ -86,7 +87,7 @@ def whole_plan(layout: str, episodes: int, plans: str) -> Callable[[], int]:
 
     def work() -> int:
         with measure() as done:
-            assert sum(len(catalog.episodes) for catalog in listed.stream()) == episodes
+            assert sum(len(listed.open(block).episodes) for block in growing_blocks(len(listed))) == episodes
         return done["summaries"]
 
     return work

@@ -62,18 +62,15 @@ class LazyScan(Scan):
         return int(min(max(expected / 4, SMALL_STEP_BYTES), MAX_TASK_BYTES))
 
     def _matching(self, filters: Expression) -> list[int]:
-        listing = self._catalog.listing
-        paths, wanted = (
-            pa.array([one.encode(errors="replace") for one in listing.paths], pa.large_string()),
-            listing.wanted,
-        )
-        if listing.columns is None or wanted.rows is None:
-            return matching_rows(pa.table({"path": paths}), filters).tolist()
-        table = listing.columns.take(pa.array(wanted.rows, pa.int64()))
-        kept = set(matching_rows(table.append_column("path", paths), filters).tolist())
+        listing, wanted = self._catalog.listing, self._catalog.listing.wanted
+        paths = pa.array([one.encode(errors="replace") for one in listing.paths], pa.large_string())
         # Only opening its bag tells which path the row of a split has.
-        splits = [at for at, one in enumerate(wanted.items) if isinstance(one, RequestedSpan) and one.split]
-        return sorted(kept.union(set(splits).intersection(matching_rows(table, filters).tolist() if splits else ())))
+        splits = {at for at, one in enumerate(wanted.items) if isinstance(one, RequestedSpan) and one.split}
+        if listing.columns is None or wanted.rows is None:
+            return sorted(splits.union(matching_rows(pa.table({"path": paths}), filters).tolist()))
+        table = listing.columns.take(pa.array(wanted.rows, pa.int64()))
+        splits = splits and splits.intersection(matching_rows(table, filters).tolist())
+        return sorted(splits.union(matching_rows(table.append_column("path", paths), filters).tolist()))
 
 
 def _batches(

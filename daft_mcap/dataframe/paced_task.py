@@ -31,7 +31,7 @@ class PacedTask(ScanTask):
     first_alone: bool = False
     """Whether its first batch is decoded before others are given. They would take most of the cores from it."""
 
-    def read(self) -> AsyncIterator[RecordBatch]:  # type: ignore[override]
+    def read(self) -> AsyncIterator[RecordBatch]:
         return _PacedBatches(self._between_empty_batches())
 
     def _between_empty_batches(self) -> Iterator[RecordBatch]:

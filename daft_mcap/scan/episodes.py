@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 from typing import Any, Protocol, TypeAlias
 
 import pyarrow as pa
@@ -13,7 +12,6 @@ import pyarrow as pa
 from daft_mcap.container import Location, Reader, Recording, merge_splits
 from daft_mcap.container.splits import Split
 from daft_mcap.errors import McapError
-from daft_mcap.runtime import read_ahead
 from daft_mcap.scan.arguments import ScanOptions
 from daft_mcap.scan.episode_table import WINDOW_COLUMNS, episode_rows, with_source_ids
 from daft_mcap.scan.locating import split_spans, wanted_by_paths, wanted_by_rows
@@ -24,8 +22,6 @@ from daft_mcap.scan.tick_spans import TickSpans
 from daft_mcap.storage import StorageOptions
 from daft_mcap.timeline.spans import ALWAYS, Spans
 from daft_mcap.timeline.units import FOREVER
-
-_FIRST_BLOCK, _LARGEST_BLOCK = 8, 128
 
 
 class _Table(Protocol):
@@ -164,20 +160,6 @@ class EpisodeListing:
             [one for one in opened if isinstance(one, Episode)], self.columns, self.options, left_out, self.repeats
         )
 
-    def stream(self) -> Iterator[Catalog]:
-        """All of them in order, a few at first and then more at a time. A file's error comes after those before it."""
-        settings, quiet = self.options.settings, self.quietly()
-        ahead = int(bool(len(self)) and self.wanted[0].location.files[0].remote)
-        for opened in read_ahead(quiet.open_each, _blocks(len(self)), ahead):
-            for failed, run in groupby(opened, key=lambda one: isinstance(one, LeftOut)):
-                some: list[Any] = list(run)
-                if not failed:
-                    yield Catalog(some, self.columns, self.options)
-                elif self.keep_going:
-                    yield Catalog([], self.columns, self.options, tuple(some))
-                for one in some if failed and not self.keep_going else ():
-                    settings.skip_or_raise(one.path, "file", one.error, "The file is left out")
-
     def quietly(self) -> EpisodeListing:
         """One that neither raises nor warns of a recording that it leaves out."""
         return replace(self, keep_going=True)
@@ -206,13 +188,6 @@ class EpisodeListing:
                 episode = replace(episode, tick_spans=self.tick_spans.of(recording))
             found.append(episode)
         return found
-
-
-def _blocks(count: int) -> Iterator[range]:
-    first, size = 0, _FIRST_BLOCK
-    while first < count:
-        yield range(first, min(first + size, count))
-        first, size = first + size, min(2 * size, _LARGEST_BLOCK)
 
 
 def open_catalog(

@@ -102,7 +102,7 @@ def wanted_by_rows(
     found, repeats = _gather_rows(named, selections, starts, ends, columns, options)
     merged: list[tuple[int, str, Any]] = [(row, paths[row], None) for row in rows if row not in tangled]
     merged = sorted(merged + [(one.row, one.location.path, one) for one in found], key=itemgetter(0))
-    rows, paths, items = ([one[part] for one in merged] for part in range(3))
+    rows, paths, items = [one[0] for one in merged], [one[1] for one in merged], [one[2] for one in merged]
     return RequestedSpans(paths, items, rows, settings, starts, ends), repeats
 
 

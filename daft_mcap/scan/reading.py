@@ -63,6 +63,7 @@ def _lazy_call(request: ReadArguments, listing: EpisodeListing) -> ReadCall | No
         with suppress(UnknownTopicError):
             if (sources := Sources(request, sample.recordings)).found_all:
                 sample = sample.beside(sources.source.columns)
-                catalog = LazyCatalog(replace(listing, columns=sample.columns), sample, sources, not request.window)
+                listing, readable = replace(listing, columns=sample.columns), sample.recordings[0].parts[0].index.file
+                catalog = LazyCatalog(listing, sample, sources, readable, not request.window)
                 return ReadCall(sources.source, catalog, sources.cameras)
     return None

@@ -54,7 +54,8 @@ class Sources:
     def __init__(self, request: ReadArguments, recordings: Sequence[Recording]) -> None:
         self._request, self._seen = request, len(recordings)
         self._selected = match_topics(request.patterns, recordings)
-        self.cameras = request.video and Cameras.among(self._selected, request.named, recordings, request.video)
+        video = request.video
+        self.cameras = None if video is None else Cameras.among(self._selected, request.named, recordings, video)
         self.source = request.source(self._selected, self.cameras)
         present = {channel.topic for recording in recordings for channel in recording.channels.values()}
         guessed = [topic for topic, kind in self.cameras.kinds.items() if kind.is_guess] if self.cameras else []

@@ -23,6 +23,8 @@ from tests.support.bags import write_bag
 from tests.support.cameras import ros_image, topic_of
 from tests.support.pictures import numbered, numbers_of
 from tests.support.recordings import SECOND, T0, blobs, camera, write
+from tests.support.stores import isolate
+from tests.support.web_server import WebServer
 
 FILES = reading.PLANNED_AT_THE_CALL + 200
 WINDOW, VIDEO = dm.WindowSpec(0.2), dm.VideoOptions()
@@ -189,3 +191,28 @@ def test_a_files_error_is_met_when_the_work_reaches_it(tmp_path):
             assert dm.read(tmp_path, "/joints", WINDOW, on_error="skip").count_rows() == 4
         with pytest.raises(dm.McapError, match="no such file"):
             dm.read([tmp_path / "no.mcap", tmp_path / "none.mcap"])
+
+
+def test_a_store_that_fails_during_a_query_is_not_skipped_and_a_file_that_fails_is(tmp_path, monkeypatch):
+    isolate(monkeypatch, tmp_path)
+    (folder := tmp_path / "bucket").mkdir()
+    for number in range(10):
+        write(folder / f"{number}.mcap", blobs("/joints", 1))
+
+    def names(fault, meanwhile=lambda: None):
+        server.fault = None
+        found = dm.iter_windows("s3://bucket", on_error="skip", io_config=server.io_config(num_tries=1))
+        server.fault = lambda request: fault(request.path[-6:])
+        meanwhile()
+        return "".join(row["path"][-6] for row in found)
+
+    with planned_lazily(), WebServer(tmp_path) as server:
+        with pytest.warns(dm.McapWarning, match=r"9\.mcap: access was refused.*The file is left out"):
+            assert names({"9.mcap": 403}.get) == "012345678"
+        once = {"8.mcap": 503}
+        assert names(lambda name: once.pop(name, None)) == "0123456789"
+        for status in (403, 503):
+            with pytest.raises(dm.McapError, match=rf"HTTP {status}.*0\.mcap could be read at the call"):
+                names(lambda _, status=status: status)
+        with pytest.raises(dm.McapError, match=r"9\.mcap: the file changed"):
+            names({}.get, lambda: write(folder / "9.mcap", blobs("/joints", 2)))
