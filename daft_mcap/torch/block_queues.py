@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from concurrent.futures import Executor
-from contextlib import closing, contextmanager
 from itertools import chain, count, islice
 
 import numpy as np
@@ -34,7 +33,8 @@ def interleaved(source: DatasetSource, progress: Progress) -> Generator[tuple[in
     lead = 1 / 2 if remote or len(interleave.queues) == 1 else 1 / 8
     # The later a single sample is read, the likelier that another's pass has decoded it.
     in_turn = not remote and progress.layout.kind == "SampleShuffle"
-    with _look_ahead(source, plan, progress) as look_ahead, thread_pool(_REMOTE_THREADS if remote else 1) as pool:
+    look_ahead = _look_ahead(source, plan, progress)
+    with thread_pool(_REMOTE_THREADS if remote else 1) as pool:
         read = _BlockReader(source, plan, progress, look_ahead)
         queues = [_BlockQueue(read, plan, progress, number, pool) for number in range(len(interleave.queues))]
         joined = 0
@@ -56,15 +56,12 @@ def interleaved(source: DatasetSource, progress: Progress) -> Generator[tuple[in
             progress.cycle, progress.step = progress.cycle + 1, 0
 
 
-@contextmanager
-def _look_ahead(source: DatasetSource, plan: EpochPlan, progress: Progress) -> Iterator[LookAhead | None]:
-    if progress.layout.kind == "SampleShuffle" and source.reuse.kept is not None:
-        order = _single_samples(plan, progress.cycle, progress.step, list(progress.queue_offsets))
-        if (look_ahead := LookAhead(source, source.reuse.kept, progress.worker, order)).open():
-            with closing(look_ahead):
-                yield look_ahead
-            return
-    yield None
+def _look_ahead(source: DatasetSource, plan: EpochPlan, progress: Progress) -> LookAhead | None:
+    if progress.layout.kind != "SampleShuffle" or source.reuse.kept is None:
+        return None
+    order = _single_samples(plan, progress.cycle, progress.step, list(progress.queue_offsets))
+    look_ahead = LookAhead(source, source.reuse.kept, progress.worker, order)
+    return look_ahead if look_ahead.open() else None
 
 
 def _single_samples(plan: EpochPlan, cycle: int, step: int, offsets: list[int]) -> Iterator[int]:

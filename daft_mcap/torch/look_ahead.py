@@ -27,6 +27,7 @@ from daft_mcap.runtime import buffers
 from daft_mcap.samples.entries import Entries
 from daft_mcap.samples.fields.video import DeferredEntries, FrameEntries, TrainingRow, Video
 from daft_mcap.scan.ids import mark_incomplete
+from daft_mcap.storage import Buffer
 from daft_mcap.torch.scratch import tag_of
 from daft_mcap.torch.scratch_reader import DatasetScratch
 from daft_mcap.torch.sharding.layout import SampleProfile
@@ -38,6 +39,10 @@ from daft_mcap.video.convert import chroma_size
 from daft_mcap.video.reader import TrackFrames, frame_uses, picture_rows
 
 _RING_BYTES = 256 << 20
+_RINGS_SHARE = 1 / 2
+"""Of the scratch file, for all datasets together. One dataset takes at most half of that."""
+_LEAST_CHANCE = 1 / 50
+"""That some listed sample shares a given one's GOP. Below it, a ring only takes room."""
 _FEWEST_SLOTS, _MOST_SLOTS = 32, 4096
 _LEAST_REACH = 128
 _FIRST_BATCH = 32
@@ -55,7 +60,7 @@ class _ComingSample(NamedTuple):
     """How many samples its worker takes before it."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class _DecodedRow:
     """One sample's pictures of one camera, as a cache packs them, by their number in `frames`."""
 
@@ -72,10 +77,10 @@ class _DecodedRow:
     def rows(self) -> Iterator[TrainingRow]:
         return picture_rows(self, self.frames, self.times, self.size, self.packing.yuv420)
 
-    def to_parts(self) -> list[bytes | memoryview]:
+    def to_parts(self) -> list[Buffer]:
         lengths = {frame: len(entry) for frame, entry in self.packed.items()}
         head = pickle.dumps((self.frames, self.times, self.size, lengths))
-        parts = [len(head).to_bytes(8, "little") + head, *(entry.data for entry in self.packed.values())]
+        parts: list[Buffer] = [len(head).to_bytes(8, "little") + head, *(entry.data for entry in self.packed.values())]
         return [own for part in parts for own in (part, bytes(-len(part) % _ALIGNMENT)) if len(own)]
 
     @staticmethod
@@ -136,25 +141,26 @@ class LookAhead:
         sizes = {name: _slot_bytes(video, math.prod(source.sampler.axes(name))) for name, video in cameras.items()}
         self._sizes, self._offsets = sizes, dict(zip(sizes, accumulate(sizes.values(), initial=0), strict=False))
         self._stride = sum(sizes.values())
-        self._length = min(_RING_BYTES // max(self._stride, 1), _MOST_SLOTS, len(source.index))
+        room = min(_RING_BYTES, int(_RINGS_SHARE / 2 * kept.file.most_bytes) // worker.num_workers)
+        self._length = min(room // max(self._stride, 1), _MOST_SLOTS, len(source.index))
         self._list_bytes = 8 * (1 + self._length)
         self._order, self._rings, self._taken = chain(order, repeat(-1)), dict[int, int](), 0
         self._numbers: list[int] = []
         self._gops = _GopGuesses(source.profile)
+        self._gop_samples = source.profile.gop_ns // source.profile.interval_ns + 2
 
     def open(self) -> bool:
         """False where it would gain nothing, or finds no room."""
-        if not self._stride or self._length < _FEWEST_SLOTS:
+        listed = self._length * self._worker.num_workers
+        chance = listed * self._gop_samples / len(self._source.index)
+        if not self._stride or self._length < _FEWEST_SLOTS or chance < _LEAST_CHANCE:
             return False
         tag, size = self._ring_tag(self._worker.id), self._list_bytes + self._length * self._stride
-        if (ring := self._scratch.find(tag) or self._scratch.put(tag, [], 7 / 8, size)) is None:
+        if (ring := self._scratch.find(tag) or self._scratch.put(tag, [], _RINGS_SHARE, size)) is None:
             return False
         self._rings[self._worker.id] = ring.offset
-        self._list(list(islice(self._order, self._length)))
-        return True
-
-    def close(self) -> None:
-        self._list([])
+        self._numbers = list(islice(self._order, self._length))
+        return self._scratch.write(ring.offset, [(np.array([-1, *self._numbers], np.int64) + 1).tobytes()])
 
     def advance(self) -> None:
         """The next sample has been taken, so its slots go to one that is a whole ring later."""
@@ -189,7 +195,7 @@ class LookAhead:
             return cast(FrameEntries, source.sampler.resolve(owner, times, reader, [name])[name])
 
         owner, entries = source.catalog.episodes[episode], None
-        numbers = self._near(episode, number, *self._gops.span((episode, name), time_ns))
+        numbers = self._near(episode, number, name, *self._gops.span((episode, name), time_ns))
         # What is wrong with another sample is no error of this one.
         with suppress(McapError):
             entries = resolved(numbers) if len(numbers) > 1 else None
@@ -202,16 +208,17 @@ class LookAhead:
             own.values, own.mask, own.times, own.present, own.decoded_bytes, rows, damaged=own.damaged
         )
 
-    def _near(self, episode: int, number: int, start_ns: int, end_ns: int) -> list[int]:
-        """It and the coming samples of its episode in a span around it, ascending."""
-        index, profile = self._source.index, self._source.profile
-        gop, (first, stop) = profile.gop_ns // profile.interval_ns + 2, index.bounds[episode : episode + 2].tolist()
-        if not (
-            others := {one.number for one in self._coming(max(number - gop, first), min(number + gop, stop))} - {number}
-        ):
+    def _near(self, episode: int, number: int, name: str, start_ns: int, end_ns: int) -> list[int]:
+        """It and the coming samples of its episode in a span around it that its pass may serve, ascending."""
+        index, gop = self._source.index, self._gop_samples
+        first, stop = index.bounds[episode : episode + 2].tolist()
+        coming = self._coming(max(number - gop, first), min(number + gop, stop))
+        if not (others := [one for one in coming if one.number != number and not self._is_left(one, name)]):
             return [number]
-        times = index.times(episode, numbers := np.array(list(others)))
-        return sorted([number, *numbers[(times >= start_ns) & (times < end_ns)].tolist()])
+        times = index.times(episode, np.array([one.number for one in others])).tolist()
+        others = [one for one, time in zip(others, times, strict=True) if start_ns <= time < end_ns]
+        last = max([number, *(one.number for one in others if self._is_within_reach(one))])
+        return sorted({number, *(one.number for one in others if one.number < last), last})
 
     def _rows(self, name: str, entries: FrameEntries, numbers: list[int], at: int) -> Iterator[TrainingRow]:
         """The one row `at`, as it is taken. Another worker may have decoded it since it was read."""
@@ -235,9 +242,10 @@ class LookAhead:
 
     def _served(self, name: str, entries: FrameEntries, numbers: list[int], at: int) -> dict[int, _ComingSample]:
         """By row, the other samples that a pass for this one is to decode."""
-        if len(numbers) == 1:
-            return {}
         track, frames = entries.track, entries.frames.reshape(len(entries), -1)
+        # A picture of another size or type may be an error, which must come with its own sample.
+        if len(numbers) == 1 or len({(one.header.size, one.header.dtype) for one in track.pictures if one.header}) > 1:
+            return {}
         pictures = [track.indexes[own[own >= 0]].tolist() for own in frames]
         keyframes = [{track.pictures[index].entry for index in own} for own in pictures]
         rows = {number: row for row, number in enumerate(numbers) if row != at and pictures[row]}
@@ -246,11 +254,13 @@ class LookAhead:
             for one in self._coming(numbers[0], numbers[-1] + 1)
             if one.number in rows and keyframes[rows[one.number]] <= keyframes[at] and not self._is_left(one, name)
         }
-        # The first batch waits for no frame but its own.
-        reach = self._reach if self._taken >= _FIRST_BATCH else _FIRST_BATCH - self._taken
-        near = [row for row, one in sharing.items() if one.distance < reach]
+        near = [row for row, one in sharing.items() if self._is_within_reach(one)]
         last = max((index for row in [at, *near] for index in pictures[row]), default=-1)
         return {row: one for row, one in sharing.items() if max(pictures[row]) <= last}
+
+    def _is_within_reach(self, sample: _ComingSample) -> bool:
+        """Whether a pass goes further for its sake. The first batch waits for no frame but its own."""
+        return sample.distance < (self._reach if self._taken >= _FIRST_BATCH else _FIRST_BATCH - self._taken)
 
     @property
     def _reach(self) -> int:
@@ -275,7 +285,7 @@ class LookAhead:
             return None
         slots = self._rings[self._worker.id] + self._list_bytes + self._numbers.index(number) * self._stride
         slot = slots + self._offsets[name]
-        tag, length, crc = _SLOT_HEAD.unpack(self._scratch.read(slot, _SLOT_HEAD.size))
+        tag, length, crc = _SLOT_HEAD.unpack(self._scratch.read(slot, _SLOT_HEAD.size).data)
         if tag != self._slot_tag(number, name) or length > self._sizes[name] - _SLOT_HEAD.size:
             return None
         data = self._scratch.read_into(slot + _SLOT_HEAD.size, buffers.empty((length + PADDING,), "uint8")[:length])
@@ -290,12 +300,9 @@ class LookAhead:
         length, crc = sum(map(len, parts)), crc32(tag)
         for part in parts:
             crc = crc32(part, crc)
-        if _SLOT_HEAD.size + length <= self._sizes[name] and self._scratch.write(slot + _SLOT_HEAD.size, parts):
+        room = min(self._sizes[name], self._scratch.disk_left())
+        if _SLOT_HEAD.size + length <= room and self._scratch.write(slot + _SLOT_HEAD.size, parts):
             self._scratch.write(slot, [_SLOT_HEAD.pack(tag, length, crc)])
-
-    def _list(self, numbers: list[int]) -> None:
-        self._numbers = numbers + [-1] * (self._length - len(numbers))
-        self._scratch.write(self._rings[self._worker.id], [(np.array([-1, *self._numbers], np.int64) + 1).tobytes()])
 
     def _packing(self, name: str) -> Packing:
         video = self._source.sampler.cameras[name]

@@ -27,6 +27,8 @@ from daft_mcap.torch.sharding.layout import SampleProfile
 _WITH_CAMERAS, _WITHOUT_CAMERAS = (3 / 4, 7 / 8), (1 / 4, 1 / 4)
 _FEW_SAMPLES = 16
 """More than these, close together, cost no more to resolve than their part of a page."""
+_SHARE_AS_SINGLES, _FEWEST_SINGLES = 1 / 32, 4
+"""Of the pages. A process that has asked for more is going through the dataset, and will come back to each."""
 _PAGE_WEIGHT = 8
 """A page comes back with no file to open and no checksum, so few need stay in memory."""
 _LOCAL_TRUST_S, _REMOTE_TRUST_S = 0.05, 600
@@ -82,11 +84,13 @@ class ReusedReads:
 
 
 class _ScratchPages(SamplePages):
-    """While messages are kept too, a page is made alone, and only for its second sample: a single one stays cheap."""
+    """While messages are kept too, a page is made alone. At first that waits for its second sample, so one is cheap."""
 
     def __init__(self, samples: SampleSet, names: list[str], kept: DatasetScratch) -> None:
         super().__init__(samples, names)
         self._kept, self._scratch = kept, kept.file
+        pages = len(self._index) * samples.profile.interval_ns >> self._bits
+        self._singles_left = max(int(pages * _SHARE_AS_SINGLES), _FEWEST_SINGLES)
 
     def _tag(self, episode: int, number: int, kind: str = "page") -> bytes:
         return tag_of(self._kept.token, kind, int(episode), number)
@@ -111,8 +115,10 @@ class _ScratchPages(SamplePages):
         return self._scratch.turn(self._tag(episode, first))
 
     def _is_worth_making(self, episode: int, number: int) -> bool:
-        if self._kept.admits_messages and not self._scratch.find(tag := self._tag(episode, number, "asked for")):
+        tag = self._tag(episode, number, "asked for")
+        if self._singles_left > 0 and self._kept.admits_messages and not self._scratch.find(tag):
             self._scratch.put(tag, [])
+            self._singles_left -= 1
             return False
         return not self._is_full()
 

@@ -17,6 +17,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.reduction import DupFd
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,8 +28,10 @@ from daft_mcap.storage import Buffer
 with suppress(ImportError):
     import fcntl
 
-_MOST_BYTES = 16 << 30
-_SHARE_OF_FREE = 1 / 4
+_MOST_BYTES, _MOST_BYTES_IN_MEMORY = 16 << 30, 256 << 20
+_LARGE_FILES = {"/tmp": "/var/tmp"}
+"""Where systems that keep a temporary folder in memory want large files instead."""
+_SHARE_OF_FREE, _SHARE_OF_FREE_IF_GIVEN = 1 / 4, 7 / 8
 _BUCKETS = 1 << 19
 _OFFSET = struct.Struct("<Q")
 _TABLE_BYTES = _BUCKETS * _OFFSET.size
@@ -62,7 +65,7 @@ class Scratch:
     """Safe across threads and processes. Whatever goes wrong on the disk is a refusal."""
 
     def __init__(self, descriptor: int, most_bytes: int, least_free: int) -> None:
-        self._descriptor, self._most_bytes, self._least_free = descriptor, most_bytes, least_free
+        self._descriptor, self.most_bytes, self._least_free = descriptor, most_bytes, least_free
         self._sent: tuple[weakref.ref[Any], Any] | None = None
         _open_files()[descriptor] = self
         weakref.finalize(self, os.close, descriptor).atexit = False
@@ -73,14 +76,17 @@ class Scratch:
         # A child cannot be given one descriptor twice, and each dataset is pickled apart.
         if self._sent is None or self._sent[0]() is not child:
             self._sent = weakref.ref(child), DupFd(self._descriptor)
-        return _inherited, (self._sent[1], self._most_bytes, self._least_free)
+        return _inherited, (self._sent[1], self.most_bytes, self._least_free)
 
     def has_room(self, share: float = 1, size: int = 0) -> bool:
         """Whether it would still be within that share of its limit, and of what it may take of the disk."""
-        used, disk = max(os.fstat(self._descriptor).st_size - _TABLE_BYTES, 0), os.fstatvfs(self._descriptor)
-        # Other ranks have files of their own, and all stop at the same free space.
-        limit = min(self._most_bytes, used + disk.f_bavail * disk.f_frsize - self._least_free)
-        return used + size < share * limit
+        used = max(os.fstat(self._descriptor).st_size - _TABLE_BYTES, 0)
+        return used + size < share * min(self.most_bytes, used + self.disk_left())
+
+    def disk_left(self) -> int:
+        """The bytes that it may still take. Other ranks have their own files, and all stop at the same free space."""
+        disk = os.fstatvfs(self._descriptor)
+        return disk.f_bavail * disk.f_frsize - self._least_free
 
     def find(self, tag: bytes) -> ScratchSpan | None:
         (at,) = _OFFSET.unpack(os.pread(self._descriptor, _OFFSET.size, _bucket(tag)).ljust(_OFFSET.size, b"\0"))
@@ -92,7 +98,10 @@ class Scratch:
         return None
 
     def put(self, tag: bytes, parts: Sequence[Buffer], share: float = 1, blank: int = 0) -> ScratchSpan | None:
-        """The parts end to end, and then so many `blank` bytes. None where there is no room within that share."""
+        """The parts end to end, and then `blank` bytes, which take no disk until they are written.
+
+        None where there is no room within that share.
+        """
         descriptor, length = self._descriptor, sum(map(len, parts)) + blank
         with suppress(OSError), lock("scratch"), self._locked():
             if not self.has_room(share, length):
@@ -178,18 +187,36 @@ def _lock_byte(tag: bytes) -> int:
 
 def open_scratch() -> Scratch | None:
     """The file that this process's other datasets use, unless they have filled much of it. None where there is none."""
-    if not (most_bytes := _limit()) or not hasattr(os, "preadv"):
+    if (given := _given_limit()) == 0 or not hasattr(os, "preadv"):
         return None
-    for scratch in list(_open_files().values()):
-        if scratch._most_bytes == most_bytes and scratch.has_room(1 / 8):
-            return scratch
     # Some network file systems have no locks.
-    with suppress(OSError), tempfile.TemporaryFile(prefix="daft-mcap-") as file:
-        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        free = shutil.disk_usage(tempfile.gettempdir()).free
-        share = 7 / 8 if os.environ.get("DAFT_MCAP_SCRATCH", "").strip() else _SHARE_OF_FREE
-        return Scratch(os.dup(file.fileno()), most_bytes, int(free * (1 - share)))
+    with suppress(OSError):
+        folder = _folder()
+        most_bytes = given or (_MOST_BYTES_IN_MEMORY if _is_in_memory(folder) else _MOST_BYTES)
+        alike = [scratch for scratch in _open_files().values() if scratch.most_bytes == most_bytes]
+        if roomy := next((scratch for scratch in alike if scratch.has_room(1 / 8)), None):
+            return roomy
+        free, share = shutil.disk_usage(folder).free, _SHARE_OF_FREE_IF_GIVEN if given else _SHARE_OF_FREE
+        # A share of what the earlier files have left would, dataset by dataset, fill the disk.
+        least_free = max([int(free * (1 - share)), *(scratch._least_free for scratch in alike)])
+        with tempfile.TemporaryFile(prefix="daft-mcap-", dir=folder) as file:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return Scratch(os.dup(file.fileno()), most_bytes, least_free)
     return None
+
+
+def _folder() -> str:
+    other = _LARGE_FILES.get(usual := tempfile.gettempdir(), usual)
+    return other if _is_in_memory(usual) and os.access(other, os.W_OK) else usual
+
+
+def _is_in_memory(folder: str) -> bool:
+    """A file there counts against the job's memory, whatever free space the folder reports."""
+    import psutil
+
+    path, mounts = Path(folder).resolve(), psutil.disk_partitions(all=True)
+    kinds = {mount.mountpoint: mount.fstype for mount in mounts if path.is_relative_to(mount.mountpoint)}
+    return bool(kinds) and kinds[max(kinds, key=len)] in ("tmpfs", "ramfs")
 
 
 def _for_copy() -> Scratch:
@@ -203,9 +230,9 @@ def _inherited(sent: Any, most_bytes: int, least_free: int) -> Scratch:
     return _open_files().get(descriptor) or Scratch(descriptor, most_bytes, least_free)
 
 
-def _limit() -> int:
+def _given_limit() -> int | None:
     if not (text := os.environ.get("DAFT_MCAP_SCRATCH", "").strip()):
-        return _MOST_BYTES
+        return None
     from pydantic import ByteSize, TypeAdapter, ValidationError
 
     try:

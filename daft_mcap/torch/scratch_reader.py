@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daft_mcap.container import Messages, Reader, Recording, offsets_of
+from daft_mcap.container.fetch import chunk_cache
 from daft_mcap.container.messages import ROW
 from daft_mcap.runtime import buffers, split_by_weight
 from daft_mcap.storage import Buffer
@@ -160,13 +161,16 @@ class ScratchReader(Reader):
             return
         messages, self.has_fetched = super()._select(np.array(numbers), self._ids, 0, FOREVER), True
         messages = messages[np.lexsort((messages.position, messages.channel_id))]
+        opened, key = chunk_cache(self.recording)
         for number in numbers:
             if self._chunks.get(number, True) is None:
                 continue
             position, size = self.recording.chunks[["position", "size"]][number].item()
             own = messages[(messages.position >= position) & (messages.position < position + size)]
             if self._scratch.put(tags[number], _entry(own, []), self._dataset.whole_share):
-                self._chunks.pop(number, None), self._in_part.pop(number, None)
+                # No reader will ask for the chunk again, so its memory can take the next one.
+                opened.discard((key, number), self._chunks.pop(number, None))
+                self._in_part.pop(number, None)
             else:
                 ids, which = np.unique(own.channel_id, return_inverse=True)
                 large = np.bincount(which, own.length + ROW.itemsize, len(ids)) > _SMALL_SHARE * size

@@ -1,5 +1,6 @@
 """What an epoch reads of the recordings, with no `FrameCache`. A web server counts for all workers together."""
 
+import copy
 import gc
 import multiprocessing
 import os
@@ -9,6 +10,8 @@ import tempfile
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pytest
@@ -17,6 +20,7 @@ from torch.utils.data import ConcatDataset, DataLoader
 
 import daft_mcap as dm
 from daft_mcap import runtime
+from daft_mcap.container.fetch import chunk_cache
 from daft_mcap.torch import BlockShuffle, McapIterableDataset, McapMapDataset, NoShuffle, SampleShuffle, scratch
 from daft_mcap.work import measure
 from tests.support.cache_job import assert_same, in_order, shuffled
@@ -233,6 +237,97 @@ def test_the_file_has_no_name_and_goes_with_its_last_dataset(tmp_path, monkeypat
     del dataset
     gc.collect()
     assert descriptor not in scratch._open_files() and not list(folder.iterdir())
+
+
+@pytest.fixture
+def disk(tmp_path, monkeypatch):
+    """A temporary folder of 64 MiB, whose `used` bytes a test may raise."""
+    disk, files = SimpleNamespace(folder=tmp_path / "temporary", used=0), WeakValueDictionary()
+
+    def status(_):
+        own = sum(os.fstat(descriptor).st_blocks * 512 for descriptor in files)
+        free = (64 << 20) - disk.used - own
+        return SimpleNamespace(f_bavail=free, f_bfree=free, f_blocks=64 << 20, f_frsize=1)
+
+    disk.folder.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(disk.folder))
+    monkeypatch.setattr(scratch, "_open_files", lambda: files)
+    monkeypatch.setattr(os, "statvfs", status)
+    monkeypatch.setattr(os, "fstatvfs", status)
+    return disk
+
+
+@pytest.mark.parametrize(
+    ("in_memory", "has_other", "given", "folder", "limit"),
+    [
+        (False, True, "", "temporary", 16 << 30),
+        (True, True, "", "large", 16 << 30),
+        (True, False, "", "temporary", 256 << 20),
+        (True, False, "1GiB", "temporary", 1 << 30),
+    ],
+)
+def test_by_default_the_file_takes_little_of_a_folder_in_memory(
+    tmp_path, monkeypatch, disk, in_memory, has_other, given, folder, limit
+):
+    mounts = {"/": "tmpfs", str(tmp_path): "ext4", str(disk.folder): "tmpfs" if in_memory else "xfs"}
+    listed = [SimpleNamespace(mountpoint=path, fstype=kind) for path, kind in mounts.items()]
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: listed)
+    monkeypatch.setattr(scratch, "_LARGE_FILES", {str(disk.folder): str(tmp_path / "large")})
+    monkeypatch.setenv("DAFT_MCAP_SCRATCH", given)
+    if has_other:
+        (tmp_path / "large").mkdir()
+    file = scratch.open_scratch()
+    assert (Path(os.readlink(f"/proc/self/fd/{file._descriptor}")).parent.name, file.most_bytes) == (folder, limit)
+
+
+def test_the_files_of_datasets_made_one_after_another_take_a_quarter_of_the_disk_in_all(disk):
+    files, taken = [], 0
+    for _ in range(5):
+        files.append(scratch.open_scratch())
+        while files[-1].put(scratch.tag_of(taken), [bytes(1 << 20)]):
+            taken += 1
+    assert taken == 15
+
+
+def test_no_frame_is_left_for_a_coming_sample_once_a_checkpoint_has_taken_the_room(tmp_path, disk):
+    dataset = McapIterableDataset(write_episode(tmp_path / "ep.mcap", 60), FIELDS, 30, shuffle=SampleShuffle())
+    samples, descriptor = iter(dataset), dataset._source.reuse.kept.file._descriptor
+    given = [next(samples)]
+    disk.used, blocks = 32 << 20, os.fstat(descriptor).st_blocks
+    given += samples
+    assert os.fstat(descriptor).st_blocks == blocks
+    assert sorted((shown(one["image"]), int(one["state"][0])) for one in given) == [(n, n) for n in range(60)]
+
+
+def test_an_abandoned_pass_writes_nothing_when_it_is_collected(tmp_path, monkeypatch):
+    """By then its descriptor is closed, and may be another file's."""
+    dataset = McapIterableDataset(write_episode(tmp_path / "ep.mcap", 60), FIELDS, 30, shuffle=SampleShuffle())
+    next(samples := iter(dataset))
+    monkeypatch.setattr(scratch.Scratch, "write", lambda _, offset, parts: written.append(offset))
+    written, ring = [], scratch.tag_of(dataset._source.reuse.kept.token, "ring", dataset._progress.worker)
+    start = dataset._source.reuse.kept.file.find(ring).offset
+    del samples
+    gc.collect()
+    assert start not in written
+
+
+def test_copies_and_a_resumed_pass_give_the_same_samples(tmp_path):
+    dataset = McapIterableDataset(write_episode(tmp_path / "ep.mcap", 60), FIELDS, 30, shuffle=SampleShuffle())
+    dataset.set_epoch(0)
+    samples = iter(dataset)
+    list(islice(samples, 17))
+    state, rest = dataset.state_dict(), list(samples)
+    assert [shown(one["image"]) for one in rest] == list(map(tick_of, rest))
+    torch.save(dataset, tmp_path / "saved")
+    for other in (dataset, copy.deepcopy(dataset), torch.load(tmp_path / "saved", weights_only=False)):
+        other.load_state_dict(state)
+        assert_same(list(other), rest)
+
+
+def test_a_chunk_that_is_kept_stays_in_no_workers_memory(tmp_path):
+    dataset = McapMapDataset(write(tmp_path / "ep.mcap", state_topic(40), filler(40)), NUMBERS, 30)
+    opened, key = chunk_cache(dataset._source.catalog.episodes[0].recording)
+    assert dataset[3]["state"][0] == 3.5 and opened.get((key, 0)) is None
 
 
 def test_a_killed_workers_claim_holds_nobody_up():

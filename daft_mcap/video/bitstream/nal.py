@@ -67,7 +67,7 @@ def _configuration(data: bytes) -> list[bytes] | None:
 
 def is_one_unit(data: bytes) -> bool:
     """As most packets are. Its head then says all that a parser needs, so the rest is not copied."""
-    return data.startswith(START) and len(data) > len(START) and data.find(_SHORT_START, len(START)) < 0
+    return data.startswith(START) and len(data) > len(START) and data.rfind(_SHORT_START, len(START)) < 0
 
 
 def split(data: bytes) -> tuple[list[bytes], bool]:
