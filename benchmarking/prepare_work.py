@@ -138,7 +138,8 @@ def first_clip(paths: str, sidecars: list[str] | None = None) -> Callable[[], in
     _import_all()
     HOME.mkdir(parents=True, exist_ok=True)
     out, staged = tempfile.mkdtemp(dir=HOME), queue.SimpleQueue[int]()
-    mock.patch.object(Staging, "add", lambda *_: staged.put(1)).start()
+    # The job stops there. Or the process could not end before it had searched the other episodes for topics.
+    mock.patch.object(Staging, "add", lambda *_: (staged.put(1), threading.Event().wait())).start()
 
     def run() -> None:
         try:

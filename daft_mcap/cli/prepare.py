@@ -72,6 +72,8 @@ def run_and_print(
 
 
 def _print_plan(plan: JobPlan, fields: JobFields) -> None:
+    if plan.starts_again:
+        print("Later episodes have other topics, so the first are made again.", file=sys.stderr)
     episodes = counted(len(plan.episodes), "episode")
     done = f", {plan.rows - plan.pending:,} of them done" if plan.pending < plan.rows else ""
     unread = f"; {len(plan.left_out):,} more cannot be read" if plan.left_out else ""

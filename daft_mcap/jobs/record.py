@@ -14,6 +14,8 @@ from daft_mcap.storage import Folder
 
 FORMAT = 2
 RECORD = f"{STATE}/job.json"
+PROVISIONAL = "provisional"
+"""A key of `found`, for as long as the rest of the input may show that it is wrong. Nothing is packed until then."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from itertools import chain
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, pairwise
 from uuid import uuid4
 
 import numpy as np
@@ -15,17 +17,26 @@ from daft_mcap.dataframe.sample_rows import SampleRows
 from daft_mcap.errors import McapError, reason_of
 from daft_mcap.samples.fields import offsets_ns
 from daft_mcap.samples.sampler import Sampler
+from daft_mcap.samples.ticks import Timetable
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.rows import Batch, Piece
+from daft_mcap.storage import FileChangedError, MissingFileError, UnavailableError
 from daft_mcap.timeline.units import SECOND
 from daft_mcap.video.batches import shared_readers
 from daft_mcap.video.options import Framing
 from daft_mcap.video.track import FrameSelection, Track, reload_track
 
 FAULT = "job:fault"
-"""Why the rest of a piece could not be read, in a row that stands for it and is no clip. Null in every clip."""
+"""Why clips of a piece could not be read, in a row that stands for them and is no clip. Null in every clip."""
 _SHORTEST_TASK_NS = 60 * SECOND
 """Each task decodes a lead-in. A task's batches are encoded on all cores, so a long one leaves none idle."""
+_PRESUMED_GAP_NS = 120 * SECOND
+_OF_THE_WHOLE_FILE = FileChangedError, MissingFileError, UnavailableError
+
+
+def presumed_timetable(sampler: Sampler) -> Timetable:
+    """One that seldom needs more than the summary. It may have windows in short silences."""
+    return replace(sampler.timetable, max_gap_ns=max(sampler.timetable.max_gap_ns, _PRESUMED_GAP_NS))
 
 
 def expected_column(name: str) -> str:
@@ -45,12 +56,33 @@ class ClipRows(SampleRows):
         self.columns[FAULT] = pa.large_string()
 
     def read(self, piece: Piece, reader: Reader, columns: Collection[str]) -> Iterator[Batch]:
+        """After a fault it goes on a clip at a time, so which clips fail does not depend on the piece's size."""
+        rest, faults = piece, []
         try:
-            yield from self._clips(piece, reader, columns)
-        except McapError as error:
-            path = piece.episode.recording.path
-            row = {"row_id": uuid4().hex, FAULT: f"{error.path or path}: {reason_of(error)}"}
+            for batch in self._clips(piece, reader, columns):
+                rest = replace(piece, start_ns=int(np.asarray(batch.columns["window_start"])[-1]) + 1)
+                yield batch
+        except _OF_THE_WHOLE_FILE as error:
+            faults.append(error)
+        except McapError:
+            for one in self._each_clip(rest, reader):
+                try:
+                    yield from self._clips(one, reader, columns)
+                except McapError as error:
+                    faults = faults or [error]
+                    if isinstance(error, _OF_THE_WHOLE_FILE):
+                        break
+        for fault in faults:
+            row = {"row_id": uuid4().hex, FAULT: f"{fault.path or piece.episode.recording.path}: {reason_of(fault)}"}
             yield Batch(1, {name: _one(row.get(name), kind) for name, kind in self.columns.items()})
+
+    def _each_clip(self, piece: Piece, reader: Reader) -> list[Piece]:
+        """Together they cover the piece, whatever its clips turn out to be."""
+        cuts: list[int] = []
+        with suppress(McapError):
+            starts = presumed_timetable(self.sampler).rows(piece.episode, piece.start_ns, piece.end_ns, reader)
+            cuts = starts[1:].tolist()
+        return [replace(piece, start_ns=a, end_ns=b) for a, b in pairwise([piece.start_ns, *cuts, piece.end_ns])]
 
     def _clips(self, piece: Piece, reader: Reader, columns: Collection[str]) -> Iterator[Batch]:
         sampler, episode = self.sampler, piece.episode

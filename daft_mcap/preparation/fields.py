@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -43,12 +43,14 @@ class JobFields:
         return self.sampler.row_ids(episode, np.zeros(1, np.int64), slice(1))[0]
 
 
-def choose_fields(catalog: Catalog, config: Config, earlier: Mapping[str, Any], begun: _Begun) -> JobFields:
-    """`earlier` is the `found` of the run that began the folder."""
+def choose_fields(
+    catalog: Catalog, config: Config, earlier: Mapping[str, Any], begun: _Begun, every: Iterable[Recording]
+) -> JobFields:
+    """`earlier` is the `found` of the run that began the folder. `every` is as for `find_cameras`."""
     recordings, cameras, signals = catalog.recordings, config.cameras, config.signals
     found: dict[str, Any] = {}
     if cameras is None:
-        found["cameras"] = earlier["cameras"] if earlier else find_cameras(recordings, signals or ())
+        found["cameras"] = earlier["cameras"] if earlier else find_cameras(recordings, signals or (), every)
         cameras = {name: replace(config.any_camera, topic=topic) for name, topic in found["cameras"].items()}
     if signals is None:
         found["signals"] = earlier["signals"] if earlier else find_signals(recordings, cameras)

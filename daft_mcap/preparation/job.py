@@ -11,7 +11,8 @@ import pyarrow as pa
 from daft.io import IOConfig
 
 from daft_mcap.errors import Warner, reason_of
-from daft_mcap.export.resume.writer import hold
+from daft_mcap.export.formats.webdataset import WebDatasetFormat
+from daft_mcap.export.resume.writer import Output, hold
 from daft_mcap.io_config import storage_options
 from daft_mcap.jobs.inputs import RelativePaths, read_input
 from daft_mcap.jobs.output import open_output
@@ -21,7 +22,7 @@ from daft_mcap.jobs.totals import Totals
 from daft_mcap.preparation.config import Config
 from daft_mcap.preparation.fields import JobFields
 from daft_mcap.preparation.outcome import Outcome, account
-from daft_mcap.preparation.plan import JobPlan
+from daft_mcap.preparation.plan import JobPlan, OtherTopicsError
 from daft_mcap.preparation.report import write_report
 from daft_mcap.preparation.steps import compose, with_extras
 from daft_mcap.preparation.summary import Summary, summarize
@@ -76,7 +77,7 @@ def run_job(
 ) -> Outcome:
     """A bad recording or a failed clip stops no other. The outcome counts them.
 
-    `on_plan` is called once, before the first clip is made.
+    `on_plan` is called before the first clip is made, and again if the job starts again with other topics.
     """
     settings = config.scan.settings
     given = read_input(paths, settings.storage)
@@ -85,15 +86,12 @@ def run_job(
     listing = list_paths(episodes, config.scan, keep_going=True)
     public = RelativePaths(listing.paths, given.locations, given.manifest)
 
-    with hold(folder) as output, thread_pool(1) as opener:
-        options = _options(config, output.earlier)
-        if output.earlier:
-            refuse_changes(folder, output.earlier, JobRecord(_WRITER, options))
-        plan = JobPlan(listing, config, output, opener)
+    def make_clips(plan: JobPlan, output: Output) -> tuple[WebDatasetFormat, int]:
+        """Gives the count of those that it tried."""
         rounds = plan.rounds()
         first = next(rounds)
         steps = compose(first.fields, first.left.catalog, config, public)
-        output.begin(JobRecord(_WRITER, options, first.fields.found), steps.shards)
+        output.begin(JobRecord(_WRITER, _options(config, output.earlier), plan.found), steps.shards)
         if on_plan:
             on_plan(plan, first.fields)
 
@@ -106,8 +104,23 @@ def run_job(
                     plan.open_ahead()
                     yield count
 
-        tried = follow("Clips", "clips", stage(), lambda: plan.expected)
-        follow("Packing", "clips", output.seal(steps.shards, one_query=True), output.staged_rows)
+        return steps.shards, follow("Clips", "clips", stage(), lambda: plan.expected)
+
+    with hold(folder) as output, thread_pool(1) as opener:
+        if output.earlier:
+            refuse_changes(folder, output.earlier, JobRecord(_WRITER, _options(config, output.earlier)))
+        plan = JobPlan(listing, config, output, opener)
+        try:
+            shards, tried = make_clips(plan, output)
+        except OtherTopicsError as other:
+            searched = other.preview
+        else:
+            searched = None
+        if searched:
+            output = output.without_staged()
+            plan = JobPlan(listing, config, output, opener, searched)
+            shards, tried = make_clips(plan, output)
+        follow("Packing", "clips", output.seal(shards, one_query=True), output.staged_rows)
         summary = summarize(output, plan, public)
         outcome = account(plan, summary, tried - len(output.failed), settings.skip_errors)
         write_report(folder, outcome, public)

@@ -15,7 +15,9 @@ import pyarrow as pa
 from daft_mcap.errors import McapError
 from daft_mcap.export.resume.row_ids import episode_key
 from daft_mcap.export.resume.writer import Output
+from daft_mcap.jobs.record import PROVISIONAL
 from daft_mcap.jobs.totals import with_path
+from daft_mcap.preparation.clip_rows import presumed_timetable
 from daft_mcap.preparation.config import Config
 from daft_mcap.preparation.fields import JobFields, choose_fields
 from daft_mcap.preparation.preview import Preview
@@ -35,8 +37,6 @@ PLANNED_WHOLE = 1000
 """Episodes. Planning so many takes about a second."""
 ROUND_SIZES = 64, 512, 4096
 """The last repeats. Cores idle at the end of each round, so it is as large as memory comfortably allows."""
-
-_PRESUMED_GAP_NS = 120 * 10**9
 
 
 @dataclass(slots=True)
@@ -62,11 +62,25 @@ class Round:
         return replace(self, left=replace(self.left, catalog=catalog))
 
 
-class JobPlan:
-    """It grows as `rounds` runs, and then covers the input. `opener` is a thread on which to open the next round."""
+class OtherTopicsError(Exception):
+    """The whole input gives other topics than its first episodes did. It comes between two queries."""
 
-    def __init__(self, listing: EpisodeListing, config: Config, output: Output, opener: Executor) -> None:
+    def __init__(self, preview: Preview) -> None:
+        self.preview = preview
+
+
+class JobPlan:
+    """It grows as `rounds` runs, and then covers the input. `opener` is a thread on which to open the next round.
+
+    A job that chooses its topics makes its first round with those of the first episodes, while it searches the rest for
+    others. `searched` is the preview of a plan that met some.
+    """
+
+    def __init__(
+        self, listing: EpisodeListing, config: Config, output: Output, opener: Executor, searched: Preview | None = None
+    ) -> None:
         self._listing, self._config, self._output, self._opener = listing, config, output, opener
+        self.starts_again = searched is not None
         self.episodes: dict[str, PlannedEpisode] = {}
         """The distinct ones, by `episode_key`."""
         self.left_out: list[LeftOut] = []
@@ -85,53 +99,95 @@ class JobPlan:
         self._ranges = [range(len(listing))] if has_table else _round_ranges(len(listing))
         self._next_range: range | None = None
         self._opening: Future[Catalog] | None = None
-        self._preview: Preview | None = None
+        self._searches: list[Future[None]] = []
         self._found: Mapping[str, Any] = output.earlier.found if output.earlier else {}
+        self._first: Catalog | None = listing.open(self._ranges[0])
+        rest = range(self._ranges[0].stop, len(listing))
+        self._preview = searched or Preview(listing, self._first.episodes, rest, config, self._found)
+        self._provisional = (
+            not self._found and bool(self._preview.unsearched) and None in (config.cameras, config.signals)
+        )
         self._begun = {(episode.name, episode.fingerprint) for episode, _ in output.history.stored}
         self._examples: list[_Example] | None = [] if output.history.stored else None
         """Those of the rounds so far, for as long as the folder is yet to be set against the whole input."""
 
     def rounds(self) -> Iterator[Round]:
         """Those with clips to make, and the last. Each is accounted for when the next is asked for."""
+        if self._output.is_provisional:
+            self._confirm()
         for number, indexes in enumerate(self._ranges):
-            catalog = self._opening.result() if self._opening else self._listing.open(indexes)
+            catalog = self._first or (self._opening.result() if self._opening else self._listing.open(indexes))
             later = self._ranges[number + 1 :]
-            self._opening, self._next_range = None, later[0] if later else None
-            if later and not number:
-                self._preview = Preview(self._listing, later, catalog.episodes, self._config, self._found)
+            self._first, self._opening, self._next_range = None, None, later[0] if later else None
             self.unplanned -= len(indexes)
-            catalog, planned = self._without_bad(catalog, self._plan)
+            catalog, planned = self._plan_round(catalog)
             self.left_out += catalog.left_out
             if not later:
                 self._refuse_if_empty(planned)
-            if planned is None:
-                continue
-            self.expected = self.pending + self.unplanned * planned.left.pending // len(indexes)
-            if self._preview:
-                self._preview.warn_of_other_topics(catalog.recordings)
-            if later and planned.left.pending and planned.left.pending == self.pending:
-                # Alone in a query, the first clip does not share the cores with the ten tasks after it.
-                yield from (planned.only(part) for part in (slice(1), slice(1, None)))
-            elif planned.left.pending or not later:
-                yield planned
-            self._account(planned)
+            if planned is not None:
+                self.expected = self.pending + self.unplanned * planned.left.pending // len(indexes)
+                if later and planned.left.pending and planned.left.pending == self.pending:
+                    # Alone in a query, the first clip does not share the cores with the ten tasks after it.
+                    yield from (planned.only(part) for part in (slice(1), slice(1, None)))
+                elif planned.left.pending or not later:
+                    yield planned
+                self._account(planned)
+            if self._provisional:
+                self._confirm()
 
     def open_ahead(self) -> None:
         """For once a round has given a clip, which the opening would otherwise delay."""
         if self._next_range and not self._opening:
+            if self._provisional:
+                self._searches = [self._opener.submit(self._preview.search_on) for _ in list(self._preview.unsearched)]
             self._opening = self._opener.submit(self._listing.open, self._next_range)
+
+    @property
+    def found(self) -> Mapping[str, Any]:
+        """For the folder's record."""
+        return {**self._found, PROVISIONAL: True} if self._provisional else self._found
 
     @property
     def errors(self) -> dict[str, McapError]:
         """By the path of each recording that is left out."""
         return _errors(self.left_out)
 
+    def _plan_round(self, catalog: Catalog) -> tuple[Catalog, Round | None]:
+        try:
+            return self._without_bad(catalog, self._plan)
+        except (McapError, ValueError):
+            if not self._provisional:
+                raise
+        # The config may need a camera that only later episodes have.
+        self._search_all()
+        return self._without_bad(catalog, self._plan)
+
+    def _search_all(self) -> None:
+        for search in self._searches:
+            search.result()
+        while self._preview.unsearched:
+            self._preview.search_on()
+        self._provisional = False
+
+    def _confirm(self) -> None:
+        """Raises `OtherTopicsError`, unless the topics so far are those that the whole input gives."""
+
+        def choose(catalog: Catalog) -> JobFields:
+            return choose_fields(self._probed(catalog), self._config, {}, (), self._preview.searched())
+
+        self._search_all()
+        if self._found:
+            _, fields = self._without_bad(self._listing.open([]), choose)
+            if fields is None:
+                return
+            if any(fields.found.get(table) != self._found.get(table) for table in ("cameras", "signals")):
+                raise OtherTopicsError(self._preview)
+        self._output.confirm()
+
     def _without_bad(self, catalog: Catalog, work: Callable[[Catalog], T]) -> tuple[Catalog, T | None]:
         """Planning reads a few messages. A recording in which that fails joins the catalog's `left_out`."""
-        preview = self._preview
         while True:
-            if preview:
-                preview.complete()
+            self._preview.complete(chooses=not self._found)
             if not (probed := self._probed(catalog).episodes):
                 return catalog, None
             try:
@@ -146,14 +202,13 @@ class JobPlan:
                 bad = (LeftOut(one.recording.path, error, one.row) for one in catalog.episodes if _is_about(error, one))
                 good = [one for one in catalog.episodes if not _is_about(error, one)]
                 catalog = replace(catalog, episodes=good, left_out=(*catalog.left_out, *bad))
-                if preview:
-                    preview.discard(partial(_is_about, error))
+                self._preview.discard(partial(_is_about, error))
 
     def _probed(self, catalog: Catalog) -> Catalog:
-        return replace(catalog, episodes=self._preview.before(catalog.episodes)) if self._preview else catalog
+        return replace(catalog, episodes=self._preview.before(catalog.episodes))
 
     def _identify(self, catalog: Catalog) -> tuple[JobFields, list[_Example]]:
-        fields = choose_fields(self._probed(catalog), self._config, self._found, self._begun)
+        fields = choose_fields(self._probed(catalog), self._config, self._found, self._begun, self._preview.searched())
         return fields, [(fields.example_id(episode), episode.recording.path) for episode in catalog.episodes]
 
     def _plan(self, catalog: Catalog) -> Round:
@@ -253,7 +308,7 @@ def _clips_left(sampler: Sampler, catalog: Catalog, finished: Finished | None, e
     Where chunks span several seconds, only opening them rules out a silence of `max_gap_s`, and planning would read
     every recording. So it presumes that there is none, and looks only where a begun episode has clips missing.
     """
-    timetable = replace(sampler.timetable, max_gap_ns=max(sampler.timetable.max_gap_ns, _PRESUMED_GAP_NS))
+    timetable = presumed_timetable(sampler)
     left = remainder(replace(sampler, timetable=timetable), catalog, finished)
     episodes, silent = [], 0
     for episode in left.catalog.episodes:

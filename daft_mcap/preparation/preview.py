@@ -2,125 +2,102 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from itertools import filterfalse, islice
+from itertools import chain, filterfalse
 from typing import Any
 
-from daft_mcap.container import Recording
-from daft_mcap.errors import McapError
+from daft_mcap.container import Channel, Recording
+from daft_mcap.messages.cameras.envelopes import is_camera
 from daft_mcap.preparation.config import Config
-from daft_mcap.samples.fields import Field
 from daft_mcap.samples.probe import has_topic
-from daft_mcap.samples.proposal import channels_of, find_cameras, find_signals
+from daft_mcap.samples.proposal import find_signals, is_joints
 from daft_mcap.scan.episodes import Episode, EpisodeListing
 
-SPREAD_EPISODES = 64
-_HOLDERS = 8
+HOLDERS = 8
 """As many recordings as a field looks into."""
+SEARCHED_AT_ONCE = 512
 
 
 class Preview:
-    """The first round, the first recordings that have each signal, and a sample spread over the rest for other topics.
+    """The first round, and as far as the rest has been searched, the first recordings that have each topic.
 
     Every round binds its fields to these before its own. So a signal's joints are those of the first recording that has
-    it, and every id is what a plan of the whole input would give.
+    it, and every id is what a plan of the whole input would give. It is for one thread at a time.
     """
 
     def __init__(
-        self,
-        listing: EpisodeListing,
-        later: Sequence[range],
-        first: Sequence[Episode],
-        config: Config,
-        found: Mapping[str, Any],
+        self, listing: EpisodeListing, first: Sequence[Episode], rest: range, config: Config, found: Mapping[str, Any]
     ) -> None:
-        self._config, self._proposes = config, config.cameras is None or config.signals is None
-        self._cameras = {*_topics(config.cameras), *found.get("cameras", {}).values()}
-        self._signals = {*_topics(config.signals), *_topics(config.labels), *found.get("signals", {}).values()}
-        self._chooses_signals = config.signals is None and not found
-        self._leading, self._spread = list(first), list[Episode]()
-        self._unsearched = (listing.open(indexes).episodes for indexes in later)
-        if self._proposes or _absent(self._cameras, first):
-            rest = range(later[0].start, len(listing))
-            middles = {rest[len(rest) * (2 * n + 1) // (2 * SPREAD_EPISODES)] for n in range(SPREAD_EPISODES)}
-            self._spread = listing.open(sorted(middles)).episodes
-
-    @property
-    def episodes(self) -> list[Episode]:
-        return self._leading + self._spread
+        self._listing, self._config, self.episodes = listing, config, list(first)
+        self._blocks = [rest[at : at + SEARCHED_AT_ONCE] for at in range(0, len(rest), SEARCHED_AT_ONCE)]
+        self.unsearched = deque(self._blocks)
+        fields = chain(*((table or {}).values() for table in (config.cameras, config.signals, config.labels)))
+        self._named = {topic for field in fields for topic in field.needed_topics}
+        self._named.update(*(found.get(table, {}).values() for table in ("cameras", "signals")))
 
     def discard(self, is_bad: Callable[[Episode], bool]) -> None:
-        self._leading, self._spread = ([*filterfalse(is_bad, some)] for some in (self._leading, self._spread))
+        self.episodes = [*filterfalse(is_bad, self.episodes)]
 
-    def complete(self) -> None:
-        """Looks on until it has each topic. Only the end of the input shows that one is in no recording."""
-        while (absent := self._lacking()) or not self._has_fields():
-            if (episodes := next(self._unsearched, None)) is None:
-                return
-            # Once a signal has been passed over, a later holder of it would pass for its first.
-            signals = find_signals([one.recording for one in episodes], ()).values() if self._chooses_signals else ()
-            wanted = set[int]()
-            for topic in {*absent, *_absent(signals, self._leading)}:
-                declaring = [at for at, one in enumerate(episodes) if _declared(one.recording, topic)]
-                wanted.update(islice((at for at in declaring if _holds(episodes[at].recording, topic)), _HOLDERS))
-                wanted.update([] if any(_declared(one.recording, topic) for one in self._leading) else declaring[:1])
-            if not self._has_fields():
-                wanted.update(
-                    islice((at for at, one in enumerate(episodes) if self._proposed([one.recording])), _HOLDERS)
-                )
-            self._leading += [episodes[at] for at in sorted(wanted)]
+    def complete(self, chooses: bool) -> None:
+        """Searches until it has enough recordings for each field. Only the end of the input shows that there are fewer.
+
+        If the job `chooses` its topics, those that it would take from these recordings count as fields.
+        """
+        while self.unsearched and self._lacks_holders(chooses):
+            self.search_on()
+
+    def search_on(self) -> None:
+        """Through one of the `unsearched` blocks. A recording that only declares a topic can decide things too."""
+        own = _recordings(self.episodes)
+        kept, seen = {one.path for one in own}, Counter(use for one in own for use in self._uses(one))
+        for episode in self._listing.open(self.unsearched.popleft()).episodes:
+            recording = episode.recording
+            uses = set() if recording.path in kept else self._uses(recording)
+            if any(seen[use] < HOLDERS for use in uses):
+                self.episodes.append(episode)
+                kept.add(recording.path)
+                seen.update(uses)
 
     def before(self, episodes: Sequence[Episode]) -> list[Episode]:
         """Its own and then these, each once."""
         every = (*self.episodes, *episodes)
         return list({(one.recording.path, one.row, one.start_time): one for one in every}.values())
 
-    def warn_of_other_topics(self, recordings: Sequence[Recording]) -> None:
-        """Of cameras and joints that the job would have taken, had it seen them when it chose."""
-        if not self._proposes:
-            return
-        declared = {channel.topic for channel in channels_of(recordings)}
-        for topic in sorted(one for one in declared if not any(has_topic(own.recording, one) for own in self.episodes)):
-            holders = list(islice((one for one in recordings if has_topic(one, topic)), _HOLDERS))
-            if topic in self._proposed(holders) and holders[0].settings.warner.first("", f"not taken {topic}"):
-                holders[0].settings.warner.emit(
-                    holders[0].path,
-                    f"the shards lack {topic}, which is in none of the episodes from which the job chose its topics. "
-                    "To have it, list the topics under [cameras] and [signals] in a config, and use a new folder.",
-                )
+    def searched(self) -> Iterator[Recording]:
+        """Every recording so far, those that were not kept included. They are opened again as they are asked for."""
+        done = self._blocks[: len(self._blocks) - len(self.unsearched)]
+        later = chain.from_iterable(self._listing.open(block).episodes for block in done)
+        given = set[str]()
+        for episode in chain(self.episodes, later):
+            if episode.recording.path not in given:
+                given.add(episode.recording.path)
+                yield episode.recording
 
-    def _lacking(self) -> list[str]:
-        chosen = find_signals([one.recording for one in self.episodes], ()).values() if self._chooses_signals else ()
-        return _absent({*self._signals, *chosen}, self._leading) + _absent(self._cameras, self.episodes)
+    def _uses(self, recording: Recording) -> set[tuple[str, bool]]:
+        """The topics that could be a field's, each with whether it has messages."""
+        topics = {channel.topic for channel in recording.channels.values() if self._could_be_taken(channel)}
+        return {(topic, has_topic(recording, topic)) for topic in topics}
 
-    def _has_fields(self) -> bool:
+    def _could_be_taken(self, channel: Channel) -> bool:
         return (
-            bool(self._cameras or self._signals)
-            or not self._proposes
-            or any(self._proposed([one.recording]) for one in self.episodes)
+            (self._config.cameras is None and is_camera(channel))
+            or (self._config.signals is None and is_joints(channel))
+            or any(_matches(channel.topic, pattern) for pattern in self._named)
         )
 
-    def _proposed(self, recordings: Sequence[Recording]) -> Collection[str]:
-        topics = [*find_signals(recordings, ()).values()] if self._config.signals is None else []
-        with suppress(McapError):
-            topics += find_cameras(recordings, ()).values() if self._config.cameras is None else ()
-        return topics
+    def _lacks_holders(self, chooses: bool) -> bool:
+        own = _recordings(self.episodes)
+        held = Counter(topic for one in own for topic, has_messages in self._uses(one) if has_messages)
+        signals = find_signals(own, ()).values() if chooses and self._config.signals is None else ()
+        wanted = {*self._named, *signals, *(held if chooses else ())}
+        return any(sum(held[topic] for topic in held if _matches(topic, pattern)) < HOLDERS for pattern in wanted)
 
 
-def _topics(fields: Mapping[str, Field] | None) -> list[str]:
-    return [topic for field in (fields or {}).values() for topic in field.needed_topics]
+def _recordings(episodes: Sequence[Episode]) -> list[Recording]:
+    return list({one.recording.path: one.recording for one in episodes}.values())
 
 
-def _absent(topics: Collection[str], episodes: Sequence[Episode]) -> list[str]:
-    return [topic for topic in topics if not any(_holds(one.recording, topic) for one in episodes)]
-
-
-def _declared(recording: Recording, pattern: str) -> set[str]:
-    topics = (channel.topic for channel in recording.channels.values())
-    return {topic for topic in topics if topic == pattern or fnmatchcase(topic, pattern)}
-
-
-def _holds(recording: Recording, pattern: str) -> bool:
-    return any(has_topic(recording, topic) for topic in _declared(recording, pattern))
+def _matches(topic: str, pattern: str) -> bool:
+    return topic == pattern or fnmatchcase(topic, pattern)

@@ -33,7 +33,16 @@ from daft_mcap.export.resume.successors import Successors
 from daft_mcap.export.resume.superseded import superseded_rows
 from daft_mcap.io_config import storage_options
 from daft_mcap.jobs.output import Claim, claim, open_output
-from daft_mcap.jobs.record import FORMAT, RECORD, JobRecord, changed_options, refuse_changes, write_job
+from daft_mcap.jobs.record import (
+    FORMAT,
+    PROVISIONAL,
+    RECORD,
+    JobRecord,
+    changed_options,
+    read_job,
+    refuse_changes,
+    write_job,
+)
 from daft_mcap.jobs.source_digests import hide_paths, hide_quoted_paths, path_digest
 from daft_mcap.jobs.totals import Totals
 from daft_mcap.storage import Folder, StorageOptions
@@ -60,7 +69,7 @@ class Output:
 
     def __init__(self, folder: Folder, held: Claim) -> None:
         self.folder = folder
-        self._check_held = held.check_held
+        self._held, self._check_held = held, held.check_held
         self._recorded = earlier = held.earlier
         self.history = history = History(folder)
         self.ledger, self._staging = history.ledger, history.staging
@@ -117,6 +126,22 @@ class Output:
             self.ledger.migrate()
         if self.earlier is None or migrates:
             write_job(self.folder, replace(job, found=self.earlier.found) if self.earlier else job)
+
+    @property
+    def is_provisional(self) -> bool:
+        return self.earlier is not None and PROVISIONAL in self.earlier.found and not len(self.history.sealed)
+
+    def confirm(self) -> None:
+        """Records that what the job found is no longer provisional."""
+        if (job := read_job(self.folder)) and PROVISIONAL in job.found:
+            found = {name: value for name, value in job.found.items() if name != PROVISIONAL}
+            write_job(self.folder, replace(job, found=found))
+
+    def without_staged(self) -> Output:
+        """Deletes the rows of a provisional job, so that it can begin again. No query may be staging more."""
+        self._check_held()
+        self._staging.clear()
+        return Output(self.folder, self._held)
 
     def stage(self, df: daft.DataFrame, file_format: FileFormat, rules: Rules) -> Iterator[int]:
         """Runs `df` less its settled rows, and yields the count of each batch of rows once it is safe."""
