@@ -19,7 +19,7 @@ from daft.recordbatch import RecordBatch
 from daft_mcap.dataframe.pruning import columns_of, keep_rows
 from daft_mcap.dataframe.task_errors import serialized
 from daft_mcap.errors import McapError
-from daft_mcap.runtime import shared_pool
+from daft_mcap.runtime import feed_decoders, shared_pool
 
 Columns = Mapping[str, pa.DataType | None]
 """A type of None is a column of Python objects."""
@@ -96,15 +96,16 @@ class ScanTask(DataSourceTask):
         loop, ready, closed = asyncio.get_running_loop(), asyncio.Queue[RecordBatch | None](), threading.Event()
 
         def produce() -> None:
-            for batch in self._up_to_limit():
-                if closed.is_set():
-                    return
+            batches = self._up_to_limit()
+            while not closed.is_set() and (batch := next(batches, None)) is not None:
                 loop.call_soon_threadsafe(ready.put_nowait, batch)
 
         # Every task's coroutine runs on one thread, so the work is done on another. Daft starts about ten tasks at
         # once, and wants their rows in order: so one runs to its end before a later one gets a core.
-        threads = shared_pool("packets" if any(kind is None for kind in self.query.columns.values()) else "scan")
-        produced = loop.run_in_executor(None if self.waits else threads, produce)
+        if not self.waits and any(kind is None for kind in self.query.columns.values()):
+            produced = asyncio.wrap_future(feed_decoders(produce))
+        else:
+            produced = loop.run_in_executor(None if self.waits else shared_pool("scan"), produce)
         produced.add_done_callback(lambda _: ready.put_nowait(None))
         empty = RecordBatch.empty(self.schema)
         try:

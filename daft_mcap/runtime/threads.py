@@ -5,9 +5,9 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from daft_mcap.runtime.budgets import cores, is_worker
 from daft_mcap.runtime.process import per_process
@@ -27,8 +27,7 @@ def _executor(name: str, threads: int) -> Executor:
 def shared_pool(name: str) -> Executor:
     """Threads that the whole process shares. Their jobs must never wait for one that is still queued there."""
     # Daft starts about ten scan tasks at once. With a thread each, all would be late, and each heap would stay full.
-    # A scan that feeds decoders is a small part of the work, and more of them would only keep the GIL from those.
-    threads = {"decode": cores(), "scan": cores() + 1, "packets": (cores() + 1) // 2, "fetch": CONNECTIONS}
+    threads = {"decode": cores(), "scan": cores() + 1, "fetch": CONNECTIONS}
     return _executor(name, threads[name])
 
 
@@ -68,28 +67,28 @@ def run_all(work: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
     shared out. The caller takes the jobs that no thread has begun: it never waits in a queue, and calls may be nested.
     More threads than cores would evict each other's reference pictures, and be preempted while they hold the GIL.
     """
-    if cores() == 1 or is_worker():
+    if (threads := cores()) == 1 or is_worker():
         return list(map(work, jobs))
-    futures = [Future[R]() for _ in jobs]
-    waiting, computing = deque(zip(jobs, futures, strict=True)), _computing()
+    waiting, computing = deque(enumerate(jobs)), _computing()
+    results: list[Any] = [None] * len(jobs)
+    errors: dict[int, Exception] = {}
+    assistants: list[tuple[object, Future[None]]] = []
 
     def run_next() -> None:
         try:
-            job, future = waiting.popleft()
+            index, job = waiting.popleft()
         except IndexError:
             return
         try:
-            future.set_result(work(job))
-        except BaseException as error:
-            future.set_exception(error)
-            if not isinstance(error, Exception):
-                raise
+            results[index] = work(job)
+        except Exception as error:
+            errors[index] = error
 
     def assist(token: object) -> None:
         computing.add(own := threading.get_ident())
         computing.discard(token)
         try:
-            while waiting and len(computing) <= cores():
+            while waiting and len(computing) <= threads:
                 run_next()
         finally:
             computing.discard(own)
@@ -98,13 +97,61 @@ def run_all(work: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
     computing.add(caller)
     try:
         while waiting:
-            for _ in range(min(cores() - len(computing), len(waiting) - 1)):
+            for _ in range(min(threads - len(computing), len(waiting) - 1)):
                 computing.add(token := object())
-                shared_pool("decode").submit(assist, token)
+                assistants.append((token, shared_pool("decode").submit(assist, token)))
             run_next()
     finally:
+        # After an interrupt, the other threads begin no further job.
+        waiting.clear()
         computing.discard(caller)
-    wait(futures)
+        computing.difference_update([token for token, assistant in assistants if assistant.cancel()])
+    for _, assistant in assistants:
+        if not assistant.cancelled():
+            assistant.result()
     if nested:
         computing.add(caller)
-    return [future.result() for future in futures]
+    if errors:
+        raise errors[min(errors)]
+    return results
+
+
+class _Feeders:
+    def __init__(self) -> None:
+        self._pool, self._lock = _executor("packets", cores()), threading.Lock()
+        self._waiting: deque[tuple[Callable[[], None], Future[None]]] = deque()
+        self._running = 0
+
+    def submit(self, work: Callable[[], None]) -> Future[None]:
+        self._waiting.append((work, done := Future[None]()))
+        self._start(0)
+        return done
+
+    def _start(self, ended: int) -> None:
+        with self._lock:
+            self._running -= ended
+            while self._waiting and self._running < max((cores() + 1) // 2, cores() - len(_computing())):
+                self._pool.submit(self._run, *self._waiting.popleft())
+                self._running += 1
+
+    def _run(self, work: Callable[[], None], done: Future[None]) -> None:
+        try:
+            if done.set_running_or_notify_cancel():
+                work()
+                done.set_result(None)
+        except BaseException as error:
+            done.set_exception(error)
+        finally:
+            self._start(1)
+
+
+_feeders = per_process(_Feeders)
+
+
+def feed_decoders(work: Callable[[], None]) -> Future[None]:
+    """Runs scans in turn on half of the cores, and on the others too while `run_all` leaves those free.
+
+    A scan is most often a small part of the work, and more at once would only keep the GIL from the decoders. But where
+    few frames are chosen, or they are raw, it is nearly all of it.
+    """
+    return _feeders().submit(work)

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from daft_mcap.runtime import cores, map_on_threads, run_all, start_thread, thread_pool
+from daft_mcap.runtime import cores, feed_decoders, map_on_threads, run_all, start_thread, thread_pool
 
 
 def test_each_job_runs_once_and_results_keep_their_order_also_when_jobs_share_out_their_own():
@@ -43,6 +43,13 @@ def test_no_thread_joins_a_call_while_other_calls_fill_the_cores():
     for thread in others:
         thread.join()
     assert set(threads) == {threading.get_ident()}
+
+
+def test_scans_take_the_cores_that_no_decoder_uses_and_keep_their_errors():
+    together = threading.Barrier(cores(), timeout=60)
+    scans = [feed_decoders(together.wait) for _ in range(2 * cores())]
+    assert isinstance(feed_decoders(lambda: 1 / 0).exception(60), ZeroDivisionError)
+    assert [scan.exception(60) for scan in scans] == [None] * len(scans)
 
 
 def test_pools_nest_in_any_order_without_a_deadlock():
