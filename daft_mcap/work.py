@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from threading import get_ident
 
 # A counter per thread needs no lock, which a fork could leave held.
-_by_thread: defaultdict[int, Counter[str]] = defaultdict(Counter)
+_by_thread: defaultdict[int, defaultdict[str, int]] = defaultdict(lambda: defaultdict(int))
 
 
 def count(kind: str, amount: int = 1) -> None:

@@ -16,14 +16,16 @@ from daft_mcap.container.recording import Recording
 from daft_mcap.container.records import MalformedRecord
 from daft_mcap.container.settings import unreadable
 from daft_mcap.limits import LimitError, enforce
-from daft_mcap.runtime import cache, per_process
+from daft_mcap.runtime import cache, per_process, split_by_weight
 from daft_mcap.runtime.caches import Cache
+from daft_mcap.storage import Buffer
 
 # Neighbouring tasks share the chunks at their edges: the end of a window, a lead-in. Only those are kept, and more of
 # them where a second read would cross the network.
 _EDGE_CHUNKS = 3
 _REMOTE_EDGE_BYTES = 12 << 20
 _LONGEST_WAIT_S = 60
+_TOGETHER_BYTES = 5 << 20
 
 
 @per_process
@@ -110,16 +112,31 @@ def _read(
     for part, group in groupby(wanted, key=attrgetter("part")):
         members, opener = list(group), ChunkOpener(recording, part)
         with closing(opener.file.read_ranges([(chunk.offset, chunk.length) for chunk in members])) as fetched:
-            for chunk, data in zip(members, fetched, strict=True):
-                try:
-                    messages = opener.open(chunk, data)
-                except (MalformedRecord, LimitError) as error:
-                    _give_up(recording, chunk, error)
-                    yield chunk.number, None
-                    continue
-                if chunk.number in edges:
-                    kept.put((key, chunk.number), messages, messages.held_bytes + 1024)
-                yield chunk.number, messages
+            for some in split_by_weight([chunk.size for chunk in members], _TOGETHER_BYTES):
+                for number, messages in _open_together(recording, opener, members[some], fetched):
+                    if messages is not None and number in edges:
+                        kept.put((key, number), messages, messages.held_bytes + 1024)
+                    yield number, messages
+
+
+def _open_together(
+    recording: Recording, opener: ChunkOpener, chunks: Sequence[ChunkRow], fetched: Iterator[Buffer]
+) -> list[tuple[int, Messages | None]]:
+    """Decompressing a chunk empties the CPU's caches, after which listing its messages takes three times as long."""
+    unpacked = []
+    opened: dict[int, Messages] = {}
+    for chunk in chunks:
+        data = next(fetched)
+        try:
+            unpacked.append((chunk, *opener.unpack(chunk, data)))
+        except (MalformedRecord, LimitError) as error:
+            _give_up(recording, chunk, error)
+    for chunk, content, indexes in unpacked:
+        try:
+            opened[chunk.number] = opener.open(chunk, content, indexes)
+        except (MalformedRecord, LimitError) as error:
+            _give_up(recording, chunk, error)
+    return [(chunk.number, opened.get(chunk.number)) for chunk in chunks]
 
 
 def _give_up(recording: Recording, chunk: ChunkRow, error: Exception) -> None:

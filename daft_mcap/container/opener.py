@@ -56,8 +56,8 @@ class ChunkOpener:
         listed = self._recording.channel_sets[chunk.channel_set] or ()
         return [own for own, shared in self._part.channel_ids.items() if shared in listed]
 
-    def open(self, chunk: ChunkRow, data: Buffer) -> Messages:
-        """`data` is the whole chunk, with its message indexes."""
+    def unpack(self, chunk: ChunkRow, data: Buffer) -> tuple[memoryview, memoryview]:
+        """The checked content and the message indexes of `data`, which is the whole chunk."""
         count("chunks")
         if chunk.loose:
             content, indexes = memoryview(data), memoryview(b"")
@@ -65,6 +65,9 @@ class ChunkOpener:
             content, indexes = open_chunk(data, chunk.where, self._recording.settings.limits)
         if len(content) != chunk.size:
             raise MalformedRecord(f"it holds {len(content):,} bytes, but the index says {chunk.size:,}")
+        return content, indexes
+
+    def open(self, chunk: ChunkRow, content: memoryview, indexes: memoryview) -> Messages:
         return self.messages(chunk, message_rows(content, indexes, self.listed_ids(chunk), self.file.path), content)
 
     def messages(self, chunk: ChunkRow, rows: np.ndarray, content: memoryview) -> Messages:

@@ -20,6 +20,7 @@ from daft_mcap.video.options import Framing
 from daft_mcap.video.reader import FrameReader, convert_checked
 from daft_mcap.video.stills.pictures import Decoded, role_in
 from daft_mcap.video.track import FrameSelection, Track, reload_track
+from daft_mcap.work import count
 
 _FRAMES_PER_PART, _PACKETS_PER_PART = 8, 32
 _Reader = FrameReader[np.ndarray]
@@ -122,11 +123,27 @@ def _read_into(
     found = {} if isinstance(source, Track) else source.read(outs, framing, convert, np.copy)
     # What a shared reader no longer has, as when a batch is run a second time, is decoded afresh.
     if len(found) < len(outs):
-        for frame, picture in decode(track, outs.keys() - found.keys(), framing):
-            if (pixels := convert(frame, picture)) is not None:
+        frames = list(outs.keys() - found.keys())
+        # Where the frames are alike, what `convert` has checked of one holds for all, in later jobs too.
+        request, repeated = _common_request(track, frames, outs, dtype), 0
+        for frame, picture in decode(track, frames, framing):
+            if request is not None and converter.again(request, picture, out := outs[frame]):
+                found[frame], repeated = out, repeated + 1
+            elif (pixels := convert(frame, picture)) is not None:
                 found[frame] = pixels
+                converter.request = None if isinstance(picture, np.ndarray) else request
+        converter.flush()
+        count("frames", repeated)
     object_pool("scalers").give_back(kind, converter)
     return track, found
+
+
+def _common_request(track: Track, frames: list[int], outs: dict[int, np.ndarray], dtype: str) -> object:
+    """All that converting these frames depends on, but for the framing and the pictures. None where they differ."""
+    headers = [track.pictures[index].header for index in track.indexes[frames].tolist()]
+    kinds = {(header.size, header.dtype, header.channels) for header in headers if header}
+    layouts = {(out.shape, out.strides) for out in outs.values()}
+    return (*kinds, *layouts, dtype) if len(kinds) == 1 == len(layouts) else None
 
 
 def _apart(source: Track | bytes, targets: _Targets) -> Iterator[tuple[Track, _Targets]]:
@@ -140,7 +157,7 @@ def _apart(source: Track | bytes, targets: _Targets) -> Iterator[tuple[Track, _T
         entry, enough = picture.entry, _FRAMES_PER_PART
         if picture.decoder in stills.NAMES:
             # The last parts are the smallest, so that the threads end together.
-            enough = min(enough, max((len(targets) - done) // 2, 1))
+            enough = min(enough, max(len(targets) - done, 2))
         if entry > reached and (len(part) >= enough or packets >= _PACKETS_PER_PART):
             yield track, part
             part, packets = {}, 0

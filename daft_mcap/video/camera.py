@@ -122,10 +122,7 @@ class Camera:
             self._refuse_large(own)
             faulty = [picture for picture in own if picture.fault and start_ns <= picture.packet.log_time < end_ns]
             self._warn(stream, faulty, own)
-            for picture in own:
-                if picture.decoder not in stills.NAMES:
-                    # Its bytes were copied for parsing, and this view would keep the whole chunk in memory.
-                    picture.packet.data = None
+            _let_go_of_chunks([picture for picture in own if picture.decoder not in stills.NAMES], reader)
             if pictures:
                 for picture in own:
                     picture.entry += len(pictures) if picture.entry >= 0 else 0
@@ -191,6 +188,16 @@ class Camera:
                 f"Pass max_lead_in_s={math.ceil(needed / SECOND)} to get them."
             )
         self.warner.emit(self.path, message, f"lead-in {self.topic}")
+
+
+def _let_go_of_chunks(video: Sequence[Picture], reader: Reader) -> None:
+    """A view keeps its whole chunk in memory. Only a task's packets stay views, and only if they are much of it."""
+    held = sum(len(part) for picture in video for part in picture.parts)
+    keeps_views = isinstance(reader, BoundedReader) and held > 0 and 3 * held > reader.held_bytes
+    for picture in video:
+        picture.packet.data = None
+        if not keeps_views:
+            picture.parts = list(map(bytes, picture.parts))
 
 
 def _is_too_large(pictures: Sequence[Picture], reader: BoundedReader) -> bool:

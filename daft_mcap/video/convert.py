@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import av
 import numpy as np
+from av.video.plane import VideoPlane
 from av.video.reformatter import ColorRange
 
 from daft_mcap.runtime import buffers
@@ -22,6 +23,7 @@ _AS_BT601 = (0, 2, 5, 6)
 """FFmpeg's numbers for RGB, for no stated matrix, and for the two names of BT.601."""
 _LIMITED_BT601 = BT601, ColorRange.MPEG
 """What readers that ignore a video's tags assume."""
+_UNPASTED_BYTES = 1 << 20
 _LEVELS = np.round(255 * np.log1p(np.arange(1 << 16) / 64) / np.log1p(0xFFFF / 64)).astype(np.uint8)
 
 
@@ -45,10 +47,16 @@ class PixelConverter:
 
     def __init__(self) -> None:
         self._scaler, self._to_yuv = Scaler(), Scaler()
-        self._rgb_kind: object = None
+        self._rgb_kind: tuple[object, ...] = (None,)
+        self._offset = 0, 0
+        self.request: object = None
+        """The caller's name for what it asked of the last `to_array`, if it means to ask for that `again`."""
+        self._unpasted: list[tuple[av.VideoFrame, np.ndarray]] = []
 
     def to_array(self, picture: Decoded, placement: Placement, out: np.ndarray) -> np.ndarray:
         """Fills `out`, of shape `(height, width, channels)`. It may be a view of an array with its channels first."""
+        self.flush()
+        self.request = None
         if isinstance(picture, np.ndarray):
             # Depth is never blended: a pixel takes the value under its centre.
             rows, columns = (
@@ -63,14 +71,34 @@ class PixelConverter:
         if (kind := (own, placement.scaled, channels_first)) == self._rgb_kind:
             rgb = self._scaler.again(picture)
         else:
-            self._rgb_kind = None
+            self._rgb_kind = (None,)
             rgb, self._rgb_kind = self._to_rgb(picture, placement.scaled, channels_first), kind
-        if len(planes := rgb.planes) == 1:
-            _paste(_packed_view(planes[0]), placement.offset, out)
-            return out
-        for plane, channel in zip(planes, (1, 2, 0), strict=True):
-            _paste(plane_view(plane), placement.offset, out[..., channel])
+        self._offset = placement.offset
+        _paste_rgb(rgb, placement.offset, out)
         return out
+
+    def again(self, request: object, picture: Decoded, out: np.ndarray) -> bool:
+        """As the last `to_array`, if the request and the kind of picture are the same. `out` is filled by `flush`.
+
+        A decoder leaves the interpreter's caches cold, so small pictures are copied several at a time.
+        """
+        if request != self.request or isinstance(picture, np.ndarray):
+            return False
+        own = picture.format.name, picture.height, picture.width, picture.colorspace, picture.color_range
+        if own != self._rgb_kind[0]:
+            return False
+        try:
+            self._unpasted.append((self._scaler.again(picture), out))
+        except av.FFmpegError:
+            return False
+        if len(self._unpasted) * out.size > _UNPASTED_BYTES:
+            self.flush()
+        return True
+
+    def flush(self) -> None:
+        for rgb, out in self._unpasted:
+            _paste_rgb(rgb, self._offset, out)
+        self._unpasted.clear()
 
     def _to_rgb(self, picture: av.VideoFrame, size: tuple[int, int], channels_first: bool) -> av.VideoFrame:
         name = picture.format.name
@@ -149,6 +177,14 @@ def as_frame(picture: Decoded) -> av.VideoFrame:
 
 def plane_view(plane: av.video.plane.VideoPlane) -> np.ndarray:
     return np.ndarray((plane.height, plane.width), np.uint8, plane, strides=(plane.line_size, 1))  # type: ignore[arg-type]
+
+
+def _paste_rgb(rgb: av.VideoFrame, offset: tuple[int, int], out: np.ndarray) -> None:
+    if rgb.format.name == "rgb24":
+        _paste(_packed_view(VideoPlane(rgb, 0)), offset, out)
+        return
+    for plane, channel in zip(rgb.planes, (1, 2, 0), strict=True):
+        _paste(plane_view(plane), offset, out[..., channel])
 
 
 def _packed_view(plane: av.video.plane.VideoPlane) -> np.ndarray:

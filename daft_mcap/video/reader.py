@@ -265,3 +265,5 @@ def _release_chunks(track: Track, frames: list[int]) -> None:
             if index in wanted and data is not None:
                 picture.packet.data = memoryview(bytes(data))
                 picture.parts = [picture.packet.data[skipped:]]
+        else:
+            picture.parts = list(map(bytes, picture.parts))

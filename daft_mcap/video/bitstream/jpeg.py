@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from contextlib import suppress
+from functools import lru_cache
 
 from daft_mcap.video.bitstream.bits import Broken
 
 _DHT, _SOS, _DQT, _DRI, _EOI = 0xC4, 0xDA, 0xDB, 0xDD, 0xD9
 _SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1), 0xC2
+_USUAL_HEAD_BYTES = 2048
 _WITHOUT_LENGTH = {0, 1, 0xFF, *range(0xD0, _EOI)}
 
 
@@ -17,6 +20,14 @@ def jpeg_state(data: memoryview) -> tuple[Hashable | None, bytes]:
     A decoder keeps those for the next picture. One that sets the same ones overwrites them all, and so comes out as
     from a new decoder. None where the header does not tell, since the picture has several scans.
     """
+    head = bytes(data[:_USUAL_HEAD_BYTES])
+    # The first such bytes may lie inside another segment.
+    with suppress(Broken):
+        return _remembered_state(head[: head.find(b"\xff\xda") + 5])
+    return _state(data)
+
+
+def _state(data: bytes | memoryview) -> tuple[Hashable | None, bytes]:
     at, segments = 2, []
     try:
         while (marker := data[at + 1] if data[at] == 0xFF else 0) != _SOS:
@@ -48,6 +59,9 @@ def jpeg_state(data: memoryview) -> tuple[Hashable | None, bytes]:
         raise Broken("it lacks its quantisation tables")
     has_one_scan = kind in _SEQUENTIAL and 3 * scanned == len(components)
     return frozenset(sets) if has_one_scan else None, bytes(data[: at + 5])
+
+
+_remembered_state = lru_cache(maxsize=64)(_state)
 
 
 def _tables(marker: int, body: bytes) -> list[int]:

@@ -10,6 +10,7 @@ from daft_mcap.video.decoders import CodecParameters
 
 _LARGE_PACKET = 64 << 10
 """NumPy copies these, since it lets go of the GIL."""
+_BYTE = np.dtype(np.uint8)
 _OPTIONS = {
     # H.264 marks concealed pictures by itself, and must tolerate missing references to begin at a recovery point.
     # Being strict makes it wait for reordered pictures, where it would otherwise drop the first of them.
@@ -30,7 +31,7 @@ class FfmpegDecoder:
         if len(data) < _LARGE_PACKET:
             packet.update(data)  # type: ignore[arg-type]
         else:
-            np.copyto(np.frombuffer(packet, np.uint8), np.frombuffer(data, np.uint8))  # type: ignore[call-overload]
+            np.frombuffer(packet, _BYTE)[...] = np.frombuffer(data, _BYTE)  # type: ignore[call-overload]
         # Unless a PNG is marked as a keyframe, the decoder adds it to the one before.
         packet.pts, packet.is_keyframe = pts, is_keyframe
         try:

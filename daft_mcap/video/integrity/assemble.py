@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Protocol
 
 from daft_mcap.messages.cameras.packet import Packet
+from daft_mcap.storage import Buffer
 from daft_mcap.video.bitstream import Broken, Header, NeedsSetup, Parser, recognise
 from daft_mcap.video.bitstream.nal import is_length_prefixed
 from daft_mcap.video.bitstream.parser import Unit
@@ -73,8 +74,10 @@ class _Assembly:
         except Broken as error:
             self._broken(packet, str(error))
             return
-        for header, part in units:
+        for header, unit in units:
             assert self._parser is not None
+            # The copy is let go at once, and its memory serves the next packet.
+            part = packet.data if unit is data else unit
             if header:
                 if carried == "mono16":
                     header.dtype = "uint16"
@@ -84,7 +87,7 @@ class _Assembly:
             else:
                 self.pictures[-1].parts.append(part)
 
-    def _begin_picture(self, parser: Parser, packet: Packet, header: Header, part: bytes) -> None:
+    def _begin_picture(self, parser: Parser, packet: Packet, header: Header, part: Buffer) -> None:
         picture = Picture(packet, parser.decoder, header, [part], after_loss=self._lost)
         if parser.setup_is_extradata:
             picture.extradata = parser.setup
