@@ -15,11 +15,11 @@ from daft_mcap.samples.fields import Field
 from daft_mcap.samples.fields.numeric import NumericField
 from daft_mcap.samples.fields.trajectory import TrajectoryField
 from daft_mcap.samples.fields.video import VideoField
+from daft_mcap.samples.findings import Findings
 from daft_mcap.samples.frame_times import runs_at
 from daft_mcap.samples.opening import open_sampler, sampling
 from daft_mcap.samples.probe import TopicProbe
 from daft_mcap.samples.proposal import find_cameras, find_signals, joint_selects, trajectory_topics
-from daft_mcap.samples.replay import ProbedRanges
 from daft_mcap.samples.sampler import Sampler
 from daft_mcap.scan.episodes import Catalog, Episode
 from daft_mcap.video.camera import camera_kind
@@ -121,10 +121,7 @@ def _match(
 
 def _bind(catalog: Catalog, config: Config, fields: Mapping[str, Field]) -> Sampler:
     arguments = sampling(fields, config.mp4.fps, None, config.window, config.clock, config.max_gap_s)
-    probed = ProbedRanges()
-    sampler = open_sampler(arguments, catalog, TopicProbe(catalog, probed.through))
-    probed.save()
-    return sampler
+    return open_sampler(arguments, catalog, TopicProbe(catalog, Findings(catalog.options.settings)))
 
 
 def _bind_to_new(

@@ -9,8 +9,8 @@ import pickle
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from multiprocessing import reduction
 from multiprocessing.context import get_spawning_popen
-from multiprocessing.reduction import DupFd
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -63,7 +63,7 @@ class SharedBytes:
             return SharedBytes, ([self._data[:]],)
         # A child cannot be given one descriptor twice.
         weakref.finalize(child, os.close, own := os.dup(self._descriptor))
-        return _inherited, (DupFd(own),)
+        return _inherited, (reduction.DupFd(own),)
 
 
 def _inherited(descriptor: Any) -> SharedBytes:

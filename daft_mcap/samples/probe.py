@@ -5,19 +5,33 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
+from typing import Any, TypeVar
 
 import numpy as np
 
 from daft_mcap.container import Channel, Messages, Reader, Recording
 from daft_mcap.errors import McapError
-from daft_mcap.messages import Decoder, needs_sample, with_float_numbers
+from daft_mcap.messages import (
+    Decoder,
+    Shape,
+    needs_sample,
+    open_decoder,
+    schema_of,
+    shape_of,
+    with_float_numbers,
+    with_shape,
+)
 from daft_mcap.messages.cameras.envelopes import is_camera
 from daft_mcap.samples.clock import Clock
+from daft_mcap.samples.findings import Findings
 from daft_mcap.samples.streams import Content, DecodedMessages, TopicStream
 from daft_mcap.scan.episodes import Catalog, Episode
 from daft_mcap.scan.topic_types import find_types, in_file
 from daft_mcap.scan.topics import UnknownTopicError, one_topic
+
+T = TypeVar("T")
 
 _SPREAD_CHUNKS = 4
 _SPREAD_FILES = 8
@@ -31,11 +45,11 @@ _JSON_MESSAGES = 2000
 class TopicProbe:
     """What it finds depends on the recordings alone: not on `time_range` or on the episodes' bounds.
 
-    It reads a recording's messages from what `through` gives for it.
+    With `findings`, what is `learned` is kept for later runs.
     """
 
-    def __init__(self, catalog: Catalog, through: Callable[[Recording], Recording] = lambda one: one) -> None:
-        self.catalog, self.recordings, self._through = catalog, catalog.recordings, through
+    def __init__(self, catalog: Catalog, findings: Findings | None = None) -> None:
+        self.catalog, self.recordings, self._findings = catalog, catalog.recordings, findings
         self._readers: dict[Recording, Reader] = {}
 
     def among(self, recordings: list[Recording]) -> TopicProbe:
@@ -56,12 +70,19 @@ class TopicProbe:
         return [topic for topic in topics if any(has_topic(recording, topic) for recording in self.recordings)]
 
     def holders(self, topic: str) -> Iterator[Recording]:
-        return (self._through(one) for one in self.recordings if len(_chunks(one, one.channel_ids([topic]))))
+        return (recording for recording in self.recordings if len(_chunks(recording, recording.channel_ids([topic]))))
 
-    def declaring(self, topic: str) -> list[Recording]:
-        """The first recordings that have a channel on a topic, whether or not any message came on it."""
-        declaring = (recording for recording in self.recordings if recording.channel_ids([topic]))
-        return list(map(self._through, islice(declaring, _SPREAD_FILES)))
+    def learned(self, question: object, kind: Any, find: Callable[[TopicProbe], T], *streams: TopicStream) -> T:
+        """What `find` makes of the first recordings that have these streams. See `Findings.of`."""
+        if self._findings is None:
+            return find(self)
+        first = set[Recording]()
+        for topic in (stream.topic for stream in streams):
+            declaring = (recording for recording in self.recordings if recording.channel_ids([topic]))
+            first.update(islice(declaring, _SPREAD_FILES), islice(self.holders(topic), _SPREAD_FILES))
+        in_order = list(islice((recording for recording in self.recordings if recording in first), len(first)))
+        question = [question, *(replace(stream, token="") for stream in streams)]
+        return self._findings.of(in_order, question, kind, lambda recordings: find(self.among(recordings)))
 
     def stream(
         self, topic: str, clock: Clock, content: Content | None, floating: bool = False, latched: bool = False
@@ -81,9 +102,12 @@ class TopicProbe:
         return stream
 
     def check_clock(self, stream: TopicStream) -> TopicStream:
-        if stream.clock.name != "log":
-            for recording, messages in islice(self.samples(stream.topic), 1):
+        def check(probe: TopicProbe) -> None:
+            for recording, messages in islice(probe.samples(stream.topic), 1):
                 stream.check_clock(messages[:: -(-len(messages) // _FEW_MESSAGES)], recording)
+
+        if stream.clock.name != "log":
+            self.learned("clock", None, check, stream)
         return stream
 
     def samples(
@@ -134,15 +158,32 @@ class TopicProbe:
 
     def _json_decoders(self, topic: str, floating: bool, clock: Clock) -> dict[Channel, Decoder]:
         holders = [
-            Episode(self._through(recording), None, None, recording.start_ns, recording.end_ns, 0)
+            recording
             for recording in self.recordings
             if any(channel.topic == topic and needs_sample(channel) for channel in recording.channels.values())
         ]
         if not holders:
             return {}
-        sampled = find_types(topic, Catalog(holders, None, self.catalog.options), _JSON_MESSAGES).sampled
-        stamp = clock.stamp_path or ()
-        return {schema: with_float_numbers(one, stamp) if floating else one for schema, one in sampled.items()}
+
+        def find(recordings: Sequence[Recording]) -> list[tuple[int, int, Shape]]:
+            """The types of each schema, after the numbers of a recording and a channel that have it."""
+            episodes = [Episode(one, None, None, one.start_ns, one.end_ns, 0) for one in recordings]
+            options = replace(self.catalog.options, settings=recordings[0].settings)
+            return [
+                (
+                    next(at for at, own in enumerate(holders) if one.channel in own.channels.values()),
+                    one.channel.id,
+                    shape_of(one),
+                )
+                for one in find_types(topic, Catalog(episodes, None, options), _JSON_MESSAGES).sampled.values()
+            ]
+
+        findings, kind, sampled = self._findings, list[tuple[int, int, Shape]], {}
+        for at, number, shape in findings.of(holders, ["types", topic], kind, find) if findings else find(holders):
+            channel, limits = holders[at].channels[number], holders[at].settings.limits
+            decoder = with_shape(open_decoder(channel, limits), shape)
+            sampled[schema_of(channel)] = with_float_numbers(decoder, clock.stamp_path or ()) if floating else decoder
+        return sampled
 
 
 def has_topic(recording: Recording, topic: str) -> bool:

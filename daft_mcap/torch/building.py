@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
-from daft_mcap.container import Reader, Recording
+from daft_mcap.container import Reader, Recording, Settings
 from daft_mcap.container.facts import export_plans
 from daft_mcap.errors import McapError
+from daft_mcap.samples.findings import Findings
 from daft_mcap.samples.keyframes import Keyframes
 from daft_mcap.samples.opening import Sampling, open_sampler
 from daft_mcap.samples.probe import TopicProbe
-from daft_mcap.samples.replay import ProbedRanges
 from daft_mcap.scan.episodes import Catalog, Episode, EpisodeListing
 from daft_mcap.timeline.spans import touched
 from daft_mcap.timeline.units import SECOND
@@ -34,11 +34,10 @@ _SHARED_TOGETHER = 2048
 
 
 class SourceBuilder:
-    """What it reads of the recordings goes into the plan cache."""
+    """What it learns of the recordings goes into the plan cache."""
 
-    def __init__(self) -> None:
-        self._probed, self._facts = ProbedRanges(), list[tuple[Recording, str]]()
-        self.through = self._probed.through
+    def __init__(self, settings: Settings) -> None:
+        self.findings, self._facts = Findings(settings), list[tuple[Recording, str]]()
 
     def bound(self, arguments: Sampling, catalog: Catalog, include_times: bool, max_row_bytes: int) -> DatasetSource:
         """With no sample yet."""
@@ -46,7 +45,7 @@ class SourceBuilder:
         prefixes = ("", "mask:", "time:") if include_times else ("", "mask:")
         own = ["time", "row_id", *(("window_start", "window_end") if arguments.window else ())]
         catalog = catalog.beside(own)
-        sampler = open_sampler(arguments, catalog, TopicProbe(catalog, self.through))
+        sampler = open_sampler(arguments, catalog, TopicProbe(catalog, self.findings))
         extras = [f"{prefix}:{name}" for name, bound in sampler.fields.items() for prefix in bound.extras]
         catalog.row_columns(dict.fromkeys([*own, *(prefix + name for name in fields for prefix in prefixes), *extras]))
         converters = {name: converter(name, bound, len(sampler.axes(name))) for name, bound in sampler.fields.items()}
@@ -64,7 +63,7 @@ class SourceBuilder:
         plans = planner.plans()
         self._facts += planner.facts
         source = replace(source, index=SampleIndex([plan.rows for plan in plans]))
-        source = _with_profile(source, self.through) if len(source.index) else source
+        source = _with_profile(source, self.findings) if len(source.index) else source
         if not covers:
             return source, source
         warn_of_lost_rows(list(source.sampler.fields), source.catalog, plans, source.profile.interval_ns)
@@ -72,7 +71,7 @@ class SourceBuilder:
 
     def finish(self) -> Iterator[Entries]:
         """All that the plan cache now has for the dataset, which is looked up only as it is iterated."""
-        facts = self._facts + self._probed.save()
+        facts = self._facts + self.findings.facts
         batches = (facts[at : at + _SHARED_TOGETHER] for at in range(0, len(facts), _SHARED_TOGETHER))
         return (export_plans([recording for recording, _ in batch], batch) for batch in batches)
 
@@ -82,7 +81,7 @@ def building(listing: EpisodeListing, arguments: Sampling) -> Iterator[SourceBui
     """Of the ranks that build one dataset, the first enters at once, and the others when it has left."""
     key = _turn_key(listing, arguments)
     with nullcontext(lambda _: None) if key is None else planning_turn(key) as share:
-        yield (builder := SourceBuilder())
+        yield (builder := SourceBuilder(listing.options.settings))
         share(builder.finish())
 
 
@@ -102,7 +101,7 @@ def _turn_key(listing: EpisodeListing, arguments: Sampling) -> str | None:
 def with_episodes(source: DatasetSource, episodes: list[Episode]) -> DatasetSource:
     """With every tick of these episodes as a sample."""
     source = replace(source, catalog=replace(source.catalog, episodes=episodes))
-    return SourceBuilder().numbered(source, covers=False)[1]
+    return SourceBuilder(source.catalog.options.settings).numbered(source, covers=False)[1]
 
 
 def packed(sources: Sequence[DatasetSource]) -> list[DatasetSource]:
@@ -122,7 +121,7 @@ def packed(sources: Sequence[DatasetSource]) -> list[DatasetSource]:
     return list(map(pack, sources))
 
 
-def _with_profile(source: DatasetSource, through: Callable[[Recording], Recording]) -> DatasetSource:
+def _with_profile(source: DatasetSource, findings: Findings) -> DatasetSource:
     number, timetable = int(source.index.episodes(0)), source.sampler.timetable
     episode, rows = source.catalog.episodes[number], source.index.rows[number]
     recording, steps = episode.recording, np.diff(rows[:_TYPICAL_OF])
@@ -133,6 +132,7 @@ def _with_profile(source: DatasetSource, through: Callable[[Recording], Recordin
     keyframes, gop_ns = None, 0
     if video := next((video for video in source.sampler.cameras.values() if not video.stills), None):
         keyframes = Keyframes.of(video, timetable.longest_ns(1) if source.arguments.index is None else interval)
-        gop_ns = keyframes.usual_gop_ns(Reader(through(recording))) or SECOND
+        question, usual_gop_ns = ["GOP", video.camera(recording).topic], keyframes.usual_gop_ns
+        gop_ns = findings.of([recording], question, int | None, lambda first: usual_gop_ns(Reader(first[0]))) or SECOND
     profile = SampleProfile(interval, int(chunks["size"].sum()) / len(rows), gop_ns)
     return replace(source, profile=profile, keyframes=keyframes)

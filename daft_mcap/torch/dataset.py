@@ -85,7 +85,7 @@ class SampleDataset:
             opened, source = builder.numbered(source, covers=manifest is None)
             source = source if manifest is None else manifest._applied_to(opened)
             if shuffle is not None:
-                decoder_bytes = partial(source.decoder_bytes, builder.through)
+                decoder_bytes = partial(source.decoder_bytes, builder.findings)
                 self._layout = choose_layout(shuffle, len(source.index), source.profile, decoder_bytes)
         if shuffle is not None:
             self._digest = source.digest(VERSION)

@@ -15,6 +15,8 @@ import pyarrow as pa
 
 from daft_mcap.container import Recording
 from daft_mcap.samples.fields import shifts_ns
+from daft_mcap.samples.fields.video import Video
+from daft_mcap.samples.findings import Findings
 from daft_mcap.samples.keyframes import Keyframes
 from daft_mcap.samples.opening import Sampling
 from daft_mcap.samples.packed import PackedList
@@ -125,17 +127,22 @@ class DatasetSource:
         """`decoded_bytes` are those of the cameras, where an episode shows them. Other sizes are the first's."""
         check_sample_bytes("a sample", {**self.sampler.known_bytes, **decoded_bytes}, self.max_row_bytes, path)
 
-    def decoder_bytes(self, through: Callable[[Recording], Recording]) -> int:
+    def decoder_bytes(self, findings: Findings) -> int:
         """Of one open block, with the pictures that a window of history keeps."""
         recording, total = self.catalog.episodes[int(self.index.episodes(0))].recording, 0
         interval = self.profile.interval_ns
         for name, video in self.sampler.cameras.items():
-            height, width = video.own_size(through(recording))
+            height, width = _own_size(video, recording, findings)
             offsets = shifts_ns(video.field, lambda ticks: ticks * interval)
             kept = max(math.prod(self.sampler.axes(name)), (max(offsets) - min(offsets)) // interval + 1)
             total += _DECODER_BYTES + _DECODER_BYTES_PER_PIXEL * (height * width or _UNKNOWN_PIXELS)
             total += (kept - 1) * video.frame_bytes(video.framing.resize or (height, width))
         return total
+
+
+def _own_size(video: Video, recording: Recording, findings: Findings) -> tuple[int, int]:
+    question = ["own size", video.camera(recording).topic]
+    return findings.of([recording], question, tuple[int, int], lambda first: video.own_size(first[0]))
 
 
 def content_key(recording: Recording, version: int) -> str:

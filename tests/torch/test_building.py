@@ -2,6 +2,7 @@ import os
 import pickle
 import random
 import shutil
+import struct
 from itertools import pairwise
 from multiprocessing import context
 from multiprocessing.reduction import ForkingPickler
@@ -10,6 +11,7 @@ from unittest import mock
 
 import pyarrow as pa
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader
@@ -150,6 +152,54 @@ def test_no_kind_of_field_opens_a_chunk_of_each_recording_or_any_file_in_a_secon
     with noted_reads() as read:
         again = McapIterableDataset(paths, fields, 30, sidecars=spec.sidecars)
     assert not read and len(again) == 30 * 60 and again.state_dict() == built.state_dict()
+    torch.testing.assert_close(
+        *({name: one for name, one in next(iter(own)).items() if torch.is_tensor(one)} for own in (again, built)),
+        rtol=0,
+        atol=0,
+    )
+    assert next(iter(again))["row_id"] == next(iter(built))["row_id"]
+
+
+def test_the_plan_cache_holds_no_message(tmp_path, plans):
+    jpeg, order = still(picture(7), "jpeg"), "wipe the confidential prototype"
+    camera = topic_of("cdr", [ros_compressed("cdr", jpeg, "jpeg")] * 3)
+    orders = Topic("/order", [(T0, b'{"text": "%s"}' % order.encode())], None, "json")
+    path = write(tmp_path / "x.mcap", camera, joints(STATE, [(T0, {"elbow": 0.1234567})]), orders, compression="NONE")
+    settle()
+    assert len(McapIterableDataset(path, FIELDS | {"order": dm.TextField("/order", "text")}, 30))
+    kept = b"".join(file.read_bytes() for file in (tmp_path / "plans").rglob("*.sqlite"))
+    assert b"elbow" in kept
+    assert not [value for value in (jpeg[-40:], order.encode(), struct.pack("<d", 0.1234567)) if value in kept]
+
+
+def test_fields_follow_the_first_recordings_and_their_own_options_in_a_second_build(tmp_path, plans):
+    def recording(name, **positions):
+        return write(tmp_path / name, joints(STATE, [(tick(n), positions) for n in range(3)]))
+
+    def state(paths, **options):
+        in_a_new_process()
+        with noted_reads() as read:
+            dataset = McapMapDataset(paths, {"state": dm.NumericField(STATE, "position", **options)}, 30)
+        return bool(read), dataset[len(dataset) - 1]["state"].tolist()
+
+    first, last = recording("a.mcap", lift=1, pan=2), recording("b.mcap", lift=3, pan=4)
+    settle()
+    for opens in (True, False):
+        assert state([first, last]) == (opens, [3, 4])
+        assert state([first, last], names=["pan"]) == (opens, [4])
+        assert state([first, last], clock="header") == (opens, [3, 4])
+    recording("a.mcap", pan=2, lift=1)
+    settle()
+    with pytest.warns(dm.McapWarning, match="in another order"):
+        assert state([first, last]) == (True, [4, 3])
+
+
+def test_a_warning_about_the_first_messages_comes_in_every_build(tmp_path, plans):
+    path = write(tmp_path / "x.mcap", joints(STATE, [(tick(n), {"lift": n}) for n in range(3)]))
+    settle()
+    for _ in range(2):
+        with pytest.warns(dm.McapWarning, match="no sampled message on /state has a value for 'effort'"):
+            McapMapDataset(path, {"effort": dm.NumericField(STATE, "effort")}, 30)
 
 
 def test_a_second_build_opens_only_new_and_changed_files(tmp_path, plans):

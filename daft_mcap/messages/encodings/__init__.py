@@ -13,6 +13,7 @@ from daft_mcap.container import Channel
 from daft_mcap.limits import LimitError, Limits
 from daft_mcap.messages.decoder import Codec, Decoder, describe
 from daft_mcap.messages.errors import MalformedPayload, SchemaError
+from daft_mcap.messages.schemas.json_schema import Shape
 
 # By the names in the MCAP specification's registry: what makes the codec from `(channel, limits)`, and the schema
 # encodings that it takes.
@@ -59,6 +60,16 @@ def refine(decoder: Decoder, sample: pa.LargeBinaryArray) -> Decoder:
     """A decoder whose types also hold `sample`. Only for a channel that `needs_sample`."""
     with _naming(decoder.channel):
         return Decoder(decoder.channel, decoder.codec.refined(sample))  # type: ignore[attr-defined]
+
+
+def shape_of(decoder: Decoder) -> Shape:
+    """The types that `refine` has found."""
+    return decoder.codec.shape  # type: ignore[attr-defined, no-any-return]
+
+
+def with_shape(decoder: Decoder, shape: Shape) -> Decoder:
+    """The same as the decoder that `shape_of` was given."""
+    return Decoder(decoder.channel, decoder.codec.with_shape(shape))  # type: ignore[attr-defined]
 
 
 def with_float_numbers(decoder: Decoder, stamp: tuple[str, ...] = ()) -> Decoder:

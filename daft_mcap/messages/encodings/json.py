@@ -75,6 +75,9 @@ class JsonCodec:
                 values.append(_parse(payload))
         shape = observe(values, self.shape, self.limits)
         check_field_count(shape.field_count)
+        return self.with_shape(shape)
+
+    def with_shape(self, shape: Shape) -> JsonCodec:
         return replace(self, shape=shape, sampled=True)
 
     def with_float_numbers(self, stamp: tuple[str, ...]) -> JsonCodec:

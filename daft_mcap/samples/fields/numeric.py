@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -129,57 +130,44 @@ class _ByIndex:
             )
 
 
+@dataclass(frozen=True)
+class _SampledVector:
+    """What the first messages show of one `select`. `members`, `order` and `labelled` are those of `_ByIndex`."""
+
+    members: list[str] | None = None
+    order: tuple[str, ...] = ()
+    labelled: bool = False
+    joints: JointNames | None = None
+    names: tuple[str, ...] | None = None
+    shape: tuple[int, ...] | None = None
+    has_values: bool = False
+
+
 class _Numbers(BoundField):
     """One `select`: a key per joint, or else the one key None for the whole vector."""
 
     def __init__(self, field: NumericField, select: Select, clock: Clock, probe: TopicProbe) -> None:
         topic = probe.topic(field.one_topic)
         self.field, self.topics, self.dtype, self._text = field, frozenset([topic]), field.dtype, select.text
-        self._keys: tuple[Key, ...] = (None,)
-        self.has_values = False
         stream = probe.stream(topic, clock, _ByIndex(select), floating=self.dtype.startswith("float"))
-        members = None
-        for recording, messages in probe.samples(topic):
-            if (decoded := next(stream.decode(probe.thinned(messages), recording), None)) is not None:
-                members, layout = select.check(decoded.schema), JointLayout.of(select, decoded.schema)
-                stream, labelled = replace(stream, content=_ByIndex(select, members)), False
-                try:
-                    joints = _find_joints(field, select, layout, stream, probe) if layout else None
-                except RepeatedNameError:
-                    joints, labelled = None, True
-                if layout and joints:
-                    self._keys = self.joints = joints.wanted
-                    self.names = layout.labels(joints.wanted)
-                    self.shape, stream = (len(self._keys),), replace(stream, content=Joints(select, joints))
-                else:
-                    if layout is not None:
-                        order = _unmatched_joints(field, select, layout, stream, probe)
-                        stream = replace(stream, content=_ByIndex(select, members, order, labelled))
-                    self._measure(_ByIndex(select, labelled=labelled), stream, probe)
-                break
+        find = partial(_sample_vector, field, select, stream)
+        sampled = probe.learned(["vector", field.names], _SampledVector, find, stream)
+        self.names, self.shape, self.has_values = sampled.names, sampled.shape, sampled.has_values
+        self._keys: tuple[Key, ...] = (None,)
+        if sampled.joints:
+            self._keys = self.joints = sampled.joints.wanted
+            stream = replace(stream, content=Joints(select, sampled.joints))
+        else:
+            stream = replace(stream, content=_ByIndex(select, sampled.members, sampled.order, sampled.labelled))
         self._stream = probe.check_clock(stream)
         self.identity = {
             "field": "numeric",
             "topic": topic,
             "select": select.identity,
-            "names": self.joints or members or None,
+            "names": self.joints or sampled.members or None,
             "dtype": self.dtype,
             **timing_identity(field, clock),
         }
-
-    def _measure(self, content: _ByIndex, stream: TopicStream, probe: TopicProbe) -> None:
-        select = content.select
-        recording, messages = next(probe.samples(stream.topic))
-        for decoded in stream.decode(probe.thinned(messages), recording):
-            for readings in content.parse(decoded).values():
-                self.has_values = True
-                if readings.values.dtype != object:
-                    self.shape = readings.values.shape[1:]
-                    if readings.values.shape[1] <= _MOST_LABELS:
-                        self.names = tuple(select.labels(decoded.batch.to_struct_array()[readings.rows[0] :]))
-                return
-        message = f"no sampled message on {stream.topic} has a value for {select.text!r}, so the field may be null."
-        recording.settings.warner.warn(recording.path, f"empty {select.text} on {stream.topic}", message)
 
     def find(self, request: RowRequest) -> Found:
         wanted = self.wanted(request)
@@ -254,6 +242,40 @@ def _between(before: np.ndarray, after: np.ndarray, weights: np.ndarray) -> np.n
     before = before.astype(np.float64, copy=False)
     with np.errstate(invalid="ignore", over="ignore"):
         return np.where(before == after, before, before + (after - before) * weights)
+
+
+def _sample_vector(field: NumericField, select: Select, stream: TopicStream, probe: TopicProbe) -> _SampledVector:
+    for recording, messages in probe.samples(stream.topic):
+        if (decoded := next(stream.decode(probe.thinned(messages), recording), None)) is not None:
+            members, layout = select.check(decoded.schema), JointLayout.of(select, decoded.schema)
+            stream, labelled = replace(stream, content=_ByIndex(select, members)), False
+            try:
+                joints = _find_joints(field, select, layout, stream, probe) if layout else None
+            except RepeatedNameError:
+                joints, labelled = None, True
+            if layout and joints:
+                names = layout.labels(joints.wanted)
+                return _SampledVector(members, joints=joints, names=names, shape=(len(joints.wanted),))
+            order = () if layout is None else _unmatched_joints(field, select, layout, stream, probe)
+            stream = replace(stream, content=_ByIndex(select, members, order, labelled))
+            return _measured(_SampledVector(members, order, labelled), select, stream, probe)
+    return _SampledVector()
+
+
+def _measured(vector: _SampledVector, select: Select, stream: TopicStream, probe: TopicProbe) -> _SampledVector:
+    recording, messages = next(probe.samples(stream.topic))
+    for decoded in stream.decode(probe.thinned(messages), recording):
+        for readings in _ByIndex(select, labelled=vector.labelled).parse(decoded).values():
+            vector = replace(vector, has_values=True)
+            if readings.values.dtype != object:
+                vector = replace(vector, shape=readings.values.shape[1:])
+                if readings.values.shape[1] <= _MOST_LABELS:
+                    names = select.labels(decoded.batch.to_struct_array()[readings.rows[0] :])
+                    vector = replace(vector, names=tuple(names))
+            return vector
+    message = f"no sampled message on {stream.topic} has a value for {select.text!r}, so the field may be null."
+    recording.settings.warner.warn(recording.path, f"empty {select.text} on {stream.topic}", message)
+    return vector
 
 
 def _find_joints(

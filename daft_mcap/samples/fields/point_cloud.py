@@ -93,14 +93,20 @@ class _PointCloud(BoundField):
         self._target = field.frame and field.frame.lstrip("/")
         self._transform: Transform | None = None
         stream = replace(probe.stream(topic, clock, Clouds()), bulk_field="data")
-        if (cloud := _first_cloud(stream, probe)) is not None:
+
+        def checked_frame(probe: TopicProbe) -> str | None:
+            if (cloud := _first_cloud(stream, probe)) is None:
+                return None
             try:
                 check_cloud(cloud, tuple(field.channels))
             except ValueError as cause:
                 raise ValueError(f"The field {self._name!r} cannot be read: the cloud on {topic} {cause}") from None
-            if self._target not in (None, cloud.frame):
-                self._transform = self._bind_transform(cloud.frame, context)
-                self.side_topics = self._transform.topics
+            return cloud.frame
+
+        frame = probe.learned(["cloud", field.channels], str | None, checked_frame, stream)
+        if frame is not None and self._target not in (None, frame):
+            self._transform = self._bind_transform(frame, context)
+            self.side_topics = self._transform.topics
         self._stream = probe.check_clock(replace(stream, content=Clouds(tuple(field.channels))))
         self.identity = {
             "field": "point_cloud",

@@ -16,6 +16,7 @@ from daft_mcap.samples.fields import BindContext, BoundField, Field, timing_iden
 from daft_mcap.samples.matching import Matches, RowRequest
 from daft_mcap.samples.parsing.pose_messages import Poses
 from daft_mcap.samples.parsing.selects import parse_selects
+from daft_mcap.samples.probe import TopicProbe
 from daft_mcap.samples.rotations import ROTATIONS, pose_names, write_poses
 from daft_mcap.samples.streams import TimeSeries
 
@@ -65,15 +66,20 @@ class _BoundPose(BoundField):
     def __init__(self, field: PoseField, context: BindContext) -> None:
         probe, clock, content = context.probe, context.clock.of(field.clock), Poses(parse_selects(field.select))
         topic = probe.topic(field.one_topic)
-        self.field, self.topics, self.dtype, self.frame = field, frozenset([topic]), field.dtype, ""
+        self.field, self.topics, self.dtype = field, frozenset([topic]), field.dtype
         self.names = pose_names(field.rotation)
         self.shape = (len(self.names),)
         stream = probe.stream(topic, clock, content, floating=True)
-        for recording, messages in probe.samples(topic):
-            if (decoded := next(stream.decode(probe.thinned(messages), recording), None)) is not None:
-                content = replace(content, by_column=content.check(decoded))
-                self.frame = next((one.values["parent"][0] for one in content.parse(decoded).values()), "")
-                break
+
+        def order_and_frame(probe: TopicProbe) -> tuple[bool, str]:
+            for recording, messages in probe.samples(topic):
+                if (decoded := next(stream.decode(probe.thinned(messages), recording), None)) is not None:
+                    own = replace(content, by_column=content.check(decoded))
+                    return own.by_column, next((one.values["parent"][0] for one in own.parse(decoded).values()), "")
+            return False, ""
+
+        by_column, self.frame = probe.learned("pose", tuple[bool, str], order_and_frame, stream)
+        content = replace(content, by_column=by_column)
         self._stream = probe.check_clock(replace(stream, content=content))
         self.identity = {
             "field": "pose",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -146,7 +147,8 @@ class Trajectory(BoundField):
         topic = probe.topic(field.one_topic)
         self.field, self.topics, self.dtype = replace(field, match="previous"), frozenset([topic]), field.dtype
         stream = probe.stream(topic, clock, _Points(), floating=True, latched=True)
-        joints = find_joint_names(stream, probe, field.names, "a trajectory")
+        find = partial(find_joint_names, stream, names=field.names, what="a trajectory")
+        joints = probe.learned(["joints", field.names], JointNames | None, find, stream)
         if joints is None and field.names is None and probe.recordings:
             raise ValueError(f"No trajectory on {topic} in the first recordings names a joint. Pass names=.")
         joints = joints or JointNames(tuple(field.names or ()), tuple(field.names or ()))

@@ -113,7 +113,7 @@ class Transform(BoundField):
         self.shape = (len(self.names),)
         self._moving = probe.check_clock(probe.stream(field.one_topic, clock, Links(), floating=True))
         self._static = probe.stream(field.static_topic, Clock(), Links(), floating=True)
-        self._check_frames(probe)
+        probe.learned(["frames", self._ends], None, self._check_frames, self._static, self._moving)
         self.identity = {
             "field": "transform",
             "topics": [field.one_topic, field.static_topic],

@@ -24,11 +24,12 @@ from daft_mcap.samples.frame_times import frames_on_clock, phase_in
 from daft_mcap.samples.matching import RowRequest, Wanted
 from daft_mcap.samples.probe import TopicProbe
 from daft_mcap.samples.search import Reach
+from daft_mcap.samples.streams import TopicStream
 from daft_mcap.timeline.dejitter import REACH_TICKS
 from daft_mcap.timeline.spans import Spans
 from daft_mcap.timeline.units import SECOND, duration_ns
 from daft_mcap.video.batches import DecodedEntries, read_batch, read_entries, shared_readers
-from daft_mcap.video.camera import Camera, camera_channels, camera_kind
+from daft_mcap.video.camera import Camera, CameraKind, camera_channels, camera_kind
 from daft_mcap.video.convert import chroma_size, frame_bytes, frame_shape
 from daft_mcap.video.decode import decode
 from daft_mcap.video.decoders import VideoDecoder
@@ -221,13 +222,14 @@ class Video(BoundField):
         self._max_lead_in_ns = duration_ns("max_lead_in_s", field.max_lead_in_s, allow_zero=True)
         for recording in islice(probe.holders(self.topic), 1):
             _require_camera(recording, self.topic)
-        self.kind = kind = camera_kind(probe.declaring(self.topic), self.topic)
+        logged = TopicStream(self.topic, Clock())
+        kind = probe.learned("camera", CameraKind, lambda first: camera_kind(first.recordings, self.topic), logged)
+        self.kind = kind
         if field.output_format == "yuv420p" and kind.is_visible:
             kind = replace(kind, dtype="uint8")
         self.framing = Framing(field.resize, field.fit, kind.channels, field.decoder)
         self.dtype = kind.dtype
-        sizes = (self.camera(one).frame_size(self.framing) for one in islice(probe.holders(self.topic), 8))
-        if size := field.resize or next((size for size in sizes if all(size)), None):
+        if size := field.resize or probe.learned("size", tuple[int, int] | None, self._first_size, logged):
             self.shape = frame_shape(size, self.dtype, self.framing.channels)
         self._stream = probe.check_clock(probe.stream(self.topic, clock, None))
         self.identity = {
@@ -237,6 +239,10 @@ class Video(BoundField):
             "max_lead_in_ns": self._max_lead_in_ns,
             **timing_identity(field, clock),
         }
+
+    def _first_size(self, probe: TopicProbe) -> tuple[int, int] | None:
+        sizes = (self.camera(one).frame_size(self.framing) for one in islice(probe.holders(self.topic), 8))
+        return next((size for size in sizes if all(size)), None)
 
     @property
     def stills(self) -> bool:

@@ -93,7 +93,7 @@ class Poses:
     selects: tuple[Select, ...]
     by_column: bool = False
     """How a matrix with no translation is read. Any other shows its order by where 0, 0, 0, 1 stands."""
-    _by_schema: dict[Channel, _PosePaths] = field(default_factory=dict, compare=False)
+    _by_schema: dict[Channel, _PosePaths] = field(default_factory=dict, compare=False, repr=False)
 
     def paths(self, decoder: Decoder) -> list[FieldPath]:
         paths = self._paths_in(decoder.channel, decoder.schema)
