@@ -3,6 +3,8 @@
 import gc
 import os
 import pickle
+import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -121,6 +123,17 @@ def test_a_slow_step_holds_the_scan_back_and_a_query_that_is_left_ends(fleet, ca
             break
     assert threads() <= before
     assert not caplog.records
+
+
+def test_a_program_ends_cleanly_straight_after_a_query_that_stopped_early(fleet):
+    program = (
+        "import sys, daft, daft_mcap as dm\n"
+        "always = daft.func(lambda path: True, return_dtype=daft.DataType.bool())\n"
+        "rows = dm.read(sys.argv[1], '/joints')\n"
+        "rows.where(always(rows['path'])).show(3)"
+    )
+    ended = subprocess.run([sys.executable, "-c", program, fleet], capture_output=True, text=True, timeout=120)
+    assert (ended.returncode, ended.stderr, ended.stdout.count("/joints")) == (0, "", 3)
 
 
 def test_a_mistyped_topic_fails_at_the_call(fleet):
