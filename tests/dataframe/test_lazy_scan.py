@@ -130,7 +130,7 @@ def test_a_program_ends_cleanly_straight_after_a_query_that_stopped_early(fleet)
         "import sys, daft, daft_mcap as dm\n"
         "always = daft.func(lambda path: True, return_dtype=daft.DataType.bool())\n"
         "rows = dm.read(sys.argv[1], '/joints')\n"
-        "rows.where(always(rows['path'])).show(3)"
+        "rows.where(always(rows['path'])).select('topic').show(3)"
     )
     ended = subprocess.run([sys.executable, "-c", program, fleet], capture_output=True, text=True, timeout=120)
     assert (ended.returncode, ended.stderr, ended.stdout.count("/joints")) == (0, "", 3)
