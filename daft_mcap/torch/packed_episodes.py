@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import fields, replace
 from operator import attrgetter
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 
@@ -69,10 +70,11 @@ class _ChannelLists:
             [(replace(one, schema_data=b""), numbers.setdefault(one.schema_data, len(numbers))) for one in channels]
             for channels in lists
         )
-        self._schemas = PackedList(numbers)
+        self._schemas, self._token = PackedList(numbers), uuid4().hex
 
     def channels(self, number: int) -> dict[int, Channel]:
-        return cache("packed_values").load((self, number), lambda: self._unpack(number), lambda own: 512 * len(own))
+        key = self._token, number
+        return cache("packed_values").load(key, lambda: self._unpack(number), lambda own: 512 * len(own))
 
     def _unpack(self, number: int) -> dict[int, Channel]:
         return {one.id: replace(one, schema_data=self._schemas[schema]) for one, schema in self._lists[number]}

@@ -1,8 +1,11 @@
+import gc
 import os
 import pickle
 import random
 import shutil
 import struct
+import weakref
+from copy import deepcopy
 from itertools import pairwise
 from multiprocessing import context
 from multiprocessing.reduction import ForkingPickler
@@ -265,6 +268,17 @@ def test_a_skipped_message_of_the_index_is_no_sample(tmp_path):
     dataset = McapMapDataset(path, NUMBERS, index=STATE, on_error="skip")
     ticks = list(map(tick_of, dataset.__getitems__(range(len(dataset)))))
     assert 100 not in ticks and 280 < len(set(ticks)) == len(ticks) and not dataset.repeated_samples
+
+
+def test_a_copy_outlives_its_dataset_and_neither_leaves_a_file_open(tmp_path, monkeypatch):
+    monkeypatch.setattr(packed, "_IN_MEMORY_BYTES", 1)
+    path, adopt, shared = write_episode(tmp_path / "x.mcap", 3), packed.SharedBytes._adopt, weakref.WeakSet()
+    monkeypatch.setattr(packed.SharedBytes, "_adopt", lambda own, descriptor: shared.add(own) or adopt(own, descriptor))
+    copy = deepcopy(McapMapDataset(path, NUMBERS, 30))
+    assert copy[2]["state"].tolist() == [2.5, -1.5] and shared
+    del copy
+    gc.collect()
+    assert not shared
 
 
 def sent_to_a_worker(dataset):

@@ -79,7 +79,7 @@ def build(folder, before=lambda path: None):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_only_one_of_the_ranks_that_build_together_opens_the_files(job, folder, way):
-    together = FORK.Barrier(3)
+    together = FORK.Barrier(3, timeout=60)
 
     def work(rank):
         together.wait()
@@ -93,7 +93,7 @@ def test_only_one_of_the_ranks_that_build_together_opens_the_files(job, folder, 
 
 @pytest.mark.parametrize("way", ["one machine", "process group"])
 def test_a_rank_that_builds_alone_waits_for_nobody_and_a_later_one_opens_nothing(job, folder, way):
-    done = FORK.Barrier(3)
+    done = FORK.Barrier(3, timeout=60)
 
     def work(rank):
         alone = build(folder) if rank == 1 else None
