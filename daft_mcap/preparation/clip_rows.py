@@ -57,7 +57,7 @@ class ClipRows(SampleRows):
 
     def read(self, piece: Piece, reader: Reader, columns: Collection[str]) -> Iterator[Batch]:
         """After a fault it goes on a clip at a time, so which clips fail does not depend on the piece's size."""
-        rest, faults = piece, []
+        rest, faults = piece, list[McapError]()
         try:
             for batch in self._clips(piece, reader, columns):
                 rest = replace(piece, start_ns=int(np.asarray(batch.columns["window_start"])[-1]) + 1)

@@ -113,15 +113,12 @@ def run_job(
         try:
             shards, tried = make_clips(plan, output)
         except OtherTopicsError as other:
-            searched = other.preview
-        else:
-            searched = None
-        if searched:
             output = output.without_staged()
-            plan = JobPlan(listing, config, output, opener, searched)
+            plan = JobPlan(listing, config, output, opener, other.preview)
             shards, tried = make_clips(plan, output)
         follow("Packing", "clips", output.seal(shards, one_query=True), output.staged_rows)
         summary = summarize(output, plan, public)
+        output.history.successors.record_faults({key: one.path in summary.faults for key, one in plan.episodes.items()})
         outcome = account(plan, summary, tried - len(output.failed), settings.skip_errors)
         write_report(folder, outcome, public)
     _warn(folder.path, plan, summary)

@@ -52,6 +52,7 @@ def test_bad_files_stop_no_good_one_and_each_is_named_and_done_once_repaired(job
         path.write_bytes(data)
     assert last_lines(job.run())[1] == "Clips 28 in: 28 written, 0 skipped, 0 failed"
     assert len(job.facts()) == len({(facts["path"], facts["window_start"]) for facts in job.facts()}) == 28
+    assert not (job.out / "_job/faulty.json").exists()
 
 
 def test_where_no_file_can_be_read_each_is_named(job):

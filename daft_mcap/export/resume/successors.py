@@ -26,6 +26,7 @@ from daft_mcap.storage.local import LocalFile
 from daft_mcap.timeline.units import FOREVER
 
 _RECORD = f"{STATE}/successors.json"
+_FAULTY = f"{STATE}/faulty.json"
 UNKNOWN = "?"
 """The fingerprint of rows that any of several recordings with one id could have made."""
 _STAMP = re.compile(r"_\d{4}_\d\d_\d\d-\d\d_\d\d_\d\d$")
@@ -55,6 +56,8 @@ class Successors:
                     self.of[origin] = EpisodeId.parse(entry["successor"])
                 else:
                     self.fingerprints[origin] = entry["fingerprint"]
+        with reading_state(folder, _FAULTY):
+            self._faulty = set(map(EpisodeId.parse, json.loads(folder.get(_FAULTY) or b"[]")))
 
     def current(self, origin: RowOrigin) -> EpisodeId:
         return self.of.get(origin, origin.episode)
@@ -63,7 +66,19 @@ class Successors:
         """Whether a later input could give this episode other ids."""
         episode = self.current(origin)
         lacking = self._stored[origin].incomplete and origin not in self.of
-        return not episode.fingerprint or episode.truncated_at is not None or episode.damaged or lacking
+        amiss = episode.truncated_at is not None or episode.damaged or episode in self._faulty
+        return not episode.fingerprint or amiss or lacking
+
+    def record_faults(self, failed: Mapping[str, bool]) -> None:
+        """Whether a part of each of these episodes could not be read. A repair may change its fingerprint."""
+        replaced = {origin.episode for origin in self.of}
+        faulty = {one for one in self._faulty - replaced if one.text not in failed}
+        faulty |= {EpisodeId.parse(text) for text, has_failed in failed.items() if has_failed}
+        if faulty and faulty != self._faulty:
+            self._folder.put(_FAULTY, json.dumps(sorted(one.text for one in faulty), indent=1).encode() + b"\n")
+        elif self._faulty and not faulty:
+            self._folder.delete([_FAULTY])
+        self._faulty = faulty
 
     def may_find(self, episodes: Iterable[EpisodeId]) -> bool:
         """Whether `find`, not called yet, could make one of these a successor. Rows of version 1 leave that open."""
@@ -97,6 +112,9 @@ class Successors:
             successor = None if episode.fingerprint else self._of_version_1(origin, given, path)
             if not successor and episode.fingerprint and episode in changing:
                 successor = given.continuing(episode, origin.source, begun)
+                if successor and episode in self._faulty and episode.truncated_at is None and not episode.damaged:
+                    # Its summary was sound, and a repaired chunk leaves that as it is.
+                    successor = successor if successor.hash == episode.hash else None
             if not successor and (origin not in self.of or episode.name != origin.episode.name):
                 successor = given.joined(origin, extent, unmoved=origin in self.fingerprints)
             if successor:
