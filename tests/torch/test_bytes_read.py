@@ -144,6 +144,8 @@ def test_with_no_room_for_their_messages_joints_are_kept_as_pages_of_long_stretc
 
 def test_with_no_room_for_pictures_actions_cost_at_most_one_more_read(tmp_path, monkeypatch):
     monkeypatch.setattr("daft_mcap.torch.reuse._WITH_CAMERAS", (0, 1))
+    # Blocks that are read at the same moment share a fetch, which would leave the count to chance.
+    monkeypatch.setattr("daft_mcap.torch.block_queues._REMOTE_THREADS", 1)
     write(tmp_path / "ep.mcap", camera("jpeg"), state_topic(120), chunk_size=1 << 13)
     sent = []
     with WebServer(tmp_path) as server:
