@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -181,3 +182,15 @@ def test_a_folder_of_format_1_that_was_begun_on_a_glob_over_bags_gets_each_clip_
     assert (tmp_path / "out/shard-000000.tar").read_bytes() == first_shard
     telling = [name for name, data in contents(tmp_path / "out").items() if b"/tmp/robot" in data]
     assert [name.partition("-")[0] for name in telling] == ["shard"] * 2
+
+
+def test_a_stored_list_of_faulty_episodes_opens_and_is_kept_for_those_that_a_run_does_not_meet(job):
+    job.add("good")
+    job.run()
+    stored = Path(__file__).parents[1] / "stored/output_2/faulty.json"
+    shutil.copy(stored, job.out / "_job")
+    job.add("other")
+    damage_a_chunk(job.folder / "other.mcap", -3)
+    job.run(status=1)
+    faulty = json.loads((job.out / "_job/faulty.json").read_text())
+    assert len(faulty) == 2 and set(json.loads(stored.read_text())) < set(faulty)

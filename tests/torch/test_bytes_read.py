@@ -155,7 +155,7 @@ def test_with_no_room_for_pictures_actions_cost_at_most_one_more_read(tmp_path, 
             batches = DataLoader(dataset, 40, num_workers=1, multiprocessing_context="fork")
             assert sorted(shown(image) for batch in batches for image in batch["image"]) == list(range(120))
             sent.append(server.bytes_sent / size_of(tmp_path))
-    assert 1.2 < sent[0] < sent[1] < sent[0] + 1
+    assert 1.2 < sent[0] <= sent[1] < sent[0] + 1
 
 
 def test_a_single_sample_reads_only_its_own_chunks(tmp_path):

@@ -64,7 +64,7 @@ def refine(decoder: Decoder, sample: pa.LargeBinaryArray) -> Decoder:
 
 def shape_of(decoder: Decoder) -> Shape:
     """The types that `refine` has found."""
-    return decoder.codec.shape  # type: ignore[attr-defined, no-any-return]
+    return decoder.codec.shape  # type: ignore[attr-defined]
 
 
 def with_shape(decoder: Decoder, shape: Shape) -> Decoder:
