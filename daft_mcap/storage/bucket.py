@@ -102,7 +102,8 @@ class Bucket(Store):
     @fork_safe
     def versions(self, keys: Sequence[str], most: int) -> dict[str, FileVersion]:
         """Of those sorted keys that a listing from the first of them shows within `most` objects."""
-        folder, wanted = os.path.commonprefix([keys[0], keys[-1]]).rpartition("/")[0], set(keys)
+        # `commonpath` would rewrite keys that hold `//` or `./`.
+        folder, wanted = os.path.commonprefix([keys[0], keys[-1]]).rpartition("/")[0], set(keys)  # noqa: RUF071
 
         def request(client: Any) -> dict[str, FileVersion]:
             found = {}
