@@ -8,6 +8,7 @@ their top camera differently. **Nested** is ABC-130k's layout, a folder for each
   the paths are held to the listing of their folder.
 - **`read`** asks for `/top*`, the wrist camera and the joints as in the `clips` suite, with no limit, and is timed from
   the call to the first row. **`prepare`** has no config, and is timed until its first clip is on the disk.
+  With no config, it still reads every summary before it goes past its first 64 episodes.
 - **S3** is a server on loopback that waits 20 ms before each answer, and has its pages of 1,000 keys ready. Real stores
   take longer over a page, which would favour us.
 - **A second run** plans every file of the flat folder again, in a new process.

@@ -52,15 +52,15 @@ def run(repeats: int, episodes: int = EPISODES) -> Iterator[Figure]:
         yield Figure(f"{label} build of the fleet", one["seconds"], "s", detail=detail)
     yield Figure("Files that the second build opens", second["opened"], "files", at_most=0)
     for method, worker in (("spawn", "spawned"), ("fork", "forked")):
-        for label, own, other, target in (
-            ("joints alone, above a trivial dataset", joints, trivial, 100),
-            ("with a camera, above a trivial dataset", second, trivial, None),
-            ("with a camera, for the fleet's size", second, small, 100),
+        for label, own, other in (
+            ("joints alone, above a trivial dataset", joints, trivial),
+            ("with a camera, above a trivial dataset", second, trivial),
+            ("with a camera, for the fleet's size", second, small),
         ):
             used, base = own["workers"][method], other["workers"][method]
             detail = f"whole: {used['uss']:.0f} MiB USS, {used['pss']:.0f} PSS; the other: {base['uss']:.0f} USS"
             added = used["uss"] - base["uss"]
-            yield Figure(f"A further {worker} worker, {label}", added, "MiB", at_most=target, detail=detail)
+            yield Figure(f"A further {worker} worker, {label}", added, "MiB", at_most=100, detail=detail)
 
 
 def _bytes_to_build() -> Iterator[Figure]:
