@@ -22,6 +22,7 @@ import daft_mcap as dm
 from daft_mcap import runtime
 from daft_mcap.container.fetch import chunk_cache
 from daft_mcap.torch import BlockShuffle, McapIterableDataset, McapMapDataset, NoShuffle, SampleShuffle, scratch
+from daft_mcap.torch.look_ahead import LookAhead
 from daft_mcap.work import measure
 from tests.support.cache_job import assert_same, in_order, shuffled
 from tests.support.cameras import ros_image
@@ -291,13 +292,20 @@ def test_the_files_of_datasets_made_one_after_another_take_a_quarter_of_the_disk
     assert taken == 15
 
 
-def test_no_frame_is_left_for_a_coming_sample_once_a_checkpoint_has_taken_the_room(tmp_path, disk):
+def test_no_frame_is_left_for_a_coming_sample_once_a_checkpoint_has_taken_the_room(tmp_path, disk, monkeypatch):
+    leave, left = LookAhead._leave, []
+
+    def watched(self, sample, name, row):
+        leave(self, sample, name, row)
+        left.append(self._is_left(sample, name))
+
+    monkeypatch.setattr(LookAhead, "_leave", watched)
     dataset = McapIterableDataset(write_episode(tmp_path / "ep.mcap", 60), FIELDS, 30, shuffle=SampleShuffle())
-    samples, descriptor = iter(dataset), dataset._source.reuse.kept.file._descriptor
+    samples = iter(dataset)
     given = [next(samples)]
-    disk.used, blocks = 32 << 20, os.fstat(descriptor).st_blocks
+    disk.used, before = 32 << 20, len(left)
     given += samples
-    assert os.fstat(descriptor).st_blocks == blocks
+    assert set(left[:before]) == {True} and set(left[before:]) == {False}
     assert sorted((shown(one["image"]), int(one["state"][0])) for one in given) == [(n, n) for n in range(60)]
 
 
