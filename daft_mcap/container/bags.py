@@ -15,6 +15,7 @@ from daft_mcap.container.settings import DamageError, Settings
 from daft_mcap.container.splits import MCAP, Split, split_number, split_path
 from daft_mcap.errors import McapError, SilentWarner
 from daft_mcap.storage import File, UnavailableError, UnreadableFile
+from daft_mcap.storage.base import MissingFileError, OutageError
 
 METADATA = "metadata.yaml"
 _BAG_KEY = "rosbag2_bagfile_information"
@@ -55,11 +56,16 @@ def read_metadata(metadata: File) -> BagMetadata | None:
         return BagMetadata(None)
 
 
+def is_absent(metadata: File, error: McapError) -> bool:
+    """To a key that may not list, or a URL with no signature, a store refuses what is not there."""
+    return isinstance(error, MissingFileError) or (metadata.remote and not isinstance(error, OutageError))
+
+
 class KnownBags:
     """`read_metadata` through the plan cache, for files that are looked up together. Threads may share it."""
 
     def __init__(self, files: Sequence[File], settings: Settings) -> None:
-        keys = file_keys(files, settings) if files and plan_store.plan_folder() else {}
+        keys = file_keys(files, settings)
         self._keys = {path: key_of(key + b"bag") for path, key in keys.items()}
         self._stored, self._learned = plan_store.get_many(self._keys.values()), dict[bytes, bytes]()
 

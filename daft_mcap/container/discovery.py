@@ -15,6 +15,7 @@ from daft_mcap.container.bags import (
     BagMetadata,
     KnownBags,
     forms_of,
+    is_absent,
     is_mcap,
     listed_splits,
     read_metadata,
@@ -25,7 +26,7 @@ from daft_mcap.container.settings import Settings
 from daft_mcap.container.splits import Split, open_range, range_path, runs_of, series_of, split_path
 from daft_mcap.errors import McapError
 from daft_mcap.storage import File, UnreadableFile, list_beside, list_matches, open_file
-from daft_mcap.storage.base import MissingFileError, OutageError
+from daft_mcap.storage.base import OutageError
 
 Each = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 """A `map`, which may run on many threads."""
@@ -228,8 +229,7 @@ def _metadata_of(folder: _FolderFiles, settings: Settings, known: KnownBags) -> 
     try:
         bag = read_metadata(metadata)
     except McapError as error:
-        # To a key that may not list, or a URL with no signature, a store refuses what is not there.
-        if isinstance(error, MissingFileError) or (metadata.remote and not isinstance(error, OutageError)):
+        if is_absent(metadata, error):
             return None
         raise
     if bag is not None:

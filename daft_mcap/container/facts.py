@@ -27,11 +27,7 @@ def save_facts(items: Iterable[tuple[Recording, str, bytes]]) -> None:
 def export_plans(recordings: Sequence[Recording], facts: Iterable[tuple[Recording, str]] = ()) -> dict[bytes, bytes]:
     """The stored plans and facts, for `plan_store.put_many` on another machine. They hold no path and no secret."""
     parts = [part for recording in recordings for part in recording.parts]
-    keys = (
-        file_keys([part.index.file for part in parts], recordings[0].settings).values()
-        if parts and plan_store.plan_folder()
-        else ()
-    )
+    keys = file_keys([part.index.file for part in parts], recordings[0].settings).values() if parts else ()
     entries = plan_store.get_many({*keys, *(key for pair in facts if (key := _key(*pair)))})
     for channels in {id(part.index.channels): part.index.channels for part in parts}.values():
         entries |= plan_format.encode_channels(tuple(channels.values()))[1]

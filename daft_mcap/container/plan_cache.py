@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from daft_mcap.container import plan_format, plan_store
@@ -26,7 +26,7 @@ class PlanCache:
 
     def __init__(self, files: Collection[File], settings: Settings) -> None:
         self._settings = settings
-        self._keys = file_keys(files, settings) if files and plan_store.plan_folder() else {}
+        self._keys = file_keys(files, settings)
         self._stored = plan_store.get_many(self._keys.values())
         self._channels = _channels_by_key({channels_key_in(data) for data in self._stored.values()})
         self._learned: dict[bytes, FilePlan] = {}
@@ -61,8 +61,10 @@ class PlanCache:
         self._learned = {}
 
 
-def file_keys(files: Iterable[File], settings: Settings) -> dict[str, bytes]:
+def file_keys(files: Collection[File], settings: Settings) -> dict[str, bytes]:
     """By path. A key is a hash, so the store holds no path or URL. Files that may not be kept have none."""
+    if not files or plan_store.plan_folder() is None:
+        return {}
     limits, keys = settings.limits, {}
     scope = f"{RELEASE} {limits.max_record_bytes} {limits.max_chunk_bytes} {limits.max_summary_bytes}"
     for file in files:
@@ -75,9 +77,9 @@ def file_keys(files: Iterable[File], settings: Settings) -> dict[str, bytes]:
     return keys
 
 
-def kept_paths(files: Iterable[File], settings: Settings) -> set[str]:
+def kept_paths(files: Collection[File], settings: Settings) -> set[str]:
     """Of the files that have a plan of some version."""
-    keys = file_keys(files, settings) if plan_store.plan_folder() else {}
+    keys = file_keys(files, settings)
     kept = plan_store.keys_among(keys.values())
     return {path for path, key in keys.items() if key in kept}
 

@@ -17,14 +17,11 @@ from daft_mcap.dataframe.pruning import matching_rows, matching_times
 from daft_mcap.runtime import ReadAhead, cores, thread_pool
 from daft_mcap.scan.execute import read_pieces
 from daft_mcap.scan.lazy import LazyCatalog
-from daft_mcap.scan.plan import Plan, Task
+from daft_mcap.scan.plan import Plan, Task, step_under
 from daft_mcap.scan.requested import RequestedSpan
 from daft_mcap.scan.rows import MAX_TASK_BYTES, Batch, RowSource
 from daft_mcap.scan.shares import shares
 from daft_mcap.timeline.spans import ALWAYS, Spans
-
-SMALL_LIMIT_BYTES = 512 << 20
-SMALL_STEP_BYTES = 2 << 20
 
 _MOST_TASKS_AHEAD = 8
 
@@ -56,10 +53,7 @@ class LazyScan(Scan):
         if limit is None:
             return None
         plan = Plan(self._catalog.sample.episodes, self._source)
-        expected = limit * plan.size / max(sum(map(self._source.estimate_rows, plan.episodes)), 1)
-        if expected * self._source.growth > SMALL_LIMIT_BYTES:
-            return None
-        return int(min(max(expected / 4, SMALL_STEP_BYTES), MAX_TASK_BYTES))
+        return step_under(limit, plan, self._source, sum(map(self._source.estimate_rows, plan.episodes)))
 
     def _matching(self, filters: Expression) -> list[int]:
         listing, wanted = self._catalog.listing, self._catalog.listing.wanted

@@ -10,14 +10,14 @@ import pyarrow as pa
 from daft.recordbatch import RecordBatch
 
 from daft_mcap.dataframe.daft_source import Query, Scan, ScanTask
-from daft_mcap.dataframe.lazy_scan import SMALL_LIMIT_BYTES, SMALL_STEP_BYTES, LazyScan
+from daft_mcap.dataframe.lazy_scan import LazyScan
 from daft_mcap.dataframe.pruning import matching_rows, matching_times
 from daft_mcap.errors import format_bytes
 from daft_mcap.scan.episodes import Catalog
 from daft_mcap.scan.execute import read_pieces
 from daft_mcap.scan.lazy import LazyCatalog
-from daft_mcap.scan.plan import Plan, Task
-from daft_mcap.scan.rows import MAX_TASK_BYTES, RowSource
+from daft_mcap.scan.plan import Plan, Task, step_under
+from daft_mcap.scan.rows import RowSource
 from daft_mcap.timeline.spans import ALWAYS, Spans
 
 
@@ -63,10 +63,8 @@ class _RecordingScan(Scan):
         if limit is None:
             return []
         rows = sum(self._source.estimate_rows(episode) for episode in plan.episodes)
-        expected = limit * plan.size / max(rows, 1)
-        if expected * self._source.growth > SMALL_LIMIT_BYTES or limit >= rows > 64:
+        if (step := step_under(limit, plan, self._source, rows)) is None or limit >= rows > 64:
             return []
-        step = int(min(max(expected / 4, SMALL_STEP_BYTES), MAX_TASK_BYTES))
         return [[piece for task in plan.tasks(self._catalog.options.task_bytes, times, step) for piece in task]]
 
     def _task(self, query: Query, pieces: Task) -> ScanTask:

@@ -10,13 +10,12 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from daft_mcap.container import Selection, Settings
-from daft_mcap.container.bags import METADATA
+from daft_mcap.container.bags import METADATA, is_absent
 from daft_mcap.container.splits import STAMPED_LINE, split_path
 from daft_mcap.errors import McapError
 from daft_mcap.runtime import overlapped
 from daft_mcap.scan.arguments import ScanOptions
-from daft_mcap.storage import FileList, MissingFileError, open_file
-from daft_mcap.storage.base import OutageError
+from daft_mcap.storage import FileList, open_file
 from daft_mcap.storage.local import real_paths
 
 IN_BULK_FROM = 64
@@ -133,5 +132,4 @@ def _may_hold_a_bag(folder: str, names: Sequence[str], listed: bool, options: Sc
     try:
         return metadata.size >= 0
     except McapError as error:
-        # To a key that may not list, a store refuses what is not there.
-        return not (isinstance(error, MissingFileError) or (metadata.remote and not isinstance(error, OutageError)))
+        return not is_absent(metadata, error)

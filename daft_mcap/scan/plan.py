@@ -13,6 +13,9 @@ from daft_mcap.timeline.spans import ALWAYS, CLUSTER_GAP_NS, Spans, intersection
 from daft_mcap.timeline.tasks import cut_points
 from daft_mcap.timeline.units import FOREVER
 
+_SMALL_LIMIT_BYTES = 512 << 20
+_SMALL_STEP_BYTES = 2 << 20
+
 _MIN_TASK_BYTES = 1 << 20
 # Daft holds about ten tasks at once. Only a store's latency repays larger ones.
 _LOCAL_TASK_BYTES = 4 << 20
@@ -68,3 +71,11 @@ class Plan:
                 pieces += self._source.narrow(Piece(episode, *owned, max(size, 1)))
             start = end
         return pieces
+
+
+def step_under(limit: int, plan: Plan, source: RowSource, rows: float) -> int | None:
+    """The bytes to read at a time for `limit` of the plan's `rows`. None where the limit is not small."""
+    expected = limit * plan.size / max(rows, 1)
+    if expected * source.growth > _SMALL_LIMIT_BYTES:
+        return None
+    return int(min(max(expected / 4, _SMALL_STEP_BYTES), MAX_TASK_BYTES))
