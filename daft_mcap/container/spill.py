@@ -9,6 +9,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from daft_mcap.container.fetch import fetch_chunks
 from daft_mcap.container.messages import Messages
 from daft_mcap.container.recording import Recording
 from daft_mcap.storage.ranges import read_range
+from daft_mcap.temporary import folder_for_large_files, is_in_memory
 
 _LEFT_FREE_BYTES = 1 << 30
 
@@ -23,7 +25,7 @@ _LEFT_FREE_BYTES = 1 << 30
 class ChunkSpill:
     """For one recording, and any threads. The file has no name, and goes when the last reader or track lets go of this.
 
-    A chunk is not kept where the recording is local, or the disk is nearly full. It is then read from its source again.
+    A chunk is not kept where the recording is local, or there is no disk with room. It is then fetched again.
     """
 
     def __init__(self, recording: Recording) -> None:
@@ -35,16 +37,20 @@ class ChunkSpill:
     def __contains__(self, number: int) -> bool:
         return number in self._kept
 
+    @cached_property
+    def _folder(self) -> str | None:
+        return None if is_in_memory(folder := folder_for_large_files()) else folder
+
     def keep(self, number: int, messages: Messages) -> None:
         """`messages` are all of the chunk's."""
         if not self.recording.remote or number in self._kept:
             return
         content = messages.chunks[number]
         with self._lock, suppress(OSError):
-            if shutil.disk_usage(tempfile.gettempdir()).free < len(content) + _LEFT_FREE_BYTES:
+            if self._folder is None or shutil.disk_usage(self._folder).free < len(content) + _LEFT_FREE_BYTES:
                 return
             if self._file is None:
-                self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                self._file = tempfile.TemporaryFile(buffering=0, dir=self._folder)  # noqa: SIM115
                 weakref.finalize(self, self._file.close).atexit = False
             offset = self._file.seek(0, io.SEEK_END)
             if self._file.write(content) == len(content):

@@ -17,20 +17,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.reduction import DupFd
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from daft_mcap.runtime import lock, per_process
 from daft_mcap.storage import Buffer
+from daft_mcap.temporary import folder_for_large_files, is_in_memory
 
 with suppress(ImportError):
     import fcntl
 
 _MOST_BYTES, _MOST_BYTES_IN_MEMORY = 16 << 30, 256 << 20
-_LARGE_FILES = {"/tmp": "/var/tmp"}
-"""Where systems that keep a temporary folder in memory want large files instead."""
 _SHARE_OF_FREE, _SHARE_OF_FREE_IF_GIVEN = 1 / 4, 7 / 8
 _BUCKETS = 1 << 19
 _OFFSET = struct.Struct("<Q")
@@ -191,8 +189,8 @@ def open_scratch() -> Scratch | None:
         return None
     # Some network file systems have no locks.
     with suppress(OSError):
-        folder = _folder()
-        most_bytes = given or (_MOST_BYTES_IN_MEMORY if _is_in_memory(folder) else _MOST_BYTES)
+        folder = folder_for_large_files()
+        most_bytes = given or (_MOST_BYTES_IN_MEMORY if is_in_memory(folder) else _MOST_BYTES)
         alike = [scratch for scratch in _open_files().values() if scratch.most_bytes == most_bytes]
         if roomy := next((scratch for scratch in alike if scratch.has_room(1 / 8)), None):
             return roomy
@@ -203,20 +201,6 @@ def open_scratch() -> Scratch | None:
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return Scratch(os.dup(file.fileno()), most_bytes, least_free)
     return None
-
-
-def _folder() -> str:
-    other = _LARGE_FILES.get(usual := tempfile.gettempdir(), usual)
-    return other if _is_in_memory(usual) and os.access(other, os.W_OK) else usual
-
-
-def _is_in_memory(folder: str) -> bool:
-    """A file there counts against the job's memory, whatever free space the folder reports."""
-    import psutil
-
-    path, mounts = Path(folder).resolve(), psutil.disk_partitions(all=True)
-    kinds = {mount.mountpoint: mount.fstype for mount in mounts if path.is_relative_to(mount.mountpoint)}
-    return bool(kinds) and kinds[max(kinds, key=len)] in ("tmpfs", "ramfs")
 
 
 def _for_copy() -> Scratch:

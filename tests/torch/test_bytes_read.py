@@ -275,7 +275,7 @@ def test_by_default_the_file_takes_little_of_a_folder_in_memory(
     mounts = {"/": "tmpfs", str(tmp_path): "ext4", str(disk.folder): "tmpfs" if in_memory else "xfs"}
     listed = [SimpleNamespace(mountpoint=path, fstype=kind) for path, kind in mounts.items()]
     monkeypatch.setattr("psutil.disk_partitions", lambda all: listed)
-    monkeypatch.setattr(scratch, "_LARGE_FILES", {str(disk.folder): str(tmp_path / "large")})
+    monkeypatch.setattr("daft_mcap.temporary._LARGE_FILES", {str(disk.folder): str(tmp_path / "large")})
     monkeypatch.setenv("DAFT_MCAP_SCRATCH", given)
     if has_other:
         (tmp_path / "large").mkdir()

@@ -4,6 +4,7 @@ import tempfile
 import tracemalloc
 from dataclasses import replace
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -105,11 +106,12 @@ def two_cameras(tmp_path_factory):
     return path, noise
 
 
-@pytest.mark.parametrize(("held_bytes", "has_room"), [(1, True), (1 << 20, True), (1, False)])
-def test_a_large_window_is_fetched_once_if_the_disk_has_room(two_cameras, monkeypatch, held_bytes, has_room):
-    (path, noise), files, make = two_cameras, [], tempfile.TemporaryFile
+@pytest.mark.parametrize(("held_bytes", "disk"), [(1, "ext4"), (1 << 20, "ext4"), (1, "full"), (1, "tmpfs")])
+def test_a_large_window_is_fetched_once_if_a_disk_has_room(two_cameras, monkeypatch, held_bytes, disk):
+    (path, noise), files, make, has_room = two_cameras, [], tempfile.TemporaryFile, disk == "ext4"
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: [SimpleNamespace(mountpoint="/", fstype=disk)])
     monkeypatch.setattr(bounded_reader, "REMOTE_BYTES", held_bytes)
-    monkeypatch.setattr(spill, "_LEFT_FREE_BYTES", 0 if has_room else 1 << 60)
+    monkeypatch.setattr(spill, "_LEFT_FREE_BYTES", 1 << 60 if disk == "full" else 0)
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda **options: files.append(make(**options)) or files[-1])
     with WebServer(path.parent) as server:
         rows = dm.read(f"{server.url}/{path.name}", window=WINDOW, video=dm.VideoOptions(), task_bytes=1 << 16)
