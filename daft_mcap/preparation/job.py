@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -25,7 +26,7 @@ from daft_mcap.preparation.outcome import Outcome, account
 from daft_mcap.preparation.plan import JobPlan, OtherTopicsError
 from daft_mcap.preparation.report import write_report
 from daft_mcap.preparation.steps import compose, with_extras
-from daft_mcap.preparation.summary import Summary, summarize
+from daft_mcap.preparation.summary import Note, Summary, summarize
 from daft_mcap.runtime import thread_pool
 from daft_mcap.samples.spec import SampleSpec
 from daft_mcap.scan.episodes import Paths, list_paths
@@ -100,7 +101,7 @@ def run_job(
                 compose(one.fields, one.left.catalog, config, public) for one in rounds if one.left.catalog.episodes
             )
             for one in chain([steps] if first.left.pending else [], later):
-                for count in output.stage(*one):
+                for count in output.stage(*one, partial(_record_faults, output, plan)):
                     plan.open_ahead()
                     yield count
 
@@ -125,6 +126,13 @@ def run_job(
     for one in plan.left_out if settings.skip_errors else ():
         settings.warner.warn(one.error.path or one.path, "left out", f"{reason_of(one.error)} It is left out.")
     return outcome
+
+
+def _record_faults(output: Output, plan: JobPlan, failed: pa.Table) -> None:
+    """At once, since a run may be killed, and the recording repaired before the next."""
+    rows = zip(failed["path"].to_pylist(), failed["note"].to_pylist(), strict=True)
+    if paths := {path for path, note in rows if Note.parse(note).fault}:
+        output.history.successors.record_faults({key: True for key, one in plan.episodes.items() if one.path in paths})
 
 
 def _options(config: Config, earlier: JobRecord | None) -> Mapping[str, Any]:

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -54,6 +56,19 @@ def test_bad_files_stop_no_good_one_and_each_is_named_and_done_once_repaired(job
     assert last_lines(job.run())[1] == "Clips 28 in: 28 written, 0 skipped, 0 failed"
     assert len(job.facts()) == len({(facts["path"], facts["window_start"]) for facts in job.facts()}) == 28
     assert not (job.out / "_job/faulty.json").exists()
+
+
+def test_a_recording_that_is_repaired_after_a_kill_has_each_clip_once(job, monkeypatch):
+    for name in ("first", "second", "third", "unsound"):
+        job.add(name)
+    whole = (job.folder / "unsound.mcap").read_bytes()
+    damage_a_chunk(job.folder / "unsound.mcap", -3)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Output, "seal", lambda *_, **__: sys.exit())
+        dm.prepare(job.folder, job.out, tomllib.loads(SMALL))
+    (job.folder / "unsound.mcap").write_bytes(whole)
+    assert dm.prepare(job.folder, job.out, tomllib.loads(SMALL)).rows_out == 16
+    assert len(job.facts()) == len({(facts["path"], facts["window_start"]) for facts in job.facts()}) == 16
 
 
 def test_where_no_file_can_be_read_each_is_named(job):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -143,8 +143,17 @@ class Output:
         self._staging.clear()
         return Output(self.folder, self._held)
 
-    def stage(self, df: daft.DataFrame, file_format: FileFormat, rules: Rules) -> Iterator[int]:
-        """Runs `df` less its settled rows, and yields the count of each batch of rows once it is safe."""
+    def stage(
+        self,
+        df: daft.DataFrame,
+        file_format: FileFormat,
+        rules: Rules,
+        on_failed: Callable[[pa.Table], None] = lambda _: None,
+    ) -> Iterator[int]:
+        """Runs `df` less its settled rows, and yields the count of each batch of rows once it is safe.
+
+        `on_failed` is given the rows that are left for the next run, as they come.
+        """
         df = without_settled(df, self.settled, self.folder, self._run)
         no_text = daft.lit(None).cast(daft.DataType.string())
         self._counts_tries = rules.tries is not None
@@ -167,6 +176,7 @@ class Output:
                 made = [pa.concat_tables(made).combine_chunks()]
             if entries["segment"].null_count:
                 failed.append(entries.filter(entries["segment"].is_null()))
+                on_failed(failed[-1])
                 entries = entries.filter(entries["segment"].is_valid())
             if len(entries):
                 self._staging.add(entries)
