@@ -23,9 +23,9 @@ import numpy as np
 import PIL
 from zlib_ng.zlib_ng import crc32
 
-from daft_mcap import __version__
 from daft_mcap.container import Recording
 from daft_mcap.runtime import buffers
+from daft_mcap.runtime.release import RELEASE
 from daft_mcap.video.cache.space import ABOUT, UNUSED_S, DiskSpace, locked
 
 Key = tuple[int, int]
@@ -38,7 +38,7 @@ _RECORD = struct.Struct("<16sQII")
 """The tag, and the entry's offset, length and CRC."""
 _SEGMENT_BITS = 33
 """A segment spans 8.6 s, so its index is small enough to read for every entry."""
-_RELEASE = str([__version__, av.__version__, av.library_versions, PIL.__version__, platform.machine()])
+_RELEASE = str([RELEASE, av.__version__, av.library_versions, PIL.__version__, platform.machine()])
 _LOCKS = 4096
 _LONGEST_WAIT_S = 30
 
