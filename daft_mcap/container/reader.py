@@ -61,6 +61,10 @@ class Reader:
         """The messages in `[start_ns, end_ns)`."""
         return self._select(self.recording.chunks_with(channel_ids, start_ns, end_ns), channel_ids, start_ns, end_ns)
 
+    def log_times(self, channel_ids: Collection[int], start_ns: int, end_ns: int) -> np.ndarray:
+        """Of the messages in `[start_ns, end_ns)`, by their own records, in any order."""
+        return self.between(channel_ids, start_ns, end_ns).log_time
+
     def before(self, channel_ids: Collection[int], time_ns: int, count: int = 1, since_ns: int = 0) -> Messages:
         """The last `count` messages in `[since_ns, time_ns)`. Only the chunks that could hold them are opened."""
         numbers = self.recording.chunks_with(channel_ids, since_ns, time_ns)
@@ -85,15 +89,18 @@ class Reader:
 
     def in_file(self, channel_ids: Collection[int], first: int, last: int) -> Messages:
         """The messages from one position to another, in file order; none where that would open many more chunks."""
+        numbers = self._chunks_among(channel_ids, first, last, self._chunks.keys() | self._in_part.keys())
+        messages = Messages.join(self._open(numbers, channel_ids))
+        return messages.where((messages.position >= first) & (messages.position <= last) & messages.mask(channel_ids))
+
+    def _chunks_among(self, channel_ids: Collection[int], first: int, last: int, opened: Collection[int]) -> np.ndarray:
+        """Those from one position to another; none where too many of them are not `opened` yet."""
         chunks, recording = self.recording.chunks, self.recording
         numbers = recording.chunks_with(channel_ids, recording.start_ns, recording.end_ns)
         positions = chunks["position"][numbers]
         numbers = numbers[(positions <= last) & (positions + chunks["size"][numbers] > first)]
-        unopened = [number for number in numbers.tolist() if number not in self._chunks and number not in self._in_part]
-        if chunks["size"][unopened].sum() > _OVERLAPPING_BYTES:
-            return Messages.join([])
-        messages = Messages.join(self._open(numbers, channel_ids))
-        return messages.where((messages.position >= first) & (messages.position <= last) & messages.mask(channel_ids))
+        unopened = [number for number in numbers.tolist() if number not in opened]
+        return numbers[:0] if chunks["size"][unopened].sum() > _OVERLAPPING_BYTES else numbers
 
     def lost(self, channel_ids: Collection[int], start_ns: int, end_ns: int) -> list[tuple[int, int]]:
         """The first and last log time of each hole in a span: a missing split, a sidecar's end, or a skipped chunk."""

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from daft_mcap.container import Reader, Recording
+from daft_mcap.errors import McapError
 from daft_mcap.samples.message_times import MessageTimes
 from daft_mcap.samples.search import Gathered, Reach, gather
 from daft_mcap.samples.streams import TopicStream
@@ -153,11 +154,26 @@ class IndexTimetable:
 
     def indexed_rows(self, episode: Episode, times: MessageTimes) -> RowTimes:
         """All of `rows`, by the message indexes where those tell. A message that `on_error` skips is no tick."""
-        if self.stream.clock.name != "log" or episode.recording.settings.skip_errors:
+        if not self._is_indexed(episode.recording):
             return self.rows(episode, -FOREVER, FOREVER, None)
         wanted = intersection(episode.tick_spans, [(episode.start_ns, episode.end_ns)])
         logged = times.between(episode.recording.channel_ids(self.topics), wanted)
         return logged[touched(wanted, logged, logged)]
+
+    def check_indexed(self, times: np.ndarray, reader: Reader) -> None:
+        """Message indexes have no CRC, so ascending times of `indexed_rows` must be borne out by the chunks."""
+        if not len(times) or not self._is_indexed(recording := reader.recording):
+            return
+        logged = reader.log_times(recording.channel_ids(self.topics), int(times[0]), int(times[-1]) + 1)
+        if absent := set(times.tolist()).difference(logged.tolist()):
+            raise McapError(
+                f"its message index gives {self.stream.topic} a message at log time {min(absent)}, and its chunk has "
+                'none. `mcap recover` mends that, and on_error="skip" takes the times from the chunks.',
+                path=recording.path,
+            )
+
+    def _is_indexed(self, recording: Recording) -> bool:
+        return self.stream.clock.name == "log" and not recording.settings.skip_errors
 
     def ticks(self, times: np.ndarray, episode: Episode, reader: Reader) -> Ticks:
         return _IndexTicks(self, times[:, None, None], episode, reader)

@@ -9,6 +9,7 @@ import numpy as np
 from daft_mcap.container import Reader
 from daft_mcap.samples.entries import Entries
 from daft_mcap.samples.sampler import Sampler
+from daft_mcap.samples.ticks import IndexTimetable
 from daft_mcap.scan.episodes import Episode
 from daft_mcap.scan.ids import mark_incomplete
 from daft_mcap.torch.index import SampleIndex
@@ -26,6 +27,8 @@ def resolve_samples(
     """Some or all fields of samples that lie close together. `number` is the episode's in the index."""
     rows, own = index.rows[number], index.row_numbers(number, samples)
     found, ids = sampler.resolve(episode, rows[own], reader, names), sampler.row_ids(episode, rows, own)
+    if isinstance(sampler.timetable, IndexTimetable):
+        sampler.timetable.check_indexed(rows[own], reader)
     for entries in found.values():
         if entries.damaged is not None:
             mark_incomplete(ids, entries.damaged)

@@ -18,8 +18,6 @@ from daft_mcap.timeline.units import FOREVER
 from daft_mcap.torch.scratch import Scratch, tag_of
 
 _FETCHED_TOGETHER = 32 << 20
-_FURTHER_BYTES = 16 << 20
-"""As `Reader.in_file` has it."""
 _SMALL_SHARE = 1 / 8
 """Of its chunk. A channel that takes less saves far more for each byte that is kept."""
 _LARGE_PAYLOAD = 64 << 10
@@ -67,15 +65,17 @@ class ScratchReader(Reader):
     def fresh(self, only: Collection[int] | None = None) -> Reader:
         return ScratchReader(self.recording, self._dataset)
 
+    def log_times(self, channel_ids: Collection[int], start_ns: int, end_ns: int) -> np.ndarray:
+        if self._ids.issuperset(channel_ids):
+            found, lacking = self._rows(self.recording.chunks_with(channel_ids, start_ns, end_ns), channel_ids)
+            if not lacking:
+                return found.log_time[(found.log_time >= start_ns) & (found.log_time < end_ns)]
+        return super().log_times(channel_ids, start_ns, end_ns)
+
     def in_file(self, channel_ids: Collection[int], first: int, last: int) -> Messages:
         if not self._ids.issuperset(channel_ids):
             return super().in_file(channel_ids, first, last)
-        chunks, numbers = self.recording.chunks, self.recording.chunks_with(channel_ids, 0, FOREVER)
-        positions = chunks["position"][numbers]
-        numbers = numbers[(positions <= last) & (positions + chunks["size"][numbers] > first)]
-        if chunks["size"][[one for one in numbers.tolist() if one not in self._kept]].sum() > _FURTHER_BYTES:
-            return Messages.join([])
-        found, lacking = self._rows(numbers, channel_ids)
+        found, lacking = self._rows(self._chunks_among(channel_ids, first, last, self._kept), channel_ids)
         parts = [self._with_payloads(found[(found.position >= first) & (found.position <= last)])]
         if lacking:
             others = super()._select(np.array(lacking), channel_ids, 0, FOREVER)

@@ -22,7 +22,7 @@ from torch.utils.data import DataLoader
 import daft_mcap as dm
 from daft_mcap.runtime import cache
 from daft_mcap.samples import packed
-from daft_mcap.torch import McapIterableDataset, McapMapDataset, NoShuffle, SampleManifest
+from daft_mcap.torch import FrameCache, McapIterableDataset, McapMapDataset, NoShuffle, SampleManifest
 from daft_mcap.work import measure
 from tests.support import two_arms
 from tests.support.cameras import ros_compressed, topic_of
@@ -268,6 +268,23 @@ def test_a_skipped_message_of_the_index_is_no_sample(tmp_path):
     dataset = McapMapDataset(path, NUMBERS, index=STATE, on_error="skip")
     ticks = list(map(tick_of, dataset.__getitems__(range(len(dataset)))))
     assert 100 not in ticks and 280 < len(set(ticks)) == len(ticks) and not dataset.repeated_samples
+
+
+@pytest.mark.parametrize("kept", ["scratch", "nothing", "frame cache"])
+def test_a_changed_time_in_the_message_index_gives_no_sample_at_that_time(tmp_path, monkeypatch, kept):
+    monkeypatch.setenv("DAFT_MCAP_SCRATCH", "0" if kept == "nothing" else "")
+    path = Path(write(tmp_path / "x.mcap", state_topic(300), chunk_size=3000))
+    chunk = next(one for one in chunks_of(path) if one.message_start_time < tick(100) < one.message_end_time)
+    data = bytearray(path.read_bytes())
+    data[data.index(struct.pack("<Q", tick(100)), chunk.chunk_start_offset + chunk.chunk_length) + 2] ^= 1
+    path.write_bytes(data)
+    options = {"cache": FrameCache(tmp_path / "cache")} if kept == "frame cache" else {}
+    dataset = McapMapDataset(path, NUMBERS, index=STATE, **options)
+    assert [dataset[n]["time"] for n in range(300) if n != 100] == [tick(n) for n in range(300) if n != 100]
+    for read in (lambda: dataset[100], lambda: list(McapIterableDataset(path, NUMBERS, index=STATE, **options))):
+        with pytest.raises(dm.McapError, match=r"x\.mcap: its message index gives .* `mcap recover`"):
+            read()
+    assert McapMapDataset(path, NUMBERS, index=STATE, on_error="skip")[100]["time"] == tick(100)
 
 
 def test_a_copy_outlives_its_dataset_and_neither_leaves_a_file_open(tmp_path, monkeypatch):
