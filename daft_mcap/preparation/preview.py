@@ -14,9 +14,8 @@ from daft_mcap.preparation.config import Config
 from daft_mcap.samples.probe import has_topic
 from daft_mcap.samples.proposal import find_signals, is_joints
 from daft_mcap.scan.episodes import Episode, EpisodeListing
+from daft_mcap.video.camera import SAMPLED_RECORDINGS
 
-HOLDERS = 8
-"""As many recordings as a field looks into."""
 SEARCHED_AT_ONCE = 512
 
 
@@ -55,7 +54,7 @@ class Preview:
         for episode in self._listing.open(self.unsearched.popleft()).episodes:
             recording = episode.recording
             uses = set() if recording.path in kept else self._uses(recording)
-            if any(seen[use] < HOLDERS for use in uses):
+            if any(seen[use] < SAMPLED_RECORDINGS for use in uses):
                 self.episodes.append(episode)
                 kept.add(recording.path)
                 seen.update(uses)
@@ -92,7 +91,9 @@ class Preview:
         held = Counter(topic for one in own for topic, has_messages in self._uses(one) if has_messages)
         signals = find_signals(own, ()).values() if chooses and self._config.signals is None else ()
         wanted = {*self._named, *signals, *(held if chooses else ())}
-        return any(sum(held[topic] for topic in held if _matches(topic, pattern)) < HOLDERS for pattern in wanted)
+        return any(
+            sum(held[topic] for topic in held if _matches(topic, pattern)) < SAMPLED_RECORDINGS for pattern in wanted
+        )
 
 
 def _recordings(episodes: Sequence[Episode]) -> list[Recording]:

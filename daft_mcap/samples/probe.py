@@ -30,11 +30,11 @@ from daft_mcap.samples.streams import Content, DecodedMessages, TopicStream
 from daft_mcap.scan.episodes import Catalog, Episode
 from daft_mcap.scan.topic_types import find_types, in_file
 from daft_mcap.scan.topics import UnknownTopicError, one_topic
+from daft_mcap.video.camera import SAMPLED_RECORDINGS
 
 T = TypeVar("T")
 
 _SPREAD_CHUNKS = 4
-_SPREAD_FILES = 8
 _CHUNKS_PER_STEP = 16
 _MOST_BYTES = 512 << 20
 _QUICK_BYTES = 1 << 20
@@ -79,7 +79,7 @@ class TopicProbe:
         first = set[Recording]()
         for topic in (stream.topic for stream in streams):
             declaring = (recording for recording in self.recordings if recording.channel_ids([topic]))
-            first.update(islice(declaring, _SPREAD_FILES), islice(self.holders(topic), _SPREAD_FILES))
+            first.update(islice(declaring, SAMPLED_RECORDINGS), islice(self.holders(topic), SAMPLED_RECORDINGS))
         in_order = list(islice((recording for recording in self.recordings if recording in first), len(first)))
         question = [question, *(replace(stream, token="") for stream in streams)]
         return self._findings.of(in_order, question, kind, lambda recordings: find(self.among(recordings)))
@@ -115,7 +115,7 @@ class TopicProbe:
     ) -> Iterator[tuple[Recording, Messages]]:
         """First, chunks from the ends and the middle of some recordings. Then, if it `wants_more` of any, many more."""
         holders, left = [], _MOST_BYTES
-        for recording in islice(self.holders(topic), _SPREAD_FILES):
+        for recording in islice(self.holders(topic), SAMPLED_RECORDINGS):
             ids = recording.channel_ids([topic])
             numbers = _chunks(recording, ids)
             spread = numbers[np.linspace(0, len(numbers) - 1, _SPREAD_CHUNKS).round().astype(np.int64)]
@@ -144,7 +144,7 @@ class TopicProbe:
 
     def _check(self, stream: TopicStream) -> None:
         fault: Exception | None = None
-        for recording in islice(self.holders(stream.topic), _SPREAD_FILES):
+        for recording in islice(self.holders(stream.topic), SAMPLED_RECORDINGS):
             for number in sorted(recording.channel_ids([stream.topic])):
                 try:
                     stream.paths(stream.decoder(recording.channels[number], recording))

@@ -17,12 +17,10 @@ from daft_mcap.scan.rows import RowSource
 from daft_mcap.scan.topics import match_topics
 from daft_mcap.scan.window_rows import WindowRows
 from daft_mcap.timeline.windows import WindowSpec
-from daft_mcap.video.camera import camera_kind
+from daft_mcap.video.camera import SAMPLED_RECORDINGS, camera_kind
 from daft_mcap.video.options import VideoPlan
 
 _REMEMBERED = 256
-_HOLDERS = 8
-"""As many as `camera_kind` looks at."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ class Sources:
         present = {channel.topic for recording in recordings for channel in recording.channels.values()}
         guessed = [topic for topic, kind in self.cameras.kinds.items() if kind.is_guess] if self.cameras else []
         holders = [sum(bool(one.channel_ids([topic])) for one in recordings) for topic in guessed]
-        self.found_all = bool(present) and all(count >= _HOLDERS for count in holders)
+        self.found_all = bool(present) and all(count >= SAMPLED_RECORDINGS for count in holders)
         """False where other recordings would have a say in a camera's type."""
         self._literal = present.intersection([*(request.patterns or ()), *request.named])
         self._known: dict[tuple[Channel, ...], RowSource] = {}

@@ -23,7 +23,8 @@ from daft_mcap.video.stream import PacketStream, key_of
 from daft_mcap.video.track import Fault, Picture, Track, warn_of_damage
 from daft_mcap.video.transports import Role, carried_format, role_of
 
-_SAMPLED_RECORDINGS = 8
+SAMPLED_RECORDINGS = 8
+"""Planning looks into so many of those that have a topic, to learn what no summary says of it."""
 _SAMPLED_MESSAGES = 8
 _MOST_PARTS = 64
 
@@ -60,7 +61,7 @@ def camera_channels(recording: Recording, topic: str) -> list[Channel]:
 def camera_kind(recordings: Sequence[Recording], topic: str) -> CameraKind:
     """From a few messages of the first recordings that have the topic."""
     having = (recording for recording in recordings if recording.channel_ids([topic]))
-    for recording in islice(having, _SAMPLED_RECORDINGS):
+    for recording in islice(having, SAMPLED_RECORDINGS):
         channels = camera_channels(recording, topic)
         if all(map(is_plain_video, channels)):
             return CameraKind()

@@ -25,7 +25,7 @@ STATE = '[signals.state]\ntopic = "/joint_states"\n'
 def job(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(plan, "PLANNED_WHOLE", 2)
     monkeypatch.setattr(plan, "ROUND_SIZES", (1, 3))
-    monkeypatch.setattr(preview, "HOLDERS", 1)
+    monkeypatch.setattr(preview, "SAMPLED_RECORDINGS", 1)
     monkeypatch.setattr(preview, "SEARCHED_AT_ONCE", 2)
     return Job(tmp_path, capsys)
 
