@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import weakref
 from collections.abc import Callable
 
@@ -36,7 +37,8 @@ def empty(shape: tuple[int, ...], dtype: np.dtype | str) -> np.ndarray:
 
 def _keep(memory: np.ndarray) -> None:
     def spare_bytes() -> int:
-        return sum(size * len(kept) for size, kept in _spare.copy().items())
+        spare = _spare.copy()
+        return int(sum(map(operator.mul, spare, map(len, spare.values()))))
 
     if spare_bytes() > (room := budget("buffers") - memory.size):
         for size in _spare.copy().keys() - {memory.size}:

@@ -63,7 +63,7 @@ class PacketStream:
         packets = self.packets(start_ns, end_ns)
         if len(decoders := list(takewhile(bool, map(still_decoder, packets)))) == len(packets):
             return self._check(packets, max_lead_in_ns, decoders)
-        packets = self._lead_in(start_ns, min(packet.position for packet in packets), max_lead_in_ns) + packets
+        packets = self._lead_in(start_ns, packets, max_lead_in_ns) + packets
         # Counted in messages at first, which is too few only for B-frames or pictures sent in parts.
         wanted = NEIGHBOURS
         while True:
@@ -116,13 +116,21 @@ class PacketStream:
             yield from self._unwrap(reader.between(self._ids, since_ns, min(since_ns + step, until_ns)), reader)
             since_ns, step = since_ns + step, min(2 * step, _LONGEST_STEP_NS)
 
-    def _lead_in(self, start_ns: int, first_position: int, max_lead_in_ns: int) -> list[Packet]:
-        """Back to a closed keyframe, or to the second open one, since its GOP vouches for the first."""
+    def _lead_in(self, start_ns: int, span: Sequence[Packet], max_lead_in_ns: int) -> list[Packet]:
+        """Back to a closed keyframe, or to the second open one, since its GOP vouches for the first.
+
+        A span that begins with a closed keyframe needs no GOP before it, unless that keyframe may be a repeat.
+        """
         packets: list[Packet] = []
         search, open_keys, settled = _KeyframeSearch(start_ns - max_lead_in_ns), 0, False
+        first, first_position = span[0], min(packet.position for packet in span)
+        begins_closed = first.position == first_position and key_of(first) == Key.CLOSED
         for packet in self._backward(start_ns, search):
-            packets.append(packet)
             key = Key.NO if settled or packet.position > first_position else key_of(packet)
+            begins_closed &= not key and packet.position < first_position
+            if begins_closed and packet.log_time < first.log_time - _TOGETHER_NS:
+                break
+            packets.append(packet)
             open_keys += key == Key.OPEN
             if key == Key.CLOSED or (key == Key.OPEN and open_keys == 2):
                 search.since_ns, settled = packet.log_time - _TOGETHER_NS, True

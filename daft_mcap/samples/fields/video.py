@@ -27,7 +27,7 @@ from daft_mcap.samples.search import Reach
 from daft_mcap.samples.streams import TopicStream
 from daft_mcap.timeline.dejitter import REACH_TICKS
 from daft_mcap.timeline.spans import Spans
-from daft_mcap.timeline.units import SECOND, duration_ns
+from daft_mcap.timeline.units import FOREVER, SECOND, duration_ns
 from daft_mcap.video.batches import DecodedEntries, read_batch, read_entries, shared_readers
 from daft_mcap.video.camera import Camera, CameraKind, camera_channels, camera_kind
 from daft_mcap.video.convert import chroma_size, frame_bytes, frame_shape
@@ -347,7 +347,7 @@ class Video(BoundField):
     def _frames(self, camera: Camera, reach: Reach, reader: Reader) -> tuple[Track, np.ndarray, np.ndarray]:
         """A track that holds every frame that can match; its frames in the order of the clock; and their times."""
         recording, skew = camera.recording, self._clock.skew_ns
-        back, ahead = min(reach.back, _FIRST_LOOK_NS), min(reach.ahead, _FIRST_LOOK_NS)
+        back, ahead = self._first_look_back(reach, reader), min(reach.ahead, _FIRST_LOOK_NS)
         while True:
             start = max(reach.first - back - skew, reach.since, recording.start_ns)
             end = min(reach.last + ahead + skew + 1, reach.until)
@@ -360,5 +360,16 @@ class Video(BoundField):
             more_ahead = ahead < reach.ahead and end < reach.until and not beyond.any()
             if not (more_back or more_ahead):
                 return track, frames, times
-            back = min(reach.back, 4 * back) if more_back else back
+            back = min(reach.back, max(4 * back, _FIRST_LOOK_NS)) if more_back else back
             ahead = min(reach.ahead, 4 * ahead) if more_ahead else ahead
+
+    def _first_look_back(self, reach: Reach, reader: Reader) -> int:
+        """On the log clock, only to the latest message, so that a run from a keyframe on reads no GOP before it.
+
+        Beside a loss, earlier frames decide which rows are incomplete.
+        """
+        usual, ids = min(reach.back, _FIRST_LOOK_NS), reader.recording.channel_ids(self.topics)
+        if self._clock.name != "log" or reader.recording.settings.skip_errors or reader.lost(ids, 0, FOREVER):
+            return usual
+        logged = reader.log_times(ids, reach.first - usual, reach.first + 1)
+        return reach.first - int(logged.max(initial=reach.first - usual))
