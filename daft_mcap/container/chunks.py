@@ -28,8 +28,8 @@ HEAD = np.dtype(
 """A message record up to its payload."""
 
 _OPAQUE_HEAD = np.dtype((np.void, HEAD.itemsize))
-_INDEX_HEAD = struct.Struct("<BQHI")
-_INDEX_ENTRY_BYTES = 16
+INDEX_HEAD = struct.Struct("<BQHI")
+INDEX_ENTRY = struct.Struct("<QQ")
 
 
 def open_chunk(data: Buffer, where: str, limits: Limits) -> tuple[memoryview, memoryview]:
@@ -57,11 +57,11 @@ def index_records(indexes: Buffer) -> list[tuple[int, memoryview]]:
     """Each message index's channel, and the bytes of its entries: pairs of a log time and an offset."""
     view, found, at = memoryview(indexes), [], 0
     while at < len(view):
-        if (start := at + _INDEX_HEAD.size) > len(view):
+        if (start := at + INDEX_HEAD.size) > len(view):
             raise MalformedRecord
-        opcode, length, channel_id, size = _INDEX_HEAD.unpack_from(view, at)
+        opcode, length, channel_id, size = INDEX_HEAD.unpack_from(view, at)
         at += PREFIX.size + length
-        if opcode != records.MESSAGE_INDEX or at != start + size or at > len(view) or size % _INDEX_ENTRY_BYTES:
+        if opcode != records.MESSAGE_INDEX or at != start + size or at > len(view) or size % INDEX_ENTRY.size:
             raise MalformedRecord
         found.append((channel_id, view[start:at]))
     return found

@@ -21,7 +21,7 @@ from daft_mcap.storage import Buffer
 from daft_mcap.storage.ranges import iter_joined, join_ranges
 
 # Where a chunk's indexes are larger than this, and a file's, it pays to look up those of the wanted channels.
-_LARGE_SHARE, _LARGE_BYTES, _LARGE_FILE_BYTES = 0.02, 1 << 10, 32 << 10
+LARGE_SHARE, _LARGE_BYTES, _LARGE_FILE_BYTES = 0.02, 1 << 10, 32 << 10
 _MOST_INDEX_REQUESTS = 4
 
 
@@ -89,7 +89,7 @@ def _spans(
 ) -> tuple[list[Span], frozenset[int] | None]:
     """What to read of a chunk's indexes, and the channels that must be found there."""
     listed = recording.channel_sets[chunk.channel_set]
-    if may_choose and listed and length > max(_LARGE_SHARE * chunk.length, _LARGE_BYTES):
+    if may_choose and listed and length > max(LARGE_SHARE * chunk.length, _LARGE_BYTES):
         wanted = listed.intersection(channel_ids or ())
         if wanted != listed and (spans := index_spans(recording, chunk.number)) and spans.keys() == listed:
             own = sorted(spans[channel] for channel in wanted)

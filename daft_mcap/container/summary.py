@@ -10,6 +10,7 @@ from functools import lru_cache
 from zlib_ng import zlib_ng
 
 from daft_mcap.container import records
+from daft_mcap.container.chunks import INDEX_ENTRY, INDEX_HEAD
 from daft_mcap.container.fingerprint import END_BYTES, cut_fingerprint, fingerprint
 from daft_mcap.container.index import ChunkEntry, FileIndex, Span
 from daft_mcap.container.rebuild import rebuild_index
@@ -28,7 +29,6 @@ _CRC_AND_MAGIC = 12
 _CHUNK_LOCATION = struct.Struct("<QQQQ")
 _SPAN = struct.Struct("<QQ")
 _TOTALS = struct.Struct("<QHIIIIQQ")
-_INDEX_RECORD_BYTES, _INDEX_ENTRY_BYTES = 15, 16
 # Part of `row_id`: these never change.
 _DIGEST_EDGE = 16 << 10
 
@@ -105,7 +105,7 @@ def _parse(file: File, digest: bytes, data_end: int, summary: memoryview) -> Fil
             if offset + length + index_length > data_end or start > last or size >> 48:
                 raise MalformedRecord(f"its entry for the chunk at offset {offset} claims more than the file holds")
             records.check_time(file.path, last)
-            indexed_messages += (index_length - _INDEX_RECORD_BYTES * len(channel_ids)) // _INDEX_ENTRY_BYTES
+            indexed_messages += (index_length - INDEX_HEAD.size * len(channel_ids)) // INDEX_ENTRY.size
             chunks[offset] = ChunkEntry(
                 offset, length + index_length, size, start, last, _shared(channel_ids), index_length=index_length
             )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -11,14 +10,14 @@ from operator import itemgetter
 import numpy as np
 
 from daft_mcap.container import Reader, Recording
+from daft_mcap.container.chunks import INDEX_ENTRY, INDEX_HEAD
 from daft_mcap.container.index_spans import index_lengths, index_spans
-from daft_mcap.container.message_index import indexed_times
+from daft_mcap.container.message_index import LARGE_SHARE, indexed_times
 from daft_mcap.timeline.spans import Spans, possible_silences, without
 
 _NO_TIMES = np.empty(0, np.int64)
-_INDEX_HEAD_BYTES, _ENTRY = 15, struct.Struct("<QQ")
-# Single entries are read where the whole indexes are over this share of their chunk, and each request saves this much.
-_LARGE_SHARE, _REQUEST_BYTES = 0.02, 2048
+_REQUEST_BYTES = 2048
+"""Single entries are read where the whole indexes are large, and each request saves this much."""
 
 
 class MessageTimes:
@@ -99,20 +98,22 @@ class MessageTimes:
         wanted = defaultdict[int, list[tuple[int, int]]](list)
         for number in sorted(set(numbers) - {holding[0], holding[-1]} - self._indexed.keys()):
             count = (self.lasts[number] - self.starts[number]) * 5 // (4 * gap_ns) + 1
-            least = max(_LARGE_SHARE * int(chunks["length"][number]), _REQUEST_BYTES * count)
+            least = max(LARGE_SHARE * int(chunks["length"][number]), _REQUEST_BYTES * count)
             spans = index_spans(self.recording, number) if lengths[number] > least else None
             own = [span for channel, span in (spans or {}).items() if channel in ids]
             if sum(length for _, length in own) > least:
                 offset, length = max(own, key=itemgetter(1))
-                entries = (length - _INDEX_HEAD_BYTES) // _ENTRY.size
+                entries = (length - INDEX_HEAD.size) // INDEX_ENTRY.size
                 picked = ((2 * step + 1) * entries // (2 * count) for step in range(count))
                 wanted[chunks["part"][number]] += [
-                    (number, offset + _INDEX_HEAD_BYTES + at * _ENTRY.size) for at in picked
+                    (number, offset + INDEX_HEAD.size + at * INDEX_ENTRY.size) for at in picked
                 ]
         for part, places in wanted.items():
-            fetched = self.recording.parts[part].index.file.read_ranges([(offset, _ENTRY.size) for _, offset in places])
+            fetched = self.recording.parts[part].index.file.read_ranges(
+                [(offset, INDEX_ENTRY.size) for _, offset in places]
+            )
             for (number, _), entry in zip(places, fetched, strict=True):
-                time, position = _ENTRY.unpack(entry)
+                time, position = INDEX_ENTRY.unpack(entry)
                 if self.starts[number] <= time <= self.lasts[number] and position < chunks["size"][number]:
                     yield time
 
