@@ -1,3 +1,4 @@
+import itertools
 import warnings
 
 import numpy as np
@@ -6,6 +7,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import daft_mcap as dm
+from daft_mcap.container import Settings, locate, open_recording
+from daft_mcap.video.camera import Camera
 from tests.support.pictures import numbered, plain_decode, still
 from tests.support.reading import assert_frames, frames_of
 from tests.support.recordings import SECOND, Topic, camera, compressed_video, time_of, video_topic, write
@@ -62,6 +65,34 @@ def check_harm(folder, stream, harm, at, stamps, with_sequence):
     for place, (n, _) in enumerate(packets):
         needs_earlier = "open" in params and n < keys[gop_of[place]] and gop_of[place] - 1 in spoiled
         assert gop_of[place] in spoiled or needs_earlier or time_of(n) in results[0]
+
+
+@pytest.mark.filterwarnings("ignore::daft_mcap.McapWarning")
+@pytest.mark.parametrize("stamps", ["decode", "display"])
+@pytest.mark.parametrize("stream", [("h264", 16, 0, ""), ("h265", 16, 3, ""), ("av1", 16, 0, "")], ids=str)
+def test_a_span_from_a_keyframe_has_the_whole_streams_frames_without_the_gop_before(tmp_path, stream, stamps):
+    packets = enumerate(numbered(stream[0], COUNT, *stream[1:]))
+    timed = [(time_of(n if stamps == "display" else k), data, 0) for k, (n, data) in packets][:64]
+
+    def tracks(messages, starts):
+        topic = Topic("/camera", messages, "foxglove.CompressedVideo", "protobuf")
+        (location,) = locate(write(tmp_path / f"{next(names)}.mcap", topic, chunk_size=1000), Settings())
+        return [
+            Camera(open_recording(location, Settings()), "/camera", 10 * SECOND).track(a, time_of(60)) for a in starts
+        ]
+
+    def frames(track, start):
+        return [frame for frame in zip(track.times, track.positions, track.exact, strict=True) if frame[0] >= start]
+
+    names, sound = itertools.count(), harmed(timed, "drop 0", 0)[0]
+    assert tracks(sound, [time_of(32)])[0].pictures[0].packet.log_time == time_of(32)
+    cases = [
+        harmed(timed, harm, at)[0] for harm in ("drop 1", "repeat", "repeat later", "empty") for at in (31, 32, 33)
+    ]
+    cases.append([*sound[:33], [time_of(32) + SECOND // 40, *sound[32][1:]], *sound[33:]])
+    starts = [0, time_of(31) + 1, time_of(32), time_of(32) + 1, time_of(33)]
+    for whole, *parts in (tracks(messages, starts) for messages in cases):
+        assert [frames(one, 0) for one in parts] == [frames(whole, start) for start in starts[1:]]
 
 
 @settings(max_examples=120)
