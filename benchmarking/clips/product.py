@@ -6,6 +6,7 @@ import sys
 import time
 import zlib
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import daft
@@ -116,7 +117,7 @@ def plan(folder: str) -> Callable[[], int]:
     return work
 
 
-def first_show(folder: str) -> Callable[[], None]:
-    """With no warm-up, beyond the imports."""
-    assert dm.read
+def first_show(folder: str, imports: list[str]) -> Callable[[], None]:
+    """With no warm-up, beyond this package's imports and the given ones."""
+    assert dm.read and all(map(import_module, imports))
     return lambda: dm.read(folder, video=dm.VideoOptions()).show()

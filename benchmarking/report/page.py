@@ -40,8 +40,8 @@ to rewrite the page from `benchmarking/results`. It needs Linux, a C compiler, `
 
 Contenders take turns, each in a fresh process with no kept plans, and the median counts. A ratio carries over to other
 machines better than a time does, but on a shared machine it can move by a fifth or more. So in the races of clips,
-`prepare` and training, contenders that come within a fifth of a target, on either side, get at least three rounds. The
-slow hand-written loop does not.
+messages, remote decoding, `prepare` and training, contenders that come within a fifth of a target, on either side, get
+at least three rounds. The slow hand-written loop does not.
 
 A floor is the least work that gives the same pixels, on all cores, with its input in memory. Nothing should beat one,
 and whatever does is flagged.

@@ -33,7 +33,7 @@ def _contender(function: str, **arguments: object) -> Contender:
 def _compare(
     title: str, contenders: dict[str, Contender], targets: dict[str, int | None], repeats: int
 ) -> Iterator[Figure]:
-    timings = race(contenders, repeats)
+    timings = race(contenders, repeats, [("ours", peer, target) for peer, target in targets.items() if target])
     if not agree(timing.output for timing in timings.values()):
         raise RuntimeError(f"{title}: the outputs differ: {timings}")
     ours = timings["ours"].seconds

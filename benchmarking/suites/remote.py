@@ -26,13 +26,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarking.fleet import FPS, SECOND, START_NS, needed_bytes, write_recording
-from benchmarking.harness import CACHE, Contender, Figure, Timing, race, run_once
+from benchmarking.harness import CACHE, Contender, Figure, Taken, Timing, race, run_once
 from tests.support.web_server import WebServer
 
 ROOT = CACHE / "remote"
 DELAY_S = 0.05
 EPISODES, EPISODE_S = 4, 30
 FLEET_S = 10_000 * 3600
+_OF_DISK = 0.85
 
 
 def _recording(name: str, seconds: float, start_ns: int = START_NS) -> Path:
@@ -65,13 +66,15 @@ def _decoding(server: WebServer, repeats: int) -> Iterator[Figure]:
         "http://": [url.replace("s3:/", server.url) for url in urls],
     }
     server.reset()
-    timings = race({name: _contender(server, "decode", paths=where) for name, where in paths.items()}, repeats)
-    local, reads = timings.pop("local"), repeats * len(timings)
+    taken: Taken = {}
+    contenders = {name: _contender(server, "decode", paths=where) for name, where in paths.items()}
+    timings = race(contenders, repeats, [(name, "local", _OF_DISK) for name in ("s3://", "http://")], taken=taken)
+    local, reads = timings.pop("local"), sum(map(len, list(taken.values())[1:]))
     for name, timing in timings.items():
         assert timing.output == local.output > 0
         detail = f"{timing.seconds:.2f} s against {local.seconds:.2f} s"
         yield Figure(
-            f"Decoding from {name}, against the disk", local.seconds / timing.seconds, at_least=0.85, detail=detail
+            f"Decoding from {name}, against the disk", local.seconds / timing.seconds, at_least=_OF_DISK, detail=detail
         )
     fetched = server.bytes_sent / reads / (EPISODES * needed_bytes(episode))
     yield Figure("Bytes fetched in a full read, against those needed", fetched, at_most=1.15)

@@ -14,6 +14,7 @@ and put more clips into a task, so they fill the queues sooner. Memory is the pr
   iterates in file order, which is its fastest.
 - **Start-up** is the median wall time of at least five fresh interpreters. The package imports lazily, so the cost of
   reaching `dm.read` is given too. `show()` is the first query of its process, on 1,050 s of 720p in the page cache.
+  Where Ray and pandas are installed, as here, Daft and PyArrow import them during that query.
 """
 
 from __future__ import annotations
@@ -136,8 +137,14 @@ def _start_up(repeats: int) -> Iterator[Figure]:
     )
     yield Figure("`from daft_mcap import read`, less `import daft`", read - daft, "s")
     yield Figure("`daft-mcap --help`", usage, "s", at_most=0.3)
-    show = Contender(_PRODUCT + "first_show", {"folder": paged_in(folder_of("h264 x10"))})
-    yield Figure("The first `show()` of a 1 GB file", race({"": show}, max(3, repeats))[""].seconds, "s", at_most=1)
+    folder = paged_in(folder_of("h264 x10"))
+    imports = {"fresh": [], "imported": ["ray", "pandas"]}
+    shows = {
+        name: Contender(_PRODUCT + "first_show", {"folder": folder, "imports": own}) for name, own in imports.items()
+    }
+    fresh, imported = race(shows, max(3, repeats)).values()
+    yield Figure("The first `show()` of a 1 GB file", fresh.seconds, "s", at_most=1)
+    yield Figure("The same, with Ray and pandas imported before", imported.seconds, "s")
 
 
 def run(repeats: int) -> Iterator[Figure]:
