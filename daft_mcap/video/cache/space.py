@@ -107,7 +107,7 @@ class DiskSpace:
         with lock("cache credit"):
             if credit.left < size and not self.is_full:
                 try:
-                    wish = min(credit.spent // 8, _MOST_CREDIT)
+                    wish = min(credit.spent // 32, _MOST_CREDIT)
                     credit.left += self._take(size, wish) or (self._take(size, wish) if self._make_room() else 0)
                 except OSError:
                     self.refuse()
